@@ -1,0 +1,1 @@
+"""How far outputs are from their references, and whether that is too far."""

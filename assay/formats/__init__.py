@@ -1,0 +1,1 @@
+"""Model and tensor files, in and out."""

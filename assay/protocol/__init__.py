@@ -1,0 +1,1 @@
+"""The runlocal documents: their types, strict JSON, digests and bundles."""

@@ -1,0 +1,1 @@
+"""The rules that a workload must keep, one module a family."""

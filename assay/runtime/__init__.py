@@ -1,0 +1,1 @@
+"""Running models on ONNX Runtime, inside a sandbox."""

@@ -1,0 +1,1 @@
+"""Flows, and the Dask cluster that they use."""

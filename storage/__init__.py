@@ -1,0 +1,1 @@
+"""Folders and S3 prefixes, and the store that Assay keeps in one."""
