@@ -1,0 +1,91 @@
+"""Where a tensor's external data lies, and whether it may be read from there."""
+
+import math
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from assay.errors import InvalidModelError
+
+_PACKED_BITS = {
+    "INT2": 2,
+    "UINT2": 2,
+    "INT4": 4,
+    "UINT4": 4,
+    "FLOAT4E2M1": 4,
+    "FLOAT6E2M3": 6,
+    "FLOAT6E3M2": 6,
+}
+
+
+@dataclass(frozen=True)
+class Slice:
+    location: str
+    """A normalised path, relative to the model's folder."""
+    offset: int
+    length: int
+
+
+def is_external(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def byte_count(tensor: onnx.TensorProto) -> int:
+    """The size of a numeric tensor's raw data."""
+    try:
+        packed = _PACKED_BITS.get(onnx.TensorProto.DataType.Name(tensor.data_type))
+        bits = packed or onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize * 8
+    except (KeyError, ValueError):
+        raise InvalidModelError(
+            f"The tensor {tensor.name!r} has the unknown element type {tensor.data_type}."
+        ) from None
+    return (math.prod(tensor.dims) * bits + 7) // 8
+
+
+def slice_of(tensor: onnx.TensorProto) -> Slice:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    subject = f"The external data of the tensor {tensor.name!r}"
+    location = entries.get("location", "")
+    if not location or not isinstance(location, str):
+        raise InvalidModelError(f"{subject} names no file. Export the model again.")
+    if leaves_folder(location):
+        raise InvalidModelError(
+            f"{subject} is at {location!r}, outside the model's folder, so it is refused. "
+            "Save the model with its data beside it."
+        )
+    numbers = [entries.get(key) or "0" for key in ("offset", "length")]
+    if not all(isinstance(number, str) and re.fullmatch(r"[0-9]{1,19}", number) for number in numbers):
+        raise InvalidModelError(f"{subject} has an offset or a length that is not a whole number.")
+    offset, length = map(int, numbers)
+    return Slice(posixpath.normpath(location), offset, length or byte_count(tensor))
+
+
+def leaves_folder(relative: str) -> bool:
+    """Whether a path is absolute or climbs above its start, on any operating system."""
+    path = posixpath.normpath(relative.replace("\\", "/"))
+    return "\0" in path or path.split("/")[0] in ("", "..") or re.match(r"[A-Za-z]:", path) is not None
+
+
+def locate(model: Path, location: str) -> Path:
+    """The file at a location. A link may lead only to where the model itself really lies.
+
+    A Hugging Face cache links a model and its data into one folder of blobs; ONNX Runtime has the same rule.
+    """
+    path = model.parent / location
+    try:
+        target = path.resolve(strict=True)
+    except (OSError, RuntimeError):
+        target = None
+    if target is None or not target.is_file():
+        raise InvalidModelError(
+            f"The external data file {location} is missing. Copy it to the model's folder, under that name."
+        )
+    if not any(target.is_relative_to(home) for home in (model.parent.resolve(), model.resolve().parent)):
+        raise InvalidModelError(
+            f"The external data file {location} is a link to outside the model's folder, so it is refused. "
+            "Copy the file there instead."
+        )
+    return path

@@ -1,0 +1,112 @@
+"""Skim the protobuf encoding of a model, to parse its structure and leave its weights on disk."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple
+
+import onnx
+
+_LARGE = 16 * 1024
+_LENGTH_DELIMITED = 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+
+# Field numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+
+
+class WireError(ValueError):
+    """The bytes are not a protobuf message."""
+
+
+class TruncatedError(WireError):
+    """The bytes end inside a field."""
+
+    def __init__(self, needed: int) -> None:
+        super().__init__(needed)
+        self.needed = needed
+
+
+class _Field(NamedTuple):
+    number: int
+    start: int
+    payload: int
+    end: int
+
+
+def skim_model(file: BinaryIO, name: str) -> bytes:
+    """The encoded model, with each large initializer turned into external data that points into `name`."""
+
+    def initializer(field: _Field) -> bytes:
+        return _wrap(_INITIALIZER, _rewrite(file, field.payload, field.end, _RAW_DATA, raw_data))
+
+    def graph(field: _Field) -> bytes:
+        return _wrap(_GRAPH, _rewrite(file, field.payload, field.end, _INITIALIZER, initializer))
+
+    def raw_data(field: _Field) -> bytes:
+        pointer = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
+        length = field.end - field.payload
+        for key, value in (("location", name), ("offset", field.payload), ("length", length)):
+            pointer.external_data.add(key=key, value=str(value))
+        return pointer.SerializeToString()
+
+    return _rewrite(file, 0, file.seek(0, os.SEEK_END), _GRAPH, graph)
+
+
+def _rewrite(file: BinaryIO, start: int, end: int, number: int, change: Callable[[_Field], bytes]) -> bytes:
+    """One message's bytes, with each large field of that number changed."""
+    kept: list[bytes] = []
+    changed: list[bytes] = []
+    position = start
+    for field in _fields(file, start, end):
+        if field.number == number and field.end - field.payload >= _LARGE:
+            kept.append(_read(file, position, field.start))
+            # The last value of a field wins, so the pointer goes after any stated data_location.
+            (changed if number == _RAW_DATA else kept).append(change(field))
+            position = field.end
+    return b"".join([*kept, _read(file, position, end), *changed])
+
+
+def _fields(file: BinaryIO, position: int, end: int) -> Iterator[_Field]:
+    while position < end:
+        head = _read(file, position, min(position + 20, end))
+        tag, used = _varint(head, 0, position)
+        wire_type, length = tag & 7, 0
+        if wire_type in _FIXED_WIDTHS:
+            length = _FIXED_WIDTHS[wire_type]
+        elif wire_type in (0, _LENGTH_DELIMITED):
+            value, used = _varint(head, used, position)
+            length = value if wire_type else 0
+        else:
+            raise WireError
+        if tag >> 3 == 0:
+            raise WireError
+        field = _Field(tag >> 3, position, position + used, position + used + length)
+        if field.end > end:
+            raise TruncatedError(field.end)
+        yield field
+        position = field.end
+
+
+def _varint(head: bytes, index: int, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        if index == len(head):
+            raise TruncatedError(position + index + 1)
+        value |= (head[index] & 0x7F) << shift
+        index += 1
+        if head[index - 1] < 0x80:
+            return value, index
+    raise WireError
+
+
+def _wrap(number: int, payload: bytes) -> bytes:
+    head, length = bytearray([number << 3 | _LENGTH_DELIMITED]), len(payload)
+    while length >= 0x80:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*head, length]) + payload
+
+
+def _read(file: BinaryIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)

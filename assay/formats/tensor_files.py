@@ -1,0 +1,99 @@
+"""Values as files: the encoding that Assay writes, and numpy's formats, read without pickle."""
+
+import io
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import onnx
+
+from assay.errors import InvalidModelError
+from assay.formats import impostors
+from assay.formats.tensor_protos import parse_value, proto_from_value
+from assay.formats.values import Array, Value
+
+NPY = "bytes/application/x-npy"
+MAX_NPZ_BYTES = 16 * 2**30
+
+_MESSAGE_FORMATS = {
+    "tensor_type": "bytes/application/x-onnx-tensor",
+    "sequence_type": "bytes/application/x-onnx-sequence",
+    "map_type": "bytes/application/x-onnx-map",
+    "optional_type": "bytes/application/x-onnx-optional",
+}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    format: str
+    """The protocol's name for how to parse the bytes."""
+    data: bytes
+
+
+def encode_value(value: Value) -> Encoded:
+    """A tensor that numpy can name becomes npy; any other value becomes the ONNX message for its kind."""
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype.type.__module__ == "numpy"
+        and value.dtype.kind in "biufc"
+    ):
+        buffer = io.BytesIO()
+        np.lib.format.write_array(buffer, np.asarray(value, order="C"), version=(1, 0), allow_pickle=False)
+        return Encoded(NPY, buffer.getvalue())
+    message = proto_from_value(value)
+    kind = type(message).__name__.removesuffix("Proto").lower()
+    return Encoded(_MESSAGE_FORMATS[f"{kind}_type"], message.SerializeToString(deterministic=True))
+
+
+def decode_value(encoded: Encoded) -> Value:
+    """The inverse of `encode_value`."""
+    if encoded.format == NPY:
+        return read_npy(io.BytesIO(encoded.data), len(encoded.data))
+    for kind, name in _MESSAGE_FORMATS.items():
+        if name == encoded.format:
+            declared = onnx.TypeProto()
+            getattr(declared, kind).SetInParent()
+            return parse_value(encoded.data, declared)[1]
+    raise InvalidModelError(f"Assay reads no values of the format {encoded.format}.")
+
+
+def read_npz(path: Path) -> dict[str, Array]:
+    impostors.refuse_placeholder(path, "It")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            if sum(member.file_size for member in members) > MAX_NPZ_BYTES:
+                raise InvalidModelError(f"It expands beyond the limit of {MAX_NPZ_BYTES >> 30} GiB.")
+            arrays = {}
+            for member in members:
+                with archive.open(member) as file:
+                    arrays[member.filename.removesuffix(".npy")] = read_npy(file, member.file_size)
+            return arrays
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
+        raise InvalidModelError("It is truncated, or not an npz file. Write it with numpy.savez.") from None
+
+
+def read_npy(file: IO[bytes], size: int) -> Array:
+    """One array in native byte order, from a seekable file of `size` bytes."""
+    try:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        if dtype.hasobject:
+            raise InvalidModelError(
+                "It holds a pickled array, which is refused. Save numbers, or strings with dtype=str."
+            )
+        # numpy would allocate the declared size before finding that the data is not there.
+        if math.prod(shape) * dtype.itemsize > size - file.tell():
+            raise InvalidModelError("It is truncated: it has fewer bytes than its shape needs.")
+        file.seek(0)
+        array = np.lib.format.read_array(file, allow_pickle=False)
+        if array.dtype.kind == "S":
+            array = np.asarray(np.char.decode(array))
+    except (ValueError, SyntaxError, OverflowError):
+        raise InvalidModelError("It is corrupt, or not in numpy's format.") from None
+    return array.astype(object if array.dtype.kind == "U" else array.dtype.newbyteorder("="), copy=False)

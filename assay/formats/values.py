@@ -1,0 +1,83 @@
+"""The values that models take and give, and the examples that hold them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Value: TypeAlias = "Array | list[Value] | dict[Any, Value] | None"
+"""A tensor, a sequence, a map, or an empty optional.
+
+Strings are `str` in arrays of dtype `object`. Types that numpy lacks use the dtypes of `ml_dtypes`.
+"""
+
+
+@dataclass(frozen=True)
+class Example:
+    """One call of a model, keyed by the graph's own input and output names."""
+
+    name: str
+    inputs: Mapping[str, Value]
+    references: Mapping[str, Value] = field(default_factory=dict)
+    tolerances: Mapping[str, str] = field(default_factory=dict)
+    """The protocol's tolerance text for each reference that has one."""
+    made_up: bool = False
+
+
+def tensors_of(value: Value) -> Iterator[Array]:
+    if isinstance(value, np.ndarray):
+        yield value
+    elif value is not None:
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from tensors_of(member)
+
+
+def element_name(dtype: np.dtype[Any]) -> str:
+    """ONNX's name for a dtype, such as `float` for float32; numpy's name when ONNX has none."""
+    if dtype.kind in "OUS":
+        return "string"
+    try:
+        return onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype)).lower()
+    except (KeyError, ValueError):
+        return dtype.name
+
+
+def describe_value(value: Value) -> str:
+    """A value's type in words for a message, such as `float[2,3]`. It holds none of the elements."""
+    if value is None:
+        return "an empty optional"
+    if isinstance(value, np.ndarray):
+        return f"{element_name(value.dtype)}[{','.join(map(str, value.shape))}]"
+    return f"a {'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"
+
+
+def describe_type(declared: onnx.TypeProto) -> str:
+    """A declared type as text, such as `float[batch,3]` or `seq(int64[2])`."""
+    match declared.WhichOneof("value"):
+        case "tensor_type":
+            tensor = declared.tensor_type
+            if not tensor.HasField("shape"):
+                return _element_text(tensor.elem_type)
+            extents = (
+                str(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or "?"
+                for dim in tensor.shape.dim
+            )
+            return f"{_element_text(tensor.elem_type)}[{','.join(extents)}]"
+        case "sequence_type":
+            return f"seq({describe_type(declared.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({describe_type(declared.optional_type.elem_type)})"
+        case "map_type":
+            key, member = declared.map_type.key_type, declared.map_type.value_type
+            return f"map({_element_text(key)}, {describe_type(member)})"
+        case other:
+            return (other or "?").removesuffix("_type")
+
+
+def _element_text(number: int) -> str:
+    known = number in onnx.TensorProto.DataType.values()
+    return onnx.TensorProto.DataType.Name(number).lower() if known else f"element type {number}"
