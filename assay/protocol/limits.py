@@ -1,0 +1,8 @@
+"""The sizes past which a document is refused. Each lies well above what a real model needs."""
+
+MAX_DOCUMENT_BYTES = 256 * 2**20
+MAX_DEPTH = 200
+"""Nested arrays and objects. A subgraph costs five levels, and protobuf stops at 33 subgraphs."""
+MAX_LIFTED_PORTS = 100_000
+"""Bindings made by all the `lift` entries of one request, which can double at each level of calls."""
+MAX_SAFE_INTEGER = 2**53 - 1
