@@ -6,12 +6,23 @@ from hypothesis import settings
 
 import assay  # noqa: F401  (switches telemetry off before any test imports a library)
 
+pytest_plugins = ["tests.minio"]
+
+# Whatever a developer's shell points at, no test may reach it: not AWS, a metadata address or a Prefect API.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "ASSAY_", "PREFECT_API_")):
+        del os.environ[name]
 os.environ.update(
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    BOTO_CONFIG=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="testkey",
     AWS_SECRET_ACCESS_KEY="testsecret",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
+for name in ("no_proxy", "NO_PROXY"):
+    os.environ[name] = ",".join(filter(None, [os.environ.get(name), "127.0.0.1", "localhost"]))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
