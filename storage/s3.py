@@ -15,7 +15,7 @@ from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
 from assay.storage.backend import Backend, Entry, require_plain
 from assay.storage.disk import CHUNK_SIZE, replacing, shown
 from assay.storage.payload import open_payload
-from assay.storage.s3_client import BRIEF, Client, Patience, connect, request
+from assay.storage.s3_client import BRIEF, FULL, Client, Patience, connect, request
 from assay.storage.s3_errors import NOT_S3, SILENT, failure, is_missing, status_of
 from assay.storage.s3_upload import Upload
 
@@ -71,7 +71,7 @@ class S3Backend(Backend):
             page = self._page(folder, token, size=PAGE_SIZE)
             for found in page.get("Contents", ()):
                 if not found["Key"].endswith(_FOLDER_MARKERS):
-                    yield Entry(found["Key"].removeprefix(self._root), found["Size"], _version(found["ETag"]))
+                    yield self._entry(found["Key"].removeprefix(self._root), found["Size"], found.get("ETag"))
             if not page["IsTruncated"]:
                 return
             token = page.get("NextContinuationToken")
@@ -87,7 +87,7 @@ class S3Backend(Backend):
                 if is_missing(error):
                     return None
                 raise
-            return Entry(key, found["ContentLength"], _version(found["ETag"]))
+            return self._entry(key, found.get("ContentLength"), found.get("ETag"))
 
         if not key or key.endswith(_FOLDER_MARKERS):
             return None
@@ -144,7 +144,7 @@ class S3Backend(Backend):
         return None
 
     def _page(
-        self, folder: str, token: str | None, *, size: int, patience: Patience | None = None
+        self, folder: str, token: str | None, *, size: int, patience: Patience = FULL
     ) -> "ListObjectsV2OutputTypeDef":
         query: dict[str, Any] = {"Bucket": self._bucket, "Prefix": folder, "MaxKeys": size}
         if token:
@@ -154,6 +154,13 @@ class S3Backend(Backend):
         if "IsTruncated" not in page:
             raise self._failure("list", NOT_S3)
         return page
+
+    def _entry(self, key: str, size: int | None, etag: str | None) -> Entry:
+        version = _version(etag or "")
+        # With no version, a changed file would pass for the one that was seen last night.
+        if size is None or not version:
+            raise self._failure("read", "{endpoint} gives no size or no ETag for a file. Turn its ETags on")
+        return Entry(key, size, version)
 
     def _url(self, key: str) -> str:
         return f"{self.location}/{key}"

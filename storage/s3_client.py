@@ -51,7 +51,7 @@ class Patience:
     seconds: float
 
 
-BRIEF = Patience(attempts=5, seconds=3)
+BRIEF = Patience(attempts=6, seconds=3)
 FULL = Patience(attempts=9, seconds=45)
 
 
@@ -81,9 +81,8 @@ def _client_for(circumstances: object) -> Client:
     return client
 
 
-def request(action: str, url: str, send: Callable[[Client], T], patience: Patience | None = None) -> T:
+def request(action: str, url: str, send: Callable[[Client], T], patience: Patience = FULL) -> T:
     """Call `send` until it succeeds, or raise an error that reads "Cannot `action` `url`: ..."."""
-    patience = patience or FULL
     client = connect()
     attempt, deadline = 1, None
     while True:

@@ -113,6 +113,9 @@ def _refusal(error: boto.ClientError) -> str:
     code, status = code_of(error), status_of(error)
     if code in _CAUSES:
         return _CAUSES[code]
+    # botocore reports a 200 whose body is not XML as a 500.
+    if code == "500" and not error.response.get("ResponseMetadata", {}).get("RequestId"):
+        return NOT_S3
     if is_passing(error):
         return f"{{endpoint}} keeps failing with HTTP {status}. Check the server and run again"
     if code.isdigit():
@@ -157,6 +160,8 @@ def _misconfiguration(error: Exception) -> str:
             f"{shown(error.kwargs['path'])} cannot be parsed. Mend it, and save it as UTF-8 without a "
             "byte-order mark"
         )
+    if isinstance(error, boto.CredentialRetrievalError) and error.kwargs["provider"] == "custom-process":
+        return "the profile's credential_process failed. Run that command by hand to see why"
     if isinstance(error, boto.InvalidRegionError):
         return "the region is not a valid name. Set AWS_DEFAULT_REGION to one such as us-east-1"
     if isinstance(error, boto.SSOError | boto.TokenRetrievalError):

@@ -16,7 +16,7 @@ from botocore.exceptions import ClientError
 from assay.errors import AssayError, StorageError
 from assay.storage.disk import shown
 from assay.storage.payload import Payload
-from assay.storage.s3_client import BRIEF, Client, Patience, pause, request
+from assay.storage.s3_client import BRIEF, FULL, Client, Patience, pause, request
 from assay.storage.s3_errors import code_of, is_missing, status_of
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Upload:
                 self._abort(upload_id)
         return created
 
-    def _begin(self, patience: Patience | None = None) -> str:
+    def _begin(self, patience: Patience = FULL) -> str:
         def begin(client: Client) -> str:
             metadata = {_WRITER: self.writer}
             return client.create_multipart_upload(Bucket=self.bucket, Key=self.key, Metadata=metadata)[

@@ -2,6 +2,7 @@ import pytest
 
 from assay.storage import s3_client
 from assay.storage.backend import open_backend
+from tests.storage.proxy import running_proxy
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -38,3 +39,19 @@ def place(request, backend):
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(s3_client, "FIRST_DELAY_S", 0.001)
+
+
+@pytest.fixture
+def proxy(minio, bucket, monkeypatch):
+    """Puts a proxy between boto3 and MinIO."""
+    with running_proxy(minio.port) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
+        yield server
+
+
+@pytest.fixture
+def impostor(monkeypatch):
+    """An endpoint with nothing behind it, for answers that MinIO would never give."""
+    with running_proxy() as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
+        yield server

@@ -1,0 +1,114 @@
+"""A loopback HTTP server that stands before MinIO and misbehaves as a test tells it to."""
+
+import http.client
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)
+
+
+def refusal(status, code, message="No."):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode())
+
+
+class Proxy(ThreadingHTTPServer):
+    """`answer` maps a request to a reply, or to `None` to hang up. It forwards until a test replaces it."""
+
+    def __init__(self, upstream_port):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.upstream_port = upstream_port
+        self.answer = self.forward
+        self.requests = []
+        self.closing = threading.Event()
+
+    @property
+    def endpoint(self):
+        return f"http://127.0.0.1:{self.server_port}"
+
+    def forward(self, request):
+        connection = http.client.HTTPConnection("127.0.0.1", self.upstream_port, timeout=30)
+        try:
+            connection.request(request.method, request.path, request.body, request.headers)
+            reply = connection.getresponse()
+            return Reply(reply.status, reply.read(), dict(reply.getheaders()))
+        finally:
+            connection.close()
+
+    def disturb(self, matches, fault, times=1):
+        """Let `fault` answer the next `times` matching requests. The list returned collects them."""
+        disturbed, lock = [], threading.Lock()
+
+        def answer(request):
+            with lock:
+                chosen = matches(request) and len(disturbed) < times
+                if chosen:
+                    disturbed.append(request)
+            return fault(request) if chosen else self.forward(request)
+
+        self.answer = answer
+        return disturbed
+
+    def lose_reply(self, request):
+        self.forward(request)
+
+    def cut_reply(self, request):
+        reply = self.forward(request)
+        return replace(reply, body=reply.body[: len(reply.body) // 2])
+
+    def corrupt_request(self, request):
+        return self.forward(replace(request, body=bytes([request.body[0] ^ 1]) + request.body[1:]))
+
+    def stay_silent(self, request):
+        self.closing.wait(60)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.command, self.path, dict(self.headers), body)
+        self.server.requests.append(request)
+        self.close_connection = True
+        reply = self.server.answer(request)
+        if reply is None:
+            return
+        headers = {"Content-Length": len(reply.body), **reply.headers, "Connection": "close"}
+        headers.pop("Transfer-Encoding", None)
+        with suppress(ConnectionError):
+            self.send_response_only(reply.status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else reply.body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay  # noqa: N815
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def running_proxy(upstream_port=None):
+    with Proxy(upstream_port) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield proxy
+        finally:
+            proxy.closing.set()
+            proxy.shutdown()
