@@ -1,0 +1,67 @@
+# Needs only Python 3.11 or later, git and make. docs/development.md describes each target.
+
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+NEW_VENV = $(or $(PYTHON),$(error Assay needs Python 3.11 or later. Install it or set PYTHON)) -m venv --clear
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+UV_VERSION := 0.13.15
+UV := .tools/uv-$(UV_VERSION)/bin/uv
+
+.PHONY: help install minio demo test lint format wheel-check lock clean
+
+help:
+	@echo "make demo         install, then run the nightly on a small fleet"
+	@echo "make test         install, then run the tests (ARGS='tests/storage -n0' selects some)"
+	@echo "make lint         ruff, mypy and import-linter"
+	@echo "make format       let ruff mend what it can"
+	@echo "make wheel-check  build the wheel and run its demo outside the checkout"
+	@echo "make lock         bring requirements.lock in line with pyproject.toml (ARGS=--upgrade renews it)"
+	@echo "make clean        remove everything that make wrote"
+
+install: .venv/installed
+
+# pip compiles what it installs. Without bytecode, Prefect's embedded server can miss its start-up limit.
+.venv/installed: requirements.lock pyproject.toml setup.py
+	@$(PIP) --version >/dev/null 2>&1 || $(NEW_VENV) .venv
+	@echo "Installing the locked packages into .venv; the first time takes a few minutes."
+	$(PIP) install --quiet --no-deps --requirement requirements.lock
+	$(PIP) install --quiet --no-build-isolation --editable '.[dev]'
+	$(BIN)/python -m compileall -q assay flows storage tasks
+	@touch $@
+
+minio: install
+	@$(BIN)/python scripts/install_minio.py
+
+demo: install
+	$(BIN)/assay demo
+
+test: install minio
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+wheel-check: install
+	bash scripts/check_wheel.sh
+
+$(UV):
+	$(NEW_VENV) .tools/uv-$(UV_VERSION)
+	$(@D)/python -m pip --disable-pip-version-check install --quiet uv==$(UV_VERSION)
+
+lock: $(UV)
+	$(UV) pip compile pyproject.toml --quiet --system-certs --universal --python $(dir $(UV))python \
+		--python-version 3.11 --extra dev --no-annotate --custom-compile-command 'make lock' \
+		--output-file requirements.lock $(ARGS)
+
+clean:
+	rm -rf .venv .tools assay-demo build dist *.egg-info
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
