@@ -1,0 +1,178 @@
+"""Convert one model, and write the result."""
+
+import io
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+from uuid import uuid4
+
+from assay.errors import ConversionError, InvalidModelError, StorageError
+from assay.formats.onnx_file import OnnxModel
+from assay.formats.onnx_import.escaped_text import NotTextError, escape_model
+from assay.formats.onnx_import.examples import SAMPLES_BINDING, ExampleWriter
+from assay.formats.onnx_import.graph_document import WrittenGraph, write_graph
+from assay.formats.onnx_import.interface import Interface
+from assay.formats.onnx_import.literals import CONSTANTS_FILE, Json
+from assay.formats.onnx_import.outline import OUTLINE_FILE, outline_of
+from assay.formats.onnx_import.request import GRAPH_FILE, Files, write_request
+from assay.formats.onnx_import.weights import Weight
+from assay.formats.safetensors_file import SAFETENSORS, StoredValue, write_safetensors
+from assay.formats.values import Example, Value
+from assay.protocol.bundle import PRIVATE_FOLDER, Bundle, write_bundle
+
+_WEIGHTS_BINDING = "weights"
+_WEIGHTS_FILE = f"{_WEIGHTS_BINDING}.safetensors"
+_MAX_WEIGHTS_IN_MEMORY = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Conversion:
+    bundle: Bundle
+    """The request and its objects. Local values exist only once `write` has made `private/`."""
+    graph_file: str
+    withheld: frozenset[str]
+    """The objects that hold private values after all, and must never be stored."""
+    warnings: tuple[str, ...]
+    model: OnnxModel = field(repr=False)
+    weights: Mapping[str, Weight] = field(repr=False)
+    """Where the model holds the value of each weight port."""
+    local_samples: Mapping[str, Value] = field(repr=False)
+
+    def write(self, folder: Path) -> None:
+        """Write the whole bundle. The model's files must still be there: weights are streamed from them."""
+        private = folder / PRIVATE_FOLDER
+        try:
+            if self.weights and _WEIGHTS_FILE not in self.bundle.objects:
+                with replacing(private / _WEIGHTS_FILE) as file:
+                    write_safetensors(file, _stored_weights(self.model, self.weights))
+            if self.local_samples:
+                with replacing(private / f"{SAMPLES_BINDING}.safetensors") as file:
+                    write_safetensors(file, {key: StoredValue.of(v) for key, v in self.local_samples.items()})
+            with replacing(private / OUTLINE_FILE) as file:
+                file.write(outline_of(self.model, self.weights))
+        except OSError as error:
+            raise StorageError(f"The bundle cannot be written to {folder}: {error.strerror}.") from error
+        write_bundle(self.bundle, folder)
+
+
+def convert_onnx(
+    model: OnnxModel,
+    *,
+    name: str,
+    examples: Sequence[Example] = (),
+    publish_weights: bool = False,
+    publish_samples: bool = True,
+) -> Conversion:
+    """State a model as a workload. Raises `ConversionError` for one that the protocol cannot state.
+
+    Published weights above 64 MiB lie in a temporary file, which lasts as long as `bundle.objects` does.
+    """
+    written = _graph_of(model)
+    interface = Interface.of(written)
+    weights = {interface.weights[weight.graph_input].name: weight for weight in written.weights}
+    files = Files(objects=_Objects())
+    source: Json = {"kind": "local", "binding": _WEIGHTS_BINDING}
+    if publish_weights and weights:
+        source = {"kind": "file", "file": _publish(_stored_weights(model, weights), files)}
+    samples = ExampleWriter(
+        interface,
+        files,
+        public=publish_samples,
+        public_weights=publish_weights,
+        escaped=written.form.escaped_text,
+    )
+    request = write_request(
+        name,
+        written,
+        interface,
+        files,
+        samples.write(examples, source),
+        public_weights=publish_weights,
+        public_inputs=publish_samples,
+    )
+    withholds = bool(written.exposed) and not publish_weights
+    return Conversion(
+        bundle=Bundle(request, files.objects),
+        graph_file=GRAPH_FILE,
+        withheld=frozenset(files.objects.keys() & {GRAPH_FILE, CONSTANTS_FILE} if withholds else ()),
+        warnings=tuple(_warnings(written, withholds)),
+        model=model,
+        weights=weights,
+        local_samples=samples.local_values,
+    )
+
+
+def _graph_of(model: OnnxModel) -> WrittenGraph:
+    try:
+        try:
+            return write_graph(model, model.proto)
+        except NotTextError:
+            written = write_graph(model, escape_model(model.proto))
+            written.form.escaped_text = True
+            return written
+    except InvalidModelError as error:
+        raise ConversionError(str(error)) from error
+
+
+def _warnings(written: WrittenGraph, withholds: bool) -> Iterator[str]:
+    if written.reordered:
+        yield "The nodes are not in topological order, which ONNX requires. The bundle lists them sorted."
+    # ONNX Runtime's optimizer and quantizer write com.microsoft operators. Nothing about those needs mending.
+    unknown = [
+        operator.title
+        for operator in written.operators
+        if operator.semantics == "unknown" and operator.domain != "com.microsoft"
+    ]
+    if unknown:
+        yield f"ONNX does not define {_some(unknown)}, so the bundle marks the meaning as unknown."
+    if withholds:
+        yield (
+            f"The graph is kept out of the store, since {_some(written.exposed)} may hold trained values. "
+            "Publish the weights to store it."
+        )
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+
+
+def _stored_weights(model: OnnxModel, weights: Mapping[str, Weight]) -> dict[str, StoredValue]:
+    return {port: weight.stored(model) for port, weight in weights.items()}
+
+
+class _Objects(dict[str, bytes | Path]):
+    """Unlike a plain dict, this can own a temporary file."""
+
+
+def _publish(values: Mapping[str, StoredValue], files: Files) -> str:
+    if sum(value.size for value in values.values()) <= _MAX_WEIGHTS_IN_MEMORY:
+        write_safetensors(buffer := io.BytesIO(), values)
+        return files.add(_WEIGHTS_FILE, "sample", SAFETENSORS, buffer.getvalue())
+    try:
+        path = Path(tempfile.mkdtemp(prefix="assay-weights-")) / _WEIGHTS_FILE
+        weakref.finalize(files.objects, shutil.rmtree, path.parent, ignore_errors=True)
+        with path.open("wb") as file:
+            write_safetensors(file, values)
+    except OSError as error:
+        raise StorageError(
+            f"The weights cannot be written to a temporary file: {error.strerror}. Point TMPDIR elsewhere."
+        ) from error
+    return files.add(_WEIGHTS_FILE, "sample", SAFETENSORS, path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
