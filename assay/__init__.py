@@ -1,6 +1,11 @@
-"""Assay tells a team which of its ONNX models broke, and by how much."""
+"""Assay tells a team which of its ONNX models broke, and by how much.
+
+The names here are the public API, and `docs/python.md` describes them. Everything else is private.
+"""
 
 import os as _os
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
 
 from assay._version import __version__
 
@@ -10,4 +15,58 @@ _os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 _os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from assay.errors import AssayError as AssayError
+    from assay.errors import InvalidModelError as InvalidModelError
+    from assay.errors import StorageError as StorageError
+    from assay.errors import UsageError as UsageError
+    from assay.fidelity.verdicts import Measurement as Measurement
+    from assay.fidelity.verdicts import Status as Status
+    from assay.flows.bundles import Imported as Imported
+    from assay.flows.bundles import export_model as export_model
+    from assay.flows.bundles import import_model as import_model
+    from assay.flows.demo import demo as demo
+    from assay.flows.nightly import nightly as nightly
+    from assay.flows.single import ModelRun as ModelRun
+    from assay.flows.single import run as run
+    from assay.protocol.findings import Finding as Finding
+    from assay.rules.check import CheckReport as CheckReport
+    from assay.rules.check import check_path as check_path
+    from assay.settings import InputSettings as InputSettings
+    from assay.settings import ModelSettings as ModelSettings
+    from assay.settings import Settings as Settings
+    from assay.settings_file import load_settings as load_settings
+    from assay.storage.runs import ExampleResult as ExampleResult
+    from assay.storage.runs import ModelResult as ModelResult
+    from assay.storage.runs import Run as Run
+    from assay.storage.runs import StoredValue as StoredValue
+    from assay.storage.runs import load_run as load_run
+
+# Each name is imported on first use, so that `assay --help` and `assay check` start without Dask.
+_EXPORTS = {
+    "errors": ["AssayError", "InvalidModelError", "StorageError", "UsageError"],
+    "fidelity.verdicts": ["Measurement", "Status"],
+    "flows.bundles": ["Imported", "export_model", "import_model"],
+    "flows.demo": ["demo"],
+    "flows.nightly": ["nightly"],
+    "flows.single": ["ModelRun", "run"],
+    "protocol.findings": ["Finding"],
+    "rules.check": ["CheckReport", "check_path"],
+    "settings": ["InputSettings", "ModelSettings", "Settings"],
+    "settings_file": ["load_settings"],
+    "storage.runs": ["ExampleResult", "ModelResult", "Run", "StoredValue", "load_run"],
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = ["__version__", *_MODULES]
+
+if not TYPE_CHECKING:  # A type checker would take this as leave to use any name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'assay' has no attribute {name!r}")
+        return getattr(_import_module(f"assay.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,47 @@
+"""The `assay` command. Each subcommand is a thin shell over a public function, imported when it is needed."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from assay.cli.arguments import parse_arguments
+from assay.cli.plain import one_line
+from assay.errors import AssayError
+
+_COULD_NOT = 2
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0 when nothing is bad, 1 for a bad status or a regression, and 2 when the job could not be done."""
+    arguments = parse_arguments(argv)
+    # A scheduler stops a job with SIGTERM, which deserves the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A name that the terminal cannot encode must not end the run.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        from assay.cli import commands
+
+        is_bad: bool = getattr(commands, f"{arguments.command}_command")(arguments)
+        sys.stdout.flush()
+    except AssayError as error:
+        return _stop(str(error), _COULD_NOT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _COULD_NOT
+    except OSError as error:
+        return _stop(f"{error.filename or 'The system reports'}: {error.strerror or error}.", _COULD_NOT)
+    except KeyboardInterrupt:
+        return _stop("Stopped.", _INTERRUPTED)
+    except Exception:
+        # Python's own exit code for a crash is 1, which would read as a verdict on the models.
+        sys.excepthook(*sys.exc_info())
+        return _stop("This is a fault in Assay. Please report it with the lines above.", _COULD_NOT)
+    return int(is_bad)
+
+
+def _stop(message: str, code: int) -> int:
+    print(f"assay: {one_line(message)}", file=sys.stderr)
+    return code

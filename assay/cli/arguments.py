@@ -1,0 +1,90 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from assay._version import __version__
+from assay.cli.plain import one_line
+
+_EPILOG = "Exit 0: nothing bad. Exit 1: a bad status. Exit 2: the command could not do its job."
+_PLACE = "a folder or s3://bucket/prefix"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"assay: {one_line(message)}. See `{self.prog} --help`.\n")
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command is None:
+        parser.print_help()
+        parser.exit(2)
+    return arguments
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="assay",
+        description="Find the ONNX models that broke. Try `assay demo` first.",
+        epilog=_EPILOG,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"assay {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        # An abbreviation that works today would be a promise that the next flag breaks.
+        added = commands.add_parser(
+            name, help=purpose, description=purpose, epilog=_EPILOG, allow_abbrev=False
+        )
+        added.add_argument("--json", action="store_true", help="print only JSON on standard output")
+        return added
+
+    demo = command("demo", "Build a small fleet with some broken models, and run the nightly on it.")
+    demo.add_argument("folder", nargs="?", default="assay-demo", help="where to put it (default: assay-demo)")
+
+    nightly = command("nightly", "Validate every model of a fleet, and record the run in a store.")
+    nightly.add_argument("source", metavar="SOURCE", help=f"the fleet: {_PLACE}")
+    nightly.add_argument("--store", help=f"where results go: {_PLACE} (or set ASSAY_STORE)")
+    _add_running(nightly)
+    nightly.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
+    nightly.add_argument("--scheduler", metavar="ADDR", help="use this Dask scheduler, not a local cluster")
+    nightly.add_argument("--full", action="store_true", help="run every model, reusing no earlier result")
+    nightly.add_argument(
+        "--prefect",
+        action="store_const",
+        const=True,
+        help="track the run even with no Prefect API configured",
+    )
+
+    run = command("run", "Run one model and show its metrics. Nothing is stored.")
+    run.add_argument("path", metavar="PATH", help="a model, a bundle, or a folder or archive with one model")
+    _add_running(run)
+
+    check = command("check", "Check workloads against the protocol's rules, without running them.")
+    check.add_argument("paths", metavar="PATH", nargs="+", help="a bundle, or a request as one JSON file")
+
+    importing = command("import", "Convert a model and its samples to a workload bundle.")
+    importing.add_argument("model", metavar="MODEL", help="an ONNX file")
+    importing.add_argument("--out", metavar="BUNDLE", required=True, help="a new or empty folder")
+    _add_config(importing)
+
+    exporting = command("export", "Convert a workload bundle to an ONNX file.")
+    exporting.add_argument("bundle", metavar="BUNDLE", help="a bundle whose entrypoint is one ONNX graph")
+    exporting.add_argument("--out", metavar="MODEL.onnx", required=True, help="the file to write")
+    return parser
+
+
+def _add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+
+
+def _add_running(parser: argparse.ArgumentParser) -> None:
+    _add_config(parser)
+    parser.add_argument(
+        "--device", choices=["auto", "cpu", "cuda"], help="default: auto, CUDA where it works"
+    )
+    parser.add_argument("--timeout", metavar="S", help="seconds for each model (default: 600)")

@@ -1,0 +1,91 @@
+"""What each subcommand does with its arguments. Each returns whether it found something bad."""
+
+import os
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import assay
+from assay.cli.plain import one_line, print_json
+from assay.errors import UsageError
+
+
+def demo_command(arguments: Namespace) -> bool:
+    from assay.cli import terminal
+
+    with terminal.progress_bars() as progress, redirect_stdout(sys.stderr):
+        run = assay.demo(arguments.folder, progress=progress)
+    if arguments.json:
+        print_json(run)
+    else:
+        terminal.show_run(run, str(Path(arguments.folder) / "store"))
+        print("\nThe demo breaks those models on purpose. For your own: assay nightly FOLDER --store STORE")
+    return False
+
+
+def nightly_command(arguments: Namespace) -> bool:
+    from assay.cli import terminal
+
+    settings = _settings(arguments)
+    store = arguments.store if arguments.store is not None else os.environ.get("ASSAY_STORE")
+    if store is None:
+        raise UsageError("Say where results go, with --store FOLDER or --store s3://bucket/prefix.")
+    with terminal.progress_bars() as progress, redirect_stdout(sys.stderr):
+        run = assay.nightly(arguments.source, store, settings=settings, progress=progress)
+    if arguments.json:
+        print_json(run)
+    else:
+        terminal.show_run(run, store)
+    return run.is_bad
+
+
+def run_command(arguments: Namespace) -> bool:
+    outcome = assay.run(arguments.path, settings=_settings(arguments))
+    if arguments.json:
+        print_json(outcome)
+    else:
+        from assay.cli import terminal
+
+        terminal.show_model(outcome)
+    return outcome.status.is_bad
+
+
+def check_command(arguments: Namespace) -> bool:
+    from assay.cli.findings import show_check
+
+    reports = [(path, assay.check_path(path)) for path in arguments.paths]
+    for path, report in reports:
+        if arguments.json:
+            print_json({"path": path, **asdict(report)})
+        else:
+            show_check(path, report.valid, report.findings)
+    return not all(report.valid for _, report in reports)
+
+
+def import_command(arguments: Namespace) -> bool:
+    from assay.cli.findings import show_check
+
+    imported = assay.import_model(arguments.model, arguments.out, settings=_settings(arguments))
+    if arguments.json:
+        print_json(imported)
+    else:
+        for warning in imported.warnings:
+            print(f"warning: {one_line(warning)}")
+        show_check(arguments.out, imported.valid, imported.findings)
+    return not imported.valid
+
+
+def export_command(arguments: Namespace) -> bool:
+    assay.export_model(arguments.bundle, arguments.out)
+    if arguments.json:
+        print_json({"model": arguments.out})
+    else:
+        print(f"Wrote {one_line(arguments.out)}")
+    return False
+
+
+def _settings(arguments: Namespace) -> "assay.Settings":
+    flags = {key.name: getattr(arguments, key.name, None) for key in fields(assay.Settings)}
+    return assay.load_settings(arguments.config, **flags)

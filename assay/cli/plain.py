@@ -1,0 +1,33 @@
+"""Output that needs no terminal library: single lines and JSON."""
+
+import math
+import re
+from typing import Any
+
+# Control characters, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NONFINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
+
+
+def one_line(text: str) -> str:
+    """Users' text with whatever would steer a terminal spelled out."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def print_json(content: Any) -> None:
+    """One line of strict JSON. NaN and the infinities are strings, as in a graph document."""
+    import json
+
+    import msgspec
+
+    print(json.dumps(_spelled(msgspec.to_builtins(content, enc_hook=str)), allow_nan=False))
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _spelled(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelled(member) for member in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return _NONFINITE.get(value, "NaN")
+    return value

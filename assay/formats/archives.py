@@ -1,0 +1,165 @@
+"""Unpack .tar.gz and .zip files within limits, and never outside the target folder."""
+
+import gzip
+import os
+import posixpath
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from assay.errors import InvalidModelError
+from assay.formats import impostors
+from assay.formats.external_data import leaves_folder
+
+MAX_MEMBERS = 100_000
+MAX_DEPTH = 3
+FREE_BYTES = 2**30
+MAX_EXPANSION = 100
+"""An archive may unpack to FREE_BYTES plus this many times its own size."""
+
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeError)
+_CLASHES = (FileExistsError, NotADirectoryError, IsADirectoryError)
+
+
+@dataclass(frozen=True)
+class _Member:
+    name: str
+    size: int = 0
+    open: Callable[[], IO[bytes] | None] | None = None
+    link: str | None = None
+    """The path that a link leads to, from the archive's root."""
+
+
+@dataclass
+class _Budget:
+    bytes: int
+    members: int = MAX_MEMBERS
+
+    def spend(self, member: _Member) -> None:
+        self.bytes -= member.size
+        self.members -= 1
+        if self.bytes < 0:
+            raise InvalidModelError(
+                f"It unpacks to more than the limit of 1 GiB plus {MAX_EXPANSION} times its size. "
+                "Store its files unpacked."
+            )
+        if self.members < 0:
+            raise InvalidModelError(f"It has more than the limit of {MAX_MEMBERS:,} files. Split it.")
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith((".tar.gz", ".tgz", ".zip")) and not name.rpartition("/")[2].startswith("._")
+
+
+def unpack(archive: Path, target: Path, wanted: Callable[[str], bool]) -> None:
+    """Unpack an archive that has a member which is `wanted`. An archive inside it becomes a folder."""
+    try:
+        _unpack(archive, target, wanted, _Budget(FREE_BYTES + MAX_EXPANSION * archive.stat().st_size), 1)
+    except InvalidModelError as error:
+        raise InvalidModelError(f"The archive {archive.name} is not usable. {error}") from None
+    except (FileNotFoundError, PermissionError) as error:
+        raise InvalidModelError(f"The archive {archive.name} cannot be read: {error.strerror}.") from None
+
+
+def _unpack(archive: Path, target: Path, wanted: Callable[[str], bool], budget: _Budget, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InvalidModelError(f"It nests archives deeper than the limit of {MAX_DEPTH}. Unpack them.")
+    impostors.refuse_placeholder(archive, "It")
+    target.mkdir(parents=True, exist_ok=True)
+    try:
+        written = _extract(archive, target, budget) if _holds(archive, wanted, budget.bytes) else set()
+    except _DAMAGE:
+        raise InvalidModelError("It is truncated or corrupt. Upload it again.") from None
+    except _CLASHES:
+        raise InvalidModelError("It uses one name for both a file and a folder. Pack it again.") from None
+    except (RuntimeError, NotImplementedError):
+        raise InvalidModelError("It is encrypted, or packed in an unknown way. Pack it again.") from None
+    for inner in sorted(path for path in written if is_archive(path.name)):
+        packed = inner.rename(inner.with_name(f".{os.urandom(8).hex()}"))
+        _unpack(packed, inner, wanted, budget, depth + 1)
+        packed.unlink()
+
+
+def _holds(archive: Path, wanted: Callable[[str], bool], most_bytes: int) -> bool:
+    # Passing a member of a tar file means decompressing it, so looking has a limit too.
+    budget = _Budget(most_bytes, members=100 * MAX_MEMBERS)
+    with closing(_members(archive)) as members:
+        for member in members:
+            if wanted(member.name) or is_archive(member.name):
+                return True
+            budget.spend(member)
+    return False
+
+
+def _extract(archive: Path, target: Path, budget: _Budget) -> set[Path]:
+    written, links = set(), {}
+    with closing(_members(archive)) as members:
+        for member in members:
+            budget.spend(member)
+            if leaves_folder(member.name) or (member.link is not None and leaves_folder(member.link)):
+                raise InvalidModelError(f"Its member {member.name!r} leads outside it, so it is refused.")
+            path = target / posixpath.normpath(member.name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.link is not None:
+                links[path] = target / posixpath.normpath(member.link)
+            elif member.open and (source := member.open()):
+                with source, path.open("wb") as file:
+                    shutil.copyfileobj(source, file, 1 << 20)
+                written.add(path)
+    # Links become hard links to plain files, after all the writing: nothing is ever written through one.
+    for path, original in links.items():
+        for _ in range(8):
+            original = links.get(original, original)
+        if original not in written:
+            name = path.relative_to(target).as_posix()
+            raise InvalidModelError(f"Its link {name!r} leads to no file in it. Pack it with links followed.")
+        if path not in written:
+            path.hardlink_to(original)
+    return written | links.keys()
+
+
+def _members(archive: Path) -> Generator[_Member, None, None]:
+    with archive.open("rb") as file:
+        magic = file.read(2)
+        file.seek(0)
+        if magic == b"PK":
+            yield from _zip_members(file)
+        elif magic == b"\x1f\x8b":
+            with gzip.open(file) as stream:
+                yield from _tar_members(stream)
+                # gzip verifies its checksum only at the very end, which tarfile stops short of.
+                stream.read(1 << 24)
+        else:  # A browser or a proxy may have undone the compression and kept the name.
+            yield from _tar_members(file)
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            name = info.filename.replace("\\", "/")  # Windows PowerShell writes backslashes.
+            if stat.S_ISLNK(info.external_attr >> 16):
+                with archive.open(info) as link:
+                    yield _Member(
+                        name, link=posixpath.join(posixpath.dirname(name), link.read(4096).decode())
+                    )
+            elif not name.endswith("/"):
+                yield _Member(name, info.file_size, partial(archive.open, info))
+
+
+def _tar_members(file: IO[bytes] | gzip.GzipFile) -> Iterator[_Member]:
+    with tarfile.open(fileobj=file, mode="r:") as archive:
+        for info in archive:
+            if info.issym():
+                yield _Member(info.name, link=posixpath.join(posixpath.dirname(info.name), info.linkname))
+            elif info.islnk():
+                yield _Member(info.name, link=info.linkname)
+            elif info.isfile():
+                yield _Member(info.name, info.size, partial(archive.extractfile, info))

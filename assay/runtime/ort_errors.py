@@ -1,0 +1,95 @@
+"""Turn ONNX Runtime's exceptions into a status and a sentence that a person can act on."""
+
+import re
+
+import onnx
+import onnxruntime as ort
+
+from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
+
+_RUNTIME = f"ONNX Runtime {ort.__version__}"
+_LONGEST_REASON = 500
+
+_NOISE = [
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
+    r"Load model from .*? failed:",
+    # A source position, and the C++ signature that follows it.
+    r"\S*\.(?:cc|cpp|cu|h|hpp):\d+ (?:[^()\n]*?(?:::|\b[A-Z]\w+)[^()\n]*?\((?:[^()]|\([^()]*\))*\)(?: const)?"
+    r"(?:::<lambda\([^()]*\)>)*(?: \[with [^\]]*\])?|\w+) ",
+    r"Exception during initialization: ",
+    r"This is an invalid model\. ",
+]
+_LACKS = re.compile(
+    r"NOT_IMPLEMENTED|not (?:yet |currently )?(?:supported|implemented)|not currently registered"
+    r"|Failed to find kernel|Failed to construct locale",
+    re.IGNORECASE,
+)
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|Failed to allocate|out of memory|CUDA failure", re.IGNORECASE)
+_UNKNOWN_OPERATOR = re.compile(
+    r"(?:(?P<domain>[\w.-]*):)?(?P<qualified>[^\s:]+)\(-?\d+\) is not a registered function/op"
+    r"|No Op registered for (?P<plain>\S+) with domain_version of (?P<opset>\d+)"
+)
+
+
+def load_failure(error: Exception) -> AssayError:
+    text = str(error)
+    reason = _reason(text)
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
+        return RunError(f"{_RUNTIME} could not load the model on this machine: {reason}")
+    if opset := re.search(r"Opset (\d+) is under development.*?domain (\S+) is till opset (\d+)", text, re.S):
+        return UnsupportedModelError(
+            f"The model imports opset {opset[1]} of {opset[2]}, and {_RUNTIME} stops at {opset[3]}. "
+            "Export it with an older opset, or upgrade ONNX Runtime."
+        )
+    if version := re.search(r"Unsupported model IR version: (\d+), max supported IR version: (\d+)", text):
+        return UnsupportedModelError(
+            f"The model has IR version {version[1]}, and {_RUNTIME} stops at {version[2]}. "
+            "Export it with an older IR version and opset, or upgrade ONNX Runtime."
+        )
+    if operator := _UNKNOWN_OPERATOR.search(text):
+        return _unknown_operator(operator)
+    if _LACKS.search(text):
+        return _unsupported(reason)
+    return InvalidModelError(f"{_RUNTIME} refuses the model: {reason} Mend the export.")
+
+
+def run_failure(error: Exception, *, quote_values: bool) -> AssayError:
+    reason = _reason(str(error))
+    if not quote_values:
+        # A kernel's complaint can quote an element of an input, as a number or as text.
+        node = re.search(r"while running (\S+) node\. Name:'(.*?)'", reason)
+        place = f"the {node[1]} node {node[2]!r} failed" if node else "it failed"
+        reason = f"{place}; the reason is withheld, since it may quote a private value."
+    if ": NOT_IMPLEMENTED :" in str(error):
+        return _unsupported(reason)
+    return RunError(f"{_RUNTIME} could not run the model: {reason}")
+
+
+def _unsupported(reason: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"{_RUNTIME} cannot run the model: {reason} Try a newer runtime or another device, "
+        "or export the model with other operators or types."
+    )
+
+
+def _unknown_operator(found: re.Match[str]) -> AssayError:
+    domain, name = found["domain"] or "", found["qualified"] or found["plain"]
+    if domain not in ("", "ai.onnx"):
+        return UnsupportedModelError(
+            f"The model needs the operator {name} of the domain {domain}, which {_RUNTIME} does not have. "
+            "Export the model without it, or test it on a runtime that does."
+        )
+    in_catalog = onnx.defs.has(name, int(found["opset"])) if found["opset"] else onnx.defs.has(name)
+    if in_catalog:
+        return _unsupported(f"it does not have the operator {name}.")
+    return InvalidModelError(
+        f"The model uses the operator {name}, which its ONNX opset does not define. "
+        "Export it with the right opset, or put a custom operator in a domain of its own."
+    )
+
+
+def _reason(text: str) -> str:
+    for noise in _NOISE:
+        text = re.sub(noise, "", text)
+    text = " ".join(text.split())
+    return (text[:_LONGEST_REASON] + "..." if len(text) > _LONGEST_REASON else text).removesuffix(".") + "."

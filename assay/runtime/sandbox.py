@@ -1,0 +1,167 @@
+"""A child process that does the risky work, so that a crash, a hang or a leak costs one model alone.
+
+It guards against faults, not attacks: the child has the same rights as its parent.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Self, TypeVar
+
+import psutil
+
+from assay.errors import AssayError, UsageError
+
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.02
+_START_SECONDS = 300.0
+# A child that a large model left this big is replaced, so that the next model starts with a clean slate.
+_BLOATED_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory: int
+
+
+class SandboxError(AssayError):
+    """The work crashed, broke a limit or raised a foreign error. The message is a predicate: "timed out"."""
+
+    def __init__(self, cause: str, advice: str, checkpoint: Any, *, crashed: bool = False) -> None:
+        super().__init__(cause)
+        self.advice = advice
+        self.checkpoint = checkpoint
+        """The last value that the work gave to `sandbox_child.checkpoint`."""
+        self.crashed = crashed
+
+
+class Sandbox:
+    """One child, kept from call to call and replaced after a fault. For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._child: _Child | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(*arguments)` in the child. What the function raises is raised here."""
+        was_used = self._child is not None
+        try:
+            return self._attempt(limits, function, arguments)
+        except SandboxError as fault:
+            if not (fault.crashed and was_used):
+                raise
+        # An earlier model may have damaged the heap. Only a crash in a fresh child is this work's own.
+        return self._attempt(limits, function, arguments)
+
+    def close(self) -> None:
+        """End the child for good. Another thread may call this to stop work in progress."""
+        self._closed = True
+        self.restart()
+
+    def restart(self) -> None:
+        """Give the next call a fresh child."""
+        child, self._child = self._child, None
+        if child:
+            child.end()
+
+    def _attempt(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        if self._closed:
+            raise UsageError("The run was stopped.")
+        child = self._child = self._child or _Child()
+        try:
+            succeeded, outcome = child.run(limits, function, arguments)
+        except BaseException:
+            self.restart()
+            raise
+        if child.resident_bytes() > min(_BLOATED_BYTES, limits.memory // 2):
+            self.restart()
+        if not succeeded:
+            raise outcome
+        result: Result = outcome
+        return result
+
+
+class _Child:
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "assay.runtime.sandbox_child", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                # What a runtime prints can quote a model's values.
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=_environment(),
+                # Ctrl-C is for the parent, which would otherwise report each child's death as a crash.
+                process_group=0,
+            )
+        self._connection = Connection(ours.detach())
+        self._usage = psutil.Process(self._process.pid)
+
+    def run(
+        self, limits: Limits, function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> tuple[bool, Any]:
+        """Whether the function returned, and what it returned or raised."""
+        checkpoint, started = None, False
+        deadline = time.monotonic() + _START_SECONDS
+        try:
+            self._connection.send((function, arguments))
+            while True:
+                if self._connection.poll(_POLL_SECONDS):
+                    kind, content = self._connection.recv()
+                    if kind == "started":  # Imports are done; they do not count against the model.
+                        started, deadline = True, time.monotonic() + limits.seconds
+                    elif kind == "checkpoint":
+                        checkpoint = content
+                    elif kind == "broke":
+                        raise SandboxError(content, "This is a fault in Assay: please report it.", checkpoint)
+                    else:
+                        return kind == "returned", content
+                elif time.monotonic() > deadline:
+                    advice = "Look for a loop that never ends, or raise the timeout."
+                    raise SandboxError(f"timed out after {limits.seconds:g} s", advice, checkpoint)
+                elif started and self.resident_bytes() > limits.memory:
+                    cause = f"went over its memory limit of {limits.memory / 1e9:.3g} GB"
+                    raise SandboxError(cause, "Use smaller samples, or raise memory_limit.", checkpoint)
+        except (EOFError, OSError):
+            raise SandboxError(*self._death(), checkpoint, crashed=True) from None
+
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return int(self._usage.memory_info().rss)
+        return 0
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _death(self) -> tuple[str, str]:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        code = self._process.returncode or 0
+        if code == -signal.SIGKILL:
+            return "was killed, most likely by the system for lack of memory", "Use fewer workers."
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        return f"crashed ({cause})", "Check the export, or try another version of ONNX Runtime."
+
+
+def _environment() -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    # The child imports what the parent would. One thread is enough for numpy's share of the work.
+    return {"OPENBLAS_NUM_THREADS": "1", **environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -1,0 +1,68 @@
+"""The process inside a `Sandbox`: it calls each function that it is sent, and sends back the outcome."""
+
+import os
+import pickle
+import resource
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from assay.errors import AssayError, UsageError
+
+_parent: Connection | None = None
+
+
+def checkpoint(value: Any) -> None:
+    """Leave a value with the parent, which gets it back if the work then crashes or breaks a limit."""
+    if _parent is not None:
+        _parent.send(("checkpoint", value))
+
+
+def serve(connection: Connection) -> None:
+    global _parent
+    _parent = connection
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the model's weights.
+    with suppress(OSError):  # When Linux runs out of memory, it should end this process and not the run.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    with suppress(EOFError):
+        while True:
+            connection.send(_outcome(connection, connection.recv_bytes()))
+
+
+def _outcome(connection: Connection, request: bytes) -> tuple[str, Any]:
+    try:
+        function, arguments = pickle.loads(request)
+    except ImportError as error:
+        return "raised", UsageError(f"Assay's installation is broken: {error}. Install it again.")
+    connection.send(("started", None))
+    try:
+        return "returned", function(*arguments)
+    except AssayError as error:
+        return "raised", error
+    except Exception as error:
+        # A foreign exception may not pickle, and its text may quote a private value. Its place is enough.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+        return (
+            "broke",
+            f"met an unexpected error ({cause} in {Path(place.filename).name}, line {place.lineno})",
+        )
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    # The work imports this module by name, and must find the copy that holds the connection.
+    from assay.runtime import sandbox_child
+
+    sandbox_child.serve(Connection(int(sys.argv[1])))

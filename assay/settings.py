@@ -1,0 +1,97 @@
+"""What a user can set. `docs/settings.md` describes each key."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from assay.errors import UsageError
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    """How to make up one input."""
+
+    shape: tuple[int, ...] | None = None
+    range: tuple[int | float, int | float] | None = None
+    """The least and the greatest element. Equal ends give a fixed value."""
+
+    def __post_init__(self) -> None:
+        if any(extent < 0 for extent in self.shape or ()):
+            raise UsageError("shape cannot hold a negative extent.")
+        if self.range and not -math.inf < self.range[0] <= self.range[1] < math.inf:
+            raise UsageError("range must be two finite numbers, the lesser first.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """Settings for the models that one pattern matches. What is None is inherited."""
+
+    timeout: float | None = None
+    memory_limit: int | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    dimensions: Mapping[str, int] = field(default_factory=dict)
+    inputs: Mapping[str, InputSettings] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _require_positive(timeout=self.timeout, memory_limit=self.memory_limit)
+        for name, number in {"rtol": self.rtol, "atol": self.atol, **self.dimensions}.items():
+            if number is not None and not 0 <= number < math.inf:
+                raise UsageError(f"{name} must be a finite number, 0 or more.")
+
+    def over(self, below: "ModelSettings") -> "ModelSettings":
+        stated = {key.name: value for key in fields(self) if (value := getattr(self, key.name)) is not None}
+        stated["dimensions"] = {**below.dimensions, **self.dimensions}
+        stated["inputs"] = {**below.inputs, **self.inputs}
+        return replace(below, **stated)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    workers: int | None = None
+    """How many models run at once. The default is one a core."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler to use in place of a local cluster."""
+    prefect: bool = False
+    """Track the run in Prefect even when no API is configured, on its embedded server."""
+    device: Device = "auto"
+    timeout: float = 600.0
+    """Seconds that one model may take to load and run all its examples."""
+    memory_limit: int | None = None
+    """Bytes that one model may use. The default is three quarters of the machine's memory."""
+    cache_size: int = 10 * 2**30
+    """Bytes of downloads that a worker keeps on disk from one stage to the next."""
+    publish_weights: bool = False
+    publish_samples: bool = True
+    models: Mapping[str, ModelSettings] = field(default_factory=dict)
+    """By a model's id, a folder, or a glob. Where several match, the later one wins."""
+
+    def __post_init__(self) -> None:
+        _require_positive(workers=self.workers, timeout=self.timeout, memory_limit=self.memory_limit)
+        if self.device not in ("auto", "cpu", "cuda"):
+            raise UsageError(f"device must be auto, cpu or cuda, not {self.device!r}.")
+        if self.cache_size < 0:
+            raise UsageError("cache_size cannot be negative.")
+
+    def for_model(self, model: str) -> ModelSettings:
+        merged = ModelSettings(timeout=self.timeout, memory_limit=self.memory_limit)
+        for pattern, settings in self.models.items():
+            if matches(pattern, model):
+                merged = settings.over(merged)
+        return merged
+
+
+def matches(pattern: str, model: str) -> bool:
+    pattern = pattern.removeprefix("./").rstrip("/")
+    literally = model == pattern or model.startswith(f"{pattern}/")
+    return literally or fnmatchcase(model, pattern) or fnmatchcase(model, f"{pattern}/*")
+
+
+def _require_positive(**numbers: float | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and not 0 < number < math.inf:
+            raise UsageError(f"{name} must be a number above 0, not {number}.")

@@ -1,0 +1,115 @@
+"""Gather settings from flags, then ASSAY_* variables, then a TOML file."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+
+from assay.errors import UsageError
+from assay.settings import InputSettings, ModelSettings, Settings
+from assay.text import decode_text, suggestion
+
+Record = TypeVar("Record", Settings, ModelSettings, InputSettings)
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
+_SIZE_KEYS = ("memory_limit", "cache_size")
+_SMALLEST_MEMORY_LIMIT = 10**6
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+_NESTED: dict[str, type[ModelSettings | InputSettings]] = {"models": ModelSettings, "inputs": InputSettings}
+_EXPECTED = {
+    "workers": "a whole number",
+    "scheduler": "an address such as tcp://host:8786",
+    "device": "auto, cpu or cuda",
+    "timeout": "a number of seconds",
+    "rtol": "a number",
+    "atol": "a number",
+    "dimensions": "a table of whole numbers, such as { batch = 2 }",
+    "shape": "a list of whole numbers, such as [1, 3, 224, 224]",
+    "range": "two numbers, such as [0, 255]",
+    **dict.fromkeys(_SIZE_KEYS, 'a size with its unit, such as "8 GB"'),
+}
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **overrides: Any) -> Settings:
+    """Settings from `overrides` (None counts as not given), ASSAY_* variables and the file `config`."""
+    config = config or os.environ.get("ASSAY_CONFIG")
+    values = _values(Settings, _read_toml(Path(config)), lambda key: f"{config}: {key}") if config else {}
+    variables = {key.name: os.environ.get(_variable(key.name), "").strip() for key in fields(Settings)}
+    values |= _values(Settings, {key: text for key, text in variables.items() if text}, _variable)
+    values |= _values(Settings, {key: value for key, value in overrides.items() if value is not None}, str)
+    return Settings(**values)
+
+
+def _variable(key: str) -> str:
+    return f"ASSAY_{key.upper()}"
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode_text(path.read_bytes()))
+    except OSError as error:
+        raise UsageError(f"The settings file {path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"The settings file {path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"The settings file {path} is not valid TOML: {error}.") from None
+
+
+def _values(record: type[Record], table: dict[str, Any], label: Callable[[str], str]) -> dict[str, Any]:
+    """A table's values with their proper types. `label` says where a key was written."""
+    types = get_type_hints(record)
+    values: dict[str, Any] = {}
+    for key, written in table.items():
+        if key not in types:
+            raise UsageError(f"{label(key)} is not a setting.{_advice(record, key, written)}")
+        if key in _NESTED:
+            values[key] = _tables(_NESTED[key], written, label(key))
+            continue
+        try:
+            values[key] = _typed(key, written, types[key])
+            record(**{key: values[key]})
+        except msgspec.ValidationError:
+            expected = _EXPECTED.get(key, "true or false")
+            raise UsageError(f"{label(key)} must be {expected}, not {written!r}.") from None
+        except UsageError as error:
+            raise UsageError(f"{label(key)} is out of range: {error}") from None
+    return values
+
+
+def _tables(record: Any, written: Any, label: str) -> dict[str, Any]:
+    if not isinstance(written, dict) or not all(isinstance(table, dict) for table in written.values()):
+        raise UsageError(f'{label} must hold one table for each name, as in [models."team/model.onnx"].')
+    return {
+        name: record(**_values(record, table, f'{label}."{name}".'.__add__))
+        for name, table in written.items()
+    }
+
+
+def _typed(key: str, written: Any, kind: Any) -> Any:
+    if key in _SIZE_KEYS and isinstance(written, str) and (size := _SIZE.fullmatch(written)):
+        power = " kmgt".index((size[2] or " ").lower())
+        written = int(float(size[1]) * (1024 if size[3] else 1000) ** power)
+    if isinstance(written, str) and key != "scheduler":
+        written = _SWITCHES.get(written.strip().lower(), written.strip().lower())
+    value = msgspec.convert(written, kind, strict=False)
+    if key == "memory_limit" and value < _SMALLEST_MEMORY_LIMIT:
+        raise msgspec.ValidationError("The unit was left out.")
+    return value
+
+
+def _advice(record: type[Record], key: str, written: Any) -> str:
+    own = [field.name for field in fields(record)]
+    if record is not Settings and key in get_type_hints(Settings):
+        return " It belongs at the top of the file, before the first table."
+    if record is Settings and key in get_type_hints(ModelSettings):
+        return ' It belongs in a table such as [models."*"].'
+    if close := suggestion(key, own):
+        return close
+    if record is not Settings and isinstance(written, dict):
+        return " Put quotes around a name that has a dot in it."
+    return f" The settings here are {', '.join(own)}."

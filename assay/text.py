@@ -1,0 +1,34 @@
+"""Wording that messages share, and the reading of text files as people save them."""
+
+import codecs
+import difflib
+from collections.abc import Iterable
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8 with or without a byte-order mark, or the UTF-16 that Windows PowerShell writes."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, with a space before it; empty when none is close."""
+    names = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(typed.lower(), names, n=1)
+    return f" Did you mean {names[close[0]]!r}?" if close else ""
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def storable(text: str) -> str:
+    """The text with the undecodable bytes of a file name spelled out, so that it encodes as UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

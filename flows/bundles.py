@@ -1,0 +1,74 @@
+"""Convert one model to a bundle on disk, and back."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from assay.errors import InvalidModelError, MissingValueError, UsageError
+from assay.flows.single import one_model
+from assay.formats.onnx_export import export_onnx
+from assay.formats.onnx_file import open_model
+from assay.formats.onnx_import import convert_onnx
+from assay.protocol.bundle import read_bundle
+from assay.protocol.findings import Finding
+from assay.rules.check import check_path
+from assay.settings import Settings
+from assay.tasks.checkout import checkout
+from assay.tasks.convert import with_data_files
+from assay.tasks.examples import choose_samples, made_up_example, sample_examples
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported:
+    bundle: Path
+    valid: bool
+    contract_digest: str | None
+    findings: tuple[Finding, ...]
+    """The rules that the model itself breaks."""
+    warnings: tuple[str, ...]
+
+
+def import_model(
+    model: str | os.PathLike[str], out: str | os.PathLike[str], *, settings: Settings | None = None
+) -> Imported:
+    """Write a model and the samples beside it as a bundle, in the new or empty folder `out`."""
+    folder = Path(out)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is in use. Name a new or empty folder, or remove that one first.")
+    with one_model(os.fspath(model), settings or Settings()) as (job, cases, index):
+        case, settings = cases[index], job.settings
+        if case.verdict:
+            raise InvalidModelError(case.verdict.message)
+        if case.found.kind == "bundle":
+            raise UsageError(f"{model} is a workload already. `assay export` turns one into an ONNX file.")
+        with checkout(job, case.found) as path:
+            found = with_data_files(job, case, path).found
+            opened = open_model(path)
+            uses = choose_samples(opened, found)
+            warnings = [use.misfit for use in uses if use.misfit]
+            examples = list(sample_examples(opened, found, uses, settings.for_model(found.id)))
+            try:
+                examples = examples or [made_up_example(opened, found.id, settings)]
+            except MissingValueError as error:
+                warnings.append(str(error))
+            conversion = convert_onnx(
+                opened,
+                name=found.id,
+                examples=examples,
+                publish_weights=settings.publish_weights,
+                publish_samples=settings.publish_samples,
+            )
+            conversion.write(folder)
+    report = check_path(folder)
+    return Imported(
+        bundle=folder,
+        valid=report.valid,
+        contract_digest=report.contract_digest,
+        findings=tuple(report.findings),
+        warnings=(*warnings, *conversion.warnings),
+    )
+
+
+def export_model(bundle: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+    """Write a bundle whose entrypoint is one ONNX graph as an ONNX file, with its weights in place."""
+    export_onnx(read_bundle(Path(bundle)), Path(out))

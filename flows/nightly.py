@@ -1,0 +1,64 @@
+"""The nightly: every model of a source goes through the stages, and the store gets one new run."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from assay.flows.cluster import Cluster, open_cluster
+from assay.flows.stages import MODEL_STAGES
+from assay.flows.tracking import Track, run_flow
+from assay.runtime.session import Target
+from assay.settings import Settings
+from assay.storage.backend import open_backend
+from assay.storage.runs import Run, new_run_id
+from assay.storage.store import Store
+from assay.tasks.execute import probe_device
+from assay.tasks.ingest import ingest
+from assay.tasks.record import record
+from assay.tasks.records import Job, Spread
+
+Progress = Callable[[str, int, int], None]
+"""Told the stage's name, how many of its models are done, and how many it has."""
+
+
+def nightly(
+    source: str | os.PathLike[str],
+    store: str | os.PathLike[str],
+    *,
+    settings: Settings | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Validate every model under `source`, and record the run in `store`. Each is a folder or an s3:// URL.
+
+    A bad model is a status in the result. Only a fault that stops the whole job raises, as an `AssayError`.
+    """
+    settings = settings or Settings()
+    started_at = datetime.now(UTC)
+    run_id = new_run_id(started_at)
+    backend = open_backend(os.fspath(source))
+    backend.check(write=False)
+    opened_store = Store.open(os.fspath(store))
+    with open_cluster(settings, run_id) as cluster:
+        device, runtime_version = cluster.call(probe_device, run_id, settings.device)
+        job = Job(
+            run_id=run_id,
+            started_at=started_at,
+            source=backend,
+            store=opened_store,
+            settings=settings,
+            target=Target(device, cluster.threads),
+            runtime_version=runtime_version,
+        )
+        body = partial(_stages, job, cluster, progress or (lambda *_: None))
+        return run_flow("assay-nightly", run_id, body, embedded=settings.prefect)
+
+
+def _stages(job: Job, cluster: Cluster, progress: Progress, track: Track) -> Run:
+    def spread(stage: str) -> Spread:
+        return partial(cluster.spread, on_progress=partial(progress, stage))
+
+    cases, warnings = track("ingest", lambda: ingest(job, spread("ingest"), job.source.list()))
+    for stage in MODEL_STAGES:
+        cases = track(stage.__name__, partial(stage, job, spread(stage.__name__), cases))
+    return track("record", partial(record, job, cases, warnings))

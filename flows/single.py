@@ -1,0 +1,154 @@
+"""One model through the nightly's stages, with no cluster and no store."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from assay.errors import UsageError
+from assay.fidelity.verdicts import Measurement, Status
+from assay.flows.stages import MODEL_STAGES
+from assay.formats.archives import is_archive
+from assay.runtime.session import Target
+from assay.settings import Settings, matches
+from assay.storage.backend import Backend, Entry, open_backend
+from assay.storage.runs import new_run_id
+from assay.tasks.discovery import WORKLOAD_FILE, is_model_name, may_hold_parts
+from assay.tasks.execute import probe_device
+from assay.tasks.ingest import ingest
+from assay.tasks.records import Case, Claim, Found, Item, Job, Outcome
+from assay.tasks.workspace import close_workspace
+from assay.text import some
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRun:
+    model: str
+    status: Status
+    message: str
+    compared: bool
+    warnings: tuple[str, ...]
+    device: str
+    runtime_version: str
+    metrics: tuple[Measurement, ...]
+
+
+def run(path: str | os.PathLike[str], *, settings: Settings | None = None) -> ModelRun:
+    """Run one model on the samples beside it, or on made-up inputs. Nothing is stored.
+
+    `path` is a model, a bundle, or a folder or archive that holds one model. It may be an s3:// URL.
+    """
+    with one_model(os.fspath(path), settings or Settings()) as (job, cases, index):
+        device, runtime_version = probe_device(job.run_id, job.settings.device)
+        job = replace(job, target=Target(device, threads=0), runtime_version=runtime_version)
+        # The other models of its folder go only as far as it takes to know whose the samples are.
+        convert, *later_stages = MODEL_STAGES
+        cases = [convert(job, in_turn, cases)[index]]
+        for stage in later_stages:
+            cases = stage(job, in_turn, cases)
+    result = cases[0].result()
+    return ModelRun(
+        model=result.model,
+        status=result.status,
+        message=result.message,
+        compared=result.compared,
+        warnings=result.warnings,
+        device=device,
+        runtime_version=runtime_version,
+        metrics=cases[0].measurements,
+    )
+
+
+def in_turn(step: Callable[[Job, Item], Outcome], job: Job, items: Sequence[Item]) -> list[Outcome]:
+    return [step(job, item) for item in items]
+
+
+@contextmanager
+def one_model(location: str, settings: Settings) -> Iterator[tuple[Job, list[Case], int]]:
+    """A job with no store, the model's case among those that share its samples, and its place there."""
+    started_at = datetime.now(UTC)
+    source, entry = _source_of(location)
+    job = Job(
+        run_id=new_run_id(started_at),
+        started_at=started_at,
+        source=source,
+        store=None,
+        settings=settings,
+        target=Target(),
+        runtime_version="",
+    )
+    try:
+        cases, index = _choose(location, _cases(job, entry), entry)
+        model = cases[index].found.id
+        yield replace(job, settings=_settings_for(settings, source, model)), cases, index
+    finally:
+        close_workspace(job.run_id)
+
+
+def _source_of(location: str) -> tuple[Backend, Entry | None]:
+    """The folder that is named, or the folder and the file."""
+    whole = open_backend(location)
+    above, _, name = whole.location.rstrip("/").rpartition("/")
+    if name and above != "s3:/":
+        folder = open_backend(above or "/")
+        if entry := folder.stat(name):
+            return folder, entry
+    if "://" not in location and not Path(whole.location).exists():
+        raise UsageError(f"{location} does not exist. Check the path.")
+    whole.check(write=False)
+    return whole, None
+
+
+def _cases(job: Job, entry: Entry | None) -> list[Case]:
+    if entry is None:
+        return ingest(job, in_turn, job.source.list())[0]
+    if is_archive(entry.key):
+        return ingest(job, in_turn, [entry])[0]
+    if is_model_name(entry.key):
+        return ingest(job, in_turn, (one for one in _near(job.source) if not is_archive(one.key)))[0]
+    is_json = entry.key.lower().endswith(".json")
+    return [Case(Found(id=entry.key, kind="bundle" if is_json else "onnx", key=entry.key, files=(entry,)))]
+
+
+def _near(source: Backend) -> Iterator[Entry]:
+    """The files that can belong to a model at the top of a folder, which may be as large as a home."""
+    root = source.local_path(WORKLOAD_FILE)
+    if root is None:
+        yield from (
+            one for one in source.list() if "/" not in one.key or may_hold_parts(one.key.split("/")[0])
+        )
+        return
+    for child in sorted(root.parent.iterdir()):
+        if entry := source.stat(child.name):
+            yield entry
+        elif may_hold_parts(child.name):
+            yield from source.list(child.name)
+
+
+def _choose(location: str, cases: list[Case], entry: Entry | None) -> tuple[list[Case], int]:
+    named = [
+        case for case in cases if entry and case.found.key == entry.key and not case.found.archive
+    ] or cases
+    if len(named) > 1:
+        models = some(case.found.id for case in named)
+        raise UsageError(
+            f"{location} holds {len(named)} models ({models}). Name one, or use `assay nightly`."
+        )
+    if named[0].found.claim is not Claim.PEER or not named[0].found.samples:
+        return named, 0
+    peers = [case for case in cases if case.found.claim is Claim.PEER]
+    return peers, peers.index(named[0])
+
+
+def _settings_for(settings: Settings, source: Backend, model: str) -> Settings:
+    """A fleet's settings name a model from the fleet's root, which is somewhere above this model."""
+    parts = f"{source.location}/{model}".split("/")
+    paths = ["/".join(parts[start:]) for start in range(len(parts))]
+    tables = {
+        model if pattern in paths else "*" * (order + 1): table
+        for order, (pattern, table) in enumerate(settings.models.items())
+        if any(matches(pattern, path) for path in paths)
+    }
+    return replace(settings, models=tables)

@@ -1,0 +1,66 @@
+"""A run's measurements as one Parquet file, which any reader of Parquet can query in place."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from assay.fidelity.verdicts import Measurement
+from assay.storage.runs import Run
+from assay.storage.store import Store
+
+_OF_RUN = {
+    "run_id": pa.string(),
+    "started_at": pa.timestamp("us", tz="UTC"),
+    "source": pa.string(),
+    "device": pa.string(),
+    "runtime_version": pa.string(),
+}
+_OF_MODEL = {
+    "model": pa.string(),
+    "status": pa.string(),
+    "compared": pa.bool_(),
+    "cached": pa.bool_(),
+    "model_digest": pa.string(),
+    "contract_digest": pa.string(),
+}
+_OF_MEASUREMENT = {
+    "example": pa.string(),
+    "output": pa.string(),
+    "comparison": pa.string(),
+    "metric": pa.string(),
+    "value": pa.float64(),
+    "limit": pa.float64(),
+    "passed": pa.bool_(),
+}
+_NO_MEASUREMENT: Sequence[Measurement | None] = [None]
+
+
+def metrics_key(run_id: str, started_at: datetime) -> str:
+    return f"metrics/date={started_at.astimezone(UTC):%Y-%m-%d}/{run_id}.parquet"
+
+
+def write_metrics(store: Store, run: Run, measurements: Mapping[str, Sequence[Measurement]]) -> None:
+    """One row a measurement. A model with none gets one row, so that every model is in the table."""
+    rows = [
+        (index, measurement)
+        for index, model in enumerate(run.models)
+        for measurement in measurements.get(model.model) or _NO_MEASUREMENT
+    ]
+    indices = pa.array([index for index, _ in rows], pa.int64())
+    columns = {
+        **{name: pa.repeat(pa.scalar(getattr(run, name), kind), len(rows)) for name, kind in _OF_RUN.items()},
+        **{name: _column(run.models, name, kind).take(indices) for name, kind in _OF_MODEL.items()},
+        **{name: _column((row for _, row in rows), name, kind) for name, kind in _OF_MEASUREMENT.items()},
+    }
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink, compression="zstd")
+    store.backend.create(run.metrics, sink.getvalue().to_pybytes())
+
+
+def _column(records: Iterable[Any], name: str, kind: Any) -> Any:
+    read = attrgetter(name)
+    return pa.array([None if record is None else read(record) for record in records], kind)

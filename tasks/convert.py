@@ -1,0 +1,91 @@
+"""Convert: read each model with its data and samples, and state it as a workload."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from assay.errors import AssayError, InvalidModelError, RunError
+from assay.formats import external_data
+from assay.formats.onnx_file import read_structure
+from assay.protocol.canonical import canonical_json
+from assay.protocol.hashing import digest_bytes, digest_file
+from assay.runtime.sandbox import SandboxError
+from assay.tasks.checkout import checkout, entries_beside
+from assay.tasks.drafts import draft_of
+from assay.tasks.records import Case, Claim, Job, SampleUse, Spread, advance
+from assay.tasks.workspace import workspace_of
+
+
+def convert(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
+    return _settle_claims(advance(spread, _convert_model, job, cases, lambda case: not case.verdict))
+
+
+def _convert_model(job: Job, case: Case) -> Case:
+    if case.found.kind == "bundle":
+        return replace(case, converted=True)
+    try:
+        # The outer checkout keeps the download from being dropped between the steps.
+        with checkout(job, case.found) as path:
+            case = replace(case, model_digest=_digest(path))
+            case = with_data_files(job, case, path)
+            with draft_of(job, case.found) as draft:
+                summary = draft.summary()
+    except AssayError as error:
+        return case.ended_by(error)
+    return replace(case, uses=summary.uses, converted=summary.converted).warned(*summary.warnings)
+
+
+def with_data_files(job: Job, case: Case, path: Path) -> Case:
+    """The case with the model's external data among its files, and in its digest."""
+    found = case.found
+    try:
+        locations = workspace_of(job.run_id).own_work(job.settings.for_model(found.id), _data_locations, path)
+    except SandboxError as fault:
+        raise RunError(f"Reading the model {fault}.") from None
+    if not locations:
+        return case
+    found = replace(found, files=(*found.files, *entries_beside(job, found, locations)))
+    with checkout(job, found):
+        data = {location: _digest(external_data.locate(path, location)) for location in locations}
+    digest = digest_bytes(canonical_json({"model": case.model_digest, "external_data": data}))
+    return replace(case, found=found, model_digest=digest)
+
+
+def _data_locations(path: Path) -> list[str]:
+    return list(read_structure(path).data_files)
+
+
+def _digest(path: Path) -> str:
+    try:
+        return digest_file(path)
+    except OSError as error:
+        cause = (
+            "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
+        )
+        raise InvalidModelError(f"{path.name} cannot be read: {cause}.") from None
+
+
+def _settle_claims(cases: list[Case]) -> list[Case]:
+    """Decide whose samples are whose, in the folders that have no `model.onnx` to own them."""
+    takers: defaultdict[tuple[str, str], int] = defaultdict(int)
+    for case in cases:
+        for use in case.uses:
+            takers[_folder(case), use.samples.name] += use.references
+    return [case if case.found.claim is Claim.OWNER else _settled(case, takers) for case in cases]
+
+
+def _settled(case: Case, takers: defaultdict[tuple[str, str], int]) -> Case:
+    uses: list[SampleUse] = []
+    for use in case.uses:
+        count = takers[_folder(case), use.samples.name]
+        if case.found.claim is Claim.PEER and not count and not case.verdict:
+            cause = f"{use.samples.name} fits none of the models in this folder. For this one: {use.misfit}"
+            case = case.ended_by(InvalidModelError(cause))
+        elif case.found.claim is Claim.BORROWER and use.misfit:
+            case = case.warned(f"It does not run on the samples of model.onnx. {use.misfit}")
+        uses.append(replace(use, contested=use.references and count > 1))
+    return replace(case, uses=tuple(uses))
+
+
+def _folder(case: Case) -> str:
+    return case.found.id.rpartition("/")[0]

@@ -1,0 +1,43 @@
+"""Ingest: list the source, and find its models and their samples, inside archives too."""
+
+from collections.abc import Iterable
+
+from assay.errors import InvalidModelError, RunError, UsageError
+from assay.settings import matches
+from assay.storage.backend import Entry, open_backend
+from assay.tasks.checkout import unpacked
+from assay.tasks.discovery import discover
+from assay.tasks.records import Case, Found, Job, Spread
+from assay.text import storable, suggestion
+
+
+def ingest(job: Job, spread: Spread, listing: Iterable[Entry]) -> tuple[list[Case], list[str]]:
+    """A case for each model, and warnings that concern no one model."""
+    discovery = discover(listing)
+    cases, warnings = [Case(found) for found in discovery.models], discovery.warnings
+    for inner_cases, inner_warnings in spread(_open_archive, job, discovery.archives):
+        cases += inner_cases
+        warnings += inner_warnings
+    if not cases:
+        raise UsageError(
+            f"{job.source.location} holds no model: no .onnx file or workload.json, even in an archive."
+        )
+    return cases, warnings + _idle_patterns(job, [case.found.id for case in cases])
+
+
+def _open_archive(job: Job, archive: Entry) -> tuple[list[Case], list[str]]:
+    try:
+        with unpacked(job, archive) as root:
+            discovery = discover(open_backend(str(root)).list(), archive)
+    except (InvalidModelError, RunError) as error:
+        return [Case(Found(id=storable(archive.key), kind="archive", key=archive.key)).ended_by(error)], []
+    return [Case(found) for found in discovery.models], discovery.warnings
+
+
+def _idle_patterns(job: Job, models: list[str]) -> list[str]:
+    """Only a warning, since a model that leaves the fleet should not stop the night."""
+    return [
+        f"The settings for {pattern!r} match no model.{suggestion(pattern, models[:10_000])}"
+        for pattern in job.settings.models
+        if not any(matches(pattern, model) for model in models)
+    ]

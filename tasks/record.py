@@ -1,0 +1,29 @@
+"""Record: gather the cases into a run, write its measurements to Parquet, and its manifest last."""
+
+from datetime import UTC, datetime
+
+from assay._version import __version__
+from assay.storage.metrics_table import metrics_key, write_metrics
+from assay.storage.runs import Run, write_run
+from assay.tasks.records import Case, Job
+from assay.text import storable
+
+
+def record(job: Job, cases: list[Case], warnings: list[str]) -> Run:
+    results = sorted((case.result() for case in cases), key=lambda result: (result.status.rank, result.model))
+    run = Run(
+        run_id=job.run_id,
+        started_at=job.started_at,
+        finished_at=datetime.now(UTC),
+        source=storable(job.source.location),
+        assay_version=__version__,
+        runtime_version=job.runtime_version,
+        device=job.target.device,
+        metrics=metrics_key(job.run_id, job.started_at),
+        warnings=tuple(map(storable, warnings)),
+        models=tuple(results),
+    )
+    if job.store:
+        write_metrics(job.store, run, {case.found.id: case.measurements for case in cases})
+        write_run(job.store, run)
+    return run

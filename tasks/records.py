@@ -1,0 +1,166 @@
+"""The small frozen records that pass from stage to stage, and between machines."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import Enum, auto
+from typing import Literal, Protocol, Self, TypeVar
+
+from assay.errors import AssayError, InvalidModelError, MissingValueError, UnsupportedModelError
+from assay.fidelity.verdicts import Measurement, Status, Verdict
+from assay.formats.samples import SampleSet
+from assay.runtime.session import Target
+from assay.settings import Settings
+from assay.storage.backend import Backend, Entry
+from assay.storage.runs import ExampleResult, ModelResult
+from assay.storage.store import Store
+from assay.text import storable
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What every stage knows about the run."""
+
+    run_id: str
+    started_at: datetime
+    source: Backend
+    store: Store | None
+    """None when the outcome is only reported."""
+    settings: Settings
+    target: Target
+    runtime_version: str
+
+
+class Claim(Enum):
+    """A model's claim on the samples in its folder."""
+
+    OWNER = auto()
+    """The only model there, or `model.onnx`. Every sample must fit it."""
+    BORROWER = auto()
+    """Beside `model.onnx`. It takes the inputs that fit, and no reference."""
+    PEER = auto()
+    """One of several, none of them `model.onnx`. What fits decides."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Found:
+    """A model, and the files beside it."""
+
+    id: str
+    kind: Literal["onnx", "neataptic", "bundle", "archive"]
+    key: str
+    """Its path in the source, or in its archive."""
+    archive: Entry | None = None
+    files: tuple[Entry, ...] = ()
+    """The model's own file first, then those that it needs."""
+    samples: tuple[SampleSet, ...] = ()
+    tolerance_file: str | None = None
+    claim: Claim = Claim.OWNER
+
+    @property
+    def folder(self) -> str:
+        """The part of its key up to and with the last slash."""
+        return self.key[: self.key.rfind("/") + 1]
+
+    @property
+    def file_name(self) -> str:
+        return self.key.removeprefix(self.folder)
+
+
+@dataclass(frozen=True)
+class SampleUse:
+    """How a model uses one set of samples."""
+
+    samples: SampleSet
+    inputs: bool = True
+    references: bool = True
+    contested: bool = False
+    """The references fit other models in the folder just as well."""
+    misfit: str = ""
+    """Why it does not use all of them."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model on its way through the stages."""
+
+    found: Found
+    verdict: Verdict | None = None
+    warnings: tuple[str, ...] = ()
+    uses: tuple[SampleUse, ...] = ()
+    converted: bool = False
+    """Whether there is a workload for it."""
+    model_digest: str | None = None
+    contract_digest: str | None = None
+    revision_digest: str | None = None
+    workload: str | None = None
+    files: tuple[tuple[str, str], ...] = ()
+    examples: tuple[ExampleResult, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.found.files)
+
+    def warned(self, *warnings: str) -> Self:
+        return replace(self, warnings=(*self.warnings, *warnings))
+
+    def ended_by(self, error: AssayError) -> Self:
+        return replace(self, verdict=verdict_for(error))
+
+    def result(self) -> ModelResult:
+        verdict = self.verdict or Verdict(Status.ERROR, "No stage reached a verdict. Please report this.")
+        return ModelResult(
+            model=self.found.id,
+            status=verdict.status,
+            message=storable(verdict.message),
+            compared=any(row.comparison for row in self.measurements),
+            warnings=tuple(map(storable, self.warnings)),
+            model_digest=self.model_digest,
+            contract_digest=self.contract_digest,
+            revision_digest=self.revision_digest,
+            workload=self.workload,
+            files=dict(self.files),
+            examples=self.examples,
+        )
+
+
+_STATUSES = {
+    InvalidModelError: Status.INVALID,
+    UnsupportedModelError: Status.UNSUPPORTED,
+    MissingValueError: Status.SKIPPED,
+}
+
+
+def verdict_for(error: AssayError) -> Verdict:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), Status.ERROR)
+    return Verdict(status, str(error))
+
+
+class Weighed(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+Item = TypeVar("Item", bound=Weighed)
+Outcome = TypeVar("Outcome")
+
+
+class Spread(Protocol):
+    """Applies a step to each item, wherever there is a free worker, and keeps their order."""
+
+    def __call__(
+        self, step: Callable[[Job, Item], Outcome], job: Job, items: Sequence[Item]
+    ) -> list[Outcome]: ...
+
+
+def advance(
+    spread: Spread,
+    step: Callable[[Job, Case], Case],
+    job: Job,
+    cases: list[Case],
+    due: Callable[[Case], bool],
+) -> list[Case]:
+    """The cases, with `step` applied to those that are `due`."""
+    done = iter(spread(step, job, [case for case in cases if due(case)]))
+    return [next(done) if due(case) else case for case in cases]

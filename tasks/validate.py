@@ -1,0 +1,56 @@
+"""Validate: check each workload against the protocol's rules."""
+
+from dataclasses import replace
+
+from assay.errors import AssayError, InvalidModelError, RunError
+from assay.protocol.findings import Finding
+from assay.rules.check import CheckReport, check_bundle, check_path
+from assay.runtime.sandbox import SandboxError
+from assay.tasks.drafts import Draft, WrittenBundle, workload_of
+from assay.tasks.records import Case, Job, Spread, advance
+from assay.tasks.workspace import workspace_of
+
+
+def validate(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
+    return advance(spread, _validate_workload, job, cases, lambda case: case.converted and not case.verdict)
+
+
+def _validate_workload(job: Job, case: Case) -> Case:
+    """A bundle must keep the rules. An ONNX model that breaks one is still run: the runtime is its judge."""
+    is_bundle = case.found.kind == "bundle"
+    try:
+        with workload_of(job, case.found) as handle:
+            report = workspace_of(job.run_id).own_work(job.settings.for_model(case.found.id), _check, handle)
+    except SandboxError as fault:
+        cause = f"Checking the workload {fault}."
+        return case.ended_by(RunError(cause)) if is_bundle else replace(case, converted=False).warned(cause)
+    except AssayError as error:
+        return case.ended_by(error)
+
+    case = replace(case, contract_digest=report.contract_digest, revision_digest=report.revision_digest)
+    if is_bundle:
+        case = replace(case, model_digest=report.contract_digest)
+    if is_bundle and not report.valid:
+        errors = _in_brief([finding for finding in report.findings if finding.severity == "error"])
+        more = f" `assay check` lists {len(errors) - 1} more." if len(errors) > 1 else ""
+        # An invalid bundle is not published: the fault may be a private value in a public file.
+        return replace(case, converted=False).ended_by(InvalidModelError(errors[0] + more))
+    return case.warned(*_in_brief(list(report.findings)))
+
+
+def _check(handle: Draft | WrittenBundle) -> CheckReport:
+    if isinstance(handle, WrittenBundle):
+        return check_path(handle.request_file)
+    return check_bundle(handle.workload().bundle)
+
+
+def _in_brief(findings: list[Finding]) -> list[str]:
+    """One line a code."""
+    by_code: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_code.setdefault(finding.code, []).append(finding)
+    return [
+        f"{code} at {first.pointer or '/'}{f' and {len(others)} more places' if others else ''}: "
+        f"{first.message} {first.repair}"
+        for code, (first, *others) in by_code.items()
+    ]

@@ -1,0 +1,135 @@
+"""What one process keeps for one run: a sandbox for each thread, and scratch folders."""
+
+import shutil
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from assay.errors import UsageError
+from assay.runtime.sandbox import Limits, Sandbox
+from assay.settings import ModelSettings
+
+Result = TypeVar("Result")
+
+# Assay's own work on a model is not what a short --timeout is meant to cut.
+_LEAST_OWN_SECONDS = 120.0
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self._root = Path(tempfile.mkdtemp(prefix="assay-"))
+        self._lock = threading.Lock()
+        self._closed = False
+        self._sandboxes: dict[int, Sandbox] = {}
+        self._numbers = count()
+        self._folders: dict[Hashable, tuple[Path, threading.Lock]] = {}
+        self._users: Counter[Hashable] = Counter()
+        self._sizes: dict[Hashable, int] = {}
+        self._kept_bytes = 0
+
+    @property
+    def sandbox(self) -> Sandbox:
+        with self._lock:
+            self._require_open()
+            return self._sandboxes.setdefault(threading.get_ident(), Sandbox())
+
+    def own_work(self, settings: ModelSettings, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Sandboxed work of Assay's own, such as parsing or checking, which a bad file can also derail."""
+        limits = limits_for(settings)
+        generous = Limits(max(limits.seconds, _LEAST_OWN_SECONDS), max(limits.memory, _default_memory()))
+        return self.sandbox.call(generous, function, *arguments)
+
+    @contextmanager
+    def folder(self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int) -> Iterator[Path]:
+        """A folder that `fill` completes, kept for later stages while all such folders fit `keep_bytes`.
+
+        Each stage goes through all the models in turn, so it is the newest folder that is dropped.
+        """
+        with self._lock:
+            self._require_open()
+            if key not in self._folders:
+                self._folders[key] = self.new_path(), threading.Lock()
+            path, filling = self._folders[key]
+            self._users[key] += 1
+        try:
+            with filling:
+                path.mkdir(exist_ok=True)
+                try:
+                    fill(path)
+                finally:
+                    self._weigh(key, path)
+            yield path
+        finally:
+            self._leave(key, keep_bytes)
+
+    def new_path(self) -> Path:
+        return self._root / str(next(self._numbers))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for sandbox in self._sandboxes.values():
+            sandbox.close()
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UsageError("The run was stopped.")
+
+    def _weigh(self, key: Hashable, path: Path) -> None:
+        size = sum(file.stat().st_size for file in path.rglob("*"))
+        with self._lock:
+            self._kept_bytes += size - self._sizes.get(key, 0)
+            self._sizes[key] = size
+
+    def _leave(self, key: Hashable, keep_bytes: int) -> None:
+        with self._lock:
+            self._users[key] -= 1
+            if self._users[key] or self._kept_bytes <= keep_bytes:
+                return
+            self._kept_bytes -= self._sizes.pop(key, 0)
+            path, _ = self._folders.pop(key)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+_workspaces: dict[str, Workspace | None] = {}
+_registry_lock = threading.Lock()
+
+
+def workspace_of(run_id: str) -> Workspace:
+    with _registry_lock:
+        if run_id not in _workspaces:
+            _workspaces[run_id] = Workspace()
+        if workspace := _workspaces[run_id]:
+            return workspace
+    raise UsageError("The run was stopped.")
+
+
+def close_workspace(run_id: str) -> None:
+    """End the run's sandboxes and remove its folders. A task that starts late cannot open them again."""
+    with _registry_lock:
+        workspace, _workspaces[run_id] = _workspaces.get(run_id), None
+    if workspace:
+        workspace.close()
+
+
+def limits_for(settings: ModelSettings) -> Limits:
+    return Limits(settings.timeout or _LEAST_OWN_SECONDS, settings.memory_limit or _default_memory())
+
+
+@cache
+def _default_memory() -> int:
+    available = psutil.virtual_memory().total
+    for name in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # No such file, or "max".
+            available = min(available, int(Path(name).read_text()))
+    return int(available * 3 // 4)
