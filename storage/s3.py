@@ -49,9 +49,7 @@ class S3Backend(Backend):
 
         def probe() -> None:
             try:
-                self._page(self._root, None, size=1, patience=BRIEF)
-                if write:
-                    Upload(self._bucket, f"{self._root}.assay-check.tmp", self.location).rehearse()
+                self._probe(write=write)
                 outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
@@ -142,6 +140,22 @@ class S3Backend(Backend):
 
     def local_path(self, key: str) -> None:
         return None
+
+    def _probe(self, *, write: bool) -> None:
+        is_empty = not self._page(self._root, None, size=1, patience=BRIEF).get("Contents")
+        if self._root and is_empty and request("open", self.location, self._root_is_file, BRIEF):
+            raise StorageError(f"{shown(self.location)} is a file, not a prefix. Give s3://bucket/prefix.")
+        if write:
+            Upload(self._bucket, f"{self._root}.assay-check.tmp", self.location).rehearse()
+
+    def _root_is_file(self, client: Client) -> bool:
+        try:
+            found = client.head_object(Bucket=self._bucket, Key=self._root.rstrip("/"))
+        except ClientError:
+            # Besides a 404: a policy for `prefix/*` denies the key `prefix`.
+            return False
+        # Some tools mark a folder with an empty object of its name.
+        return found.get("ContentLength", 0) > 0
 
     def _page(
         self, folder: str, token: str | None, *, size: int, patience: Patience = FULL

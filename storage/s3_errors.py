@@ -162,6 +162,11 @@ def _misconfiguration(error: Exception) -> str:
         )
     if isinstance(error, boto.CredentialRetrievalError) and error.kwargs["provider"] == "custom-process":
         return "the profile's credential_process failed. Run that command by hand to see why"
+    if isinstance(error, (*_TIMEOUTS, *_UNREACHABLE)):
+        return (
+            "the service that issues the credentials cannot be reached. Check the network, and "
+            "AWS_ENDPOINT_URL, which boto3 uses for that service too"
+        )
     if isinstance(error, boto.InvalidRegionError):
         return "the region is not a valid name. Set AWS_DEFAULT_REGION to one such as us-east-1"
     if isinstance(error, boto.SSOError | boto.TokenRetrievalError):

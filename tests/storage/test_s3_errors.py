@@ -11,7 +11,7 @@ from assay.errors import NotFoundError, StorageError, UsageError
 from assay.storage import s3
 from assay.storage.backend import open_backend
 from assay.storage.store import Store
-from tests.minio import ACCESS_KEY, SECRET_KEY
+from tests.minio import ACCESS_KEY, SECRET_KEY, free_port
 from tests.storage.proxy import Reply, refusal
 
 SECRET = "hunter2"
@@ -41,6 +41,17 @@ def aws_config(no_keys, tmp_path, monkeypatch):
 
 def test_a_wrong_bucket(bucket, minio):
     assert f"the bucket does not exist at {minio.endpoint}" in complaint(f"{bucket}-typo/store")
+
+
+def test_a_location_that_is_a_file(bucket):
+    open_backend(bucket).create("model.onnx", b"x")
+    assert "model.onnx is a file, not a prefix" in complaint(f"{bucket}/model.onnx")
+
+
+def test_a_policy_that_allows_only_the_prefix_is_enough(bucket, proxy):
+    denied = proxy.disturb(lambda request: request.path.endswith("/store"), lambda _: Reply(403))
+    assert Store.open(f"{bucket}/store").backend.stat("format.json")
+    assert len(denied) == 1
 
 
 def test_a_wrong_bucket_is_not_a_missing_file(bucket):
@@ -81,6 +92,15 @@ def test_a_credential_process_that_fails(aws_config, tmp_path):
     (tmp_path / "keys.py").write_text(f"raise SystemExit('{SECRET}')")
     aws_config.write_text(f'[default]\ncredential_process = "{sys.executable}" "{tmp_path}/keys.py"\n')
     assert "credential_process" in complaint()
+
+
+def test_a_role_whose_service_cannot_be_reached(aws_config, monkeypatch):
+    aws_config.write_text(
+        f"[profile keys]\naws_access_key_id = id\naws_secret_access_key = {SECRET}\n"
+        "[default]\nregion = us-east-1\nsource_profile = keys\nrole_arn = arn:aws:iam::123456789012:role/ci\n"
+    )
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    assert "the service that issues the credentials cannot be reached" in complaint()
 
 
 def test_the_rest_of_the_credential_chain_works(bucket, minio, aws_config, tmp_path, monkeypatch):
