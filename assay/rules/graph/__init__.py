@@ -1,0 +1,1 @@
+"""GRAPH: a graph document is sound in itself."""

@@ -1,0 +1,1 @@
+"""OPERATORS: every node applies a registered operator, in the way that its definition allows."""
