@@ -13,6 +13,7 @@ from assay.formats import impostors
 from assay.formats.safetensors_file import StoredValue, open_bytes, read_safetensors
 from assay.formats.tensor_files import MAX_NPZ_BYTES, read_npy
 from assay.formats.values import Array, Value
+from assay.protocol.hashing import digest_bytes, digest_file
 
 _FILE_STEM = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 
@@ -26,22 +27,37 @@ class PrivateValues:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._headers: dict[str, dict[str, StoredValue]] = {}
+        self._digests: dict[Path, str] = {}
 
-    def read(self, binding: str) -> Value:
-        return self.find(binding).value()
+    def read(self, binding: str, digest: str | None = None) -> Value:
+        return self.find(binding, digest).value()
 
-    def find(self, binding: str) -> StoredValue:
-        """The value with its type. One in a safetensors file stays on disk until its bytes are asked for."""
+    def find(self, binding: str, digest: str | None = None) -> StoredValue:
+        """The value with its type. One in a safetensors file stays on disk until its bytes are asked for.
+
+        A source's `digest` must be that of the file, or of the value's own data.
+        """
         stem, dot, key = binding.partition(".")
         names = [f"{stem}.safetensors", f"{stem}.npz"] if dot else [f"{stem}.npy"]
         paths = [self._folder / name for name in names if self._folder and _FILE_STEM.fullmatch(stem)]
         present = [path for path in paths if path.is_file()]
         for path in present:
             if (found := self._look_in(path, key)) is not None:
+                if digest is not None:
+                    self._verify(path, found, digest)
                 return found
         places = " or ".join(f"private/{name}" for name in [path.name for path in present] or names)
         cause = f"there is no tensor {key!r} in {places}" if present else f"the bundle has no {places}"
         raise MissingValueError(f"The local value {binding} is not available: {cause}. Put it there.")
+
+    def _verify(self, path: Path, value: StoredValue, digest: str) -> None:
+        if path not in self._digests:
+            self._digests[path] = digest_file(path)
+        if digest != self._digests[path] and digest != digest_bytes(value.data()):
+            raise InvalidModelError(
+                f"private/{path.name} does not have the digest that the example states. "
+                "Restore the file, or state its new digest."
+            )
 
     def _look_in(self, path: Path, key: str) -> StoredValue | None:
         label = f"private/{path.name}"

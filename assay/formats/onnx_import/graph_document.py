@@ -67,6 +67,7 @@ class _Writer:
         self._form = SourceForm(ir_version=proto.ir_version if abs(proto.ir_version) < 2**53 else None)
         self._weights: list[Weight] = []
         self._exposed: dict[str, None] = {}
+        self._enclosing: list[Scope] = []
         # Before IR version 3 a model imported no opset, and there was only the first.
         self._opsets = read_opsets(proto.opset_import) or {"": 1}
         self._main = scopes.read_graph(proto.graph, ("graph",))
@@ -142,12 +143,13 @@ class _Writer:
             "initializers": [],
             "values": self._values(scope),
         }
-        stand_ins = []
+        stand_ins, hiding = [], []
         for name, holder, form, address in _initializers(scope):
             if name not in self._structural.get(scope, ()):
                 if name not in scope.inputs and self._can_lift(holder, "Identity", scope, body):
                     weight = self._lift(name, verified_type(holder), form, address, body)
                     stand_ins.append(self._stand_in("", "Identity", [weight], [name], body))
+                    hiding += [name] if any(name in outer.defined for outer in self._enclosing) else []
                     continue
                 self._exposed[f"the initializer {name!r} of a subgraph"] = None
             if isinstance(holder, onnx.SparseTensorProto):
@@ -155,6 +157,9 @@ class _Writer:
             else:
                 written["initializers"].append(self._literals.tensor(holder))
         written["nodes"] = stand_ins + self._nodes(scope, body)
+        for name in hiding:
+            self._form.aliases[alias := self._free_names.claim(name, "weight", ".inner")] = name
+            _rename(written, name, alias)
         return written
 
     def _function(self, function: onnx.FunctionProto, scope: Scope, body: Body) -> Json:
@@ -190,12 +195,15 @@ class _Writer:
 
     def _nodes(self, scope: Scope, body: Body) -> list[Json]:
         holding = {"Constant": self._constant, "ConstantOfShape": self._constant_of_shape}
-        return [
+        self._enclosing.append(scope)
+        nodes = [
             holding[node.op_type](node, scope, body)
             if node.op_type in holding and not node.domain
             else self._node(node, body)
             for node in scope.nodes
         ]
+        self._enclosing.pop()
+        return nodes
 
     def _node(self, node: NodeView, body: Body) -> Json:
         operator = self._operator(node.domain, node.op_type, node.overload, body)
@@ -285,6 +293,22 @@ def _function_id(function: onnx.FunctionProto) -> FunctionId:
 
 def _node_record(name: str, operator: Operator, inputs: list[str], outputs: list[str]) -> Json:
     return {"name": name, "operator": operator.key, "inputs": inputs, "outputs": outputs, "attributes": {}}
+
+
+def _rename(graph: Json, name: str, alias: str) -> None:
+    """Rename a value of a written graph, also in the nested graphs that capture it."""
+    for value in graph["outputs"]:
+        value["name"] = alias if value["name"] == name else value["name"]
+    for node in graph["nodes"]:
+        for side in ("inputs", "outputs"):
+            node[side] = [alias if used == name else used for used in node[side]]
+        for attribute in node["attributes"].values():
+            held = attribute.get("value")
+            for inner in {"graph": [held], "graphs": held}.get(attribute["kind"], []):
+                given = [*inner["inputs"], *inner["initializers"]]
+                given += [sparse["values"] for sparse in inner.get("sparse_initializers", [])]
+                if all(value["name"] != name for value in given):
+                    _rename(inner, name, alias)
 
 
 def _initializers(

@@ -44,6 +44,8 @@ class SourceForm(msgspec.Struct, omit_defaults=True):
     """The weights that were sparse initializers of the main graph."""
     lifted: dict[str, Form] = {}
     """The weights that came from anywhere else. An Identity node stands for each, or for a fill an Expand."""
+    aliases: dict[str, str] = {}
+    """The name of a subgraph's initializer that hid an outer value, which its stand-in may not do."""
     escaped_text: bool = False
 
 
