@@ -19,6 +19,10 @@ from assay.formats.values import Array, element_name
 
 _Words = NDArray[np.uint64]
 
+# Unlike numpy's, these also know the narrow types. They come without annotations.
+_finfo: Callable[..., Any] = ml_dtypes.finfo
+_iinfo: Callable[..., Any] = ml_dtypes.iinfo
+
 _CHUNK = 1 << 16
 """Elements made at a time, so that the 64-bit intermediates stay small beside the result."""
 
@@ -82,7 +86,7 @@ def integer_limits(element: np.dtype[Any]) -> tuple[int, int] | None:
         return 0, 1
     if not element.name.startswith(("int", "uint")):
         return None
-    limits = ml_dtypes.iinfo(element)
+    limits = _iinfo(element)
     return int(limits.min), int(limits.max)
 
 
@@ -90,8 +94,12 @@ def float_limits(element: np.dtype[Any]) -> tuple[float, float] | None:
     """The least and the greatest finite value of a float type; None for any other type."""
     if not element.name.startswith(("float", "bfloat")):
         return None
-    limits = ml_dtypes.finfo(element)
+    limits = _finfo(element)
     return float(limits.min), float(limits.max)
+
+
+def mantissa_bits(element: np.dtype[Any]) -> int:
+    return int(_finfo(element).nmant)
 
 
 def _words(state: int, positions: _Words) -> _Words:
@@ -125,7 +133,7 @@ def _check_seed(seed: int) -> None:
 def _check_floats(generator: str, element: np.dtype[Any], lower: float, upper: float) -> None:
     limits = _require(float_limits(element), generator, element)
     # A bound just past the largest value, such as 3.4028235e38, still rounds to it.
-    greatest = min(limits[1] * (1 + float(ml_dtypes.finfo(element).eps) / 4), sys.float_info.max)
+    greatest = min(limits[1] * (1 + 2.0 ** -(mantissa_bits(element) + 2)), sys.float_info.max)
     if not (-greatest if limits[0] < 0 else limits[0]) <= lower <= upper <= greatest:
         raise _bad_bounds(generator, element, limits, "numbers")
 

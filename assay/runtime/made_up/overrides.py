@@ -1,20 +1,17 @@
 """Check a user's shapes and ranges against the model, and put the extents in place."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from assay.errors import UsageError
+from assay.graph.dimension_names import formulas
+from assay.graph.extents import symbols_of
 from assay.runtime.generators import float_limits, integer_limits
 from assay.runtime.made_up.ports import MAX_RANK, Port
-
-if TYPE_CHECKING:
-    from assay.settings import InputSettings
+from assay.settings import InputSettings
 
 _LISTED = 8
 
@@ -25,6 +22,7 @@ def bound_dimensions(
     """The extent of each named dimension that the settings decide, by name or through a shape."""
     by_name = {port.name: port for port in ports}
     named = dict.fromkeys(dim for port in ports for dim in port.dims or () if isinstance(dim, str))
+    named |= dict.fromkeys(sorted(symbols_of(*formulas(named).values())))
     for name, extent in dimensions.items():
         if name not in named:
             raise UsageError(
@@ -55,8 +53,8 @@ def with_extents(port: Port, bound: Mapping[str, int], settings: InputSettings |
 
 def _bind_shape(port: Port, shape: Sequence[int], bound: dict[str, int]) -> None:
     subject = f"The shape {list(shape)} set for the input {port.name!r}"
-    if min(shape, default=0) < 0 or len(shape) > MAX_RANK:
-        raise UsageError(f"{subject} is no shape. Use at most {MAX_RANK} extents, each 0 or more.")
+    if len(shape) > MAX_RANK:
+        raise UsageError(f"{subject} has too many axes. Use at most {MAX_RANK}.")
     if port.dims is None:
         return
     if len(shape) != len(port.dims):
@@ -77,8 +75,6 @@ def _check_range(port: Port, low: float, high: float) -> None:
     limits = whole or float_limits(np.finfo(port.dtype).dtype if port.dtype.kind == "c" else port.dtype)
     if limits is None:
         raise UsageError(f"{subject} cannot apply to strings. Remove it, or put samples beside the model.")
-    if low > high:
-        raise UsageError(f"{subject} is backwards. Write [{high}, {low}].")
     if not limits[0] <= low <= high <= limits[1] or (whole and (low % 1 or high % 1)):
         raise UsageError(
             f"{subject} does not fit its type, {port.declared}. "

@@ -17,7 +17,7 @@ _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "None", "none", "null"})
 """Exporters write these for "any extent"; two of them need not be equal."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Port:
     name: str
     declared: str
@@ -27,6 +27,17 @@ class Port:
     dtype: np.dtype[Any]
     dims: tuple[int | str | None, ...] | None
     """For each axis an extent, a name or neither; None when even the rank is open."""
+    stated: tuple[int | str | None, ...] | None
+    """The same as the model states it, before any setting."""
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype.name.startswith(("int", "uint"))
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it holds one element."""
+        return self.dims is not None and all(dim == 1 for dim in self.dims) and not self.containers
 
 
 def read_port(info: onnx.ValueInfoProto) -> Port:
@@ -45,7 +56,7 @@ def read_port(info: onnx.ValueInfoProto) -> Port:
         dims = tuple(map(_dim, leaf.tensor_type.shape.dim))
     elif containers and containers[-1] != "sequence":
         dims = ()  # The operators that read maps take one number a key.
-    return Port(info.name, declared, containers, dtype, dims)
+    return Port(info.name, declared, containers, dtype, dims, dims)
 
 
 def _unwrap(declared: onnx.TypeProto) -> tuple[tuple[Container, ...], onnx.TypeProto]:

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from assay.formats.values import Array
@@ -13,6 +12,9 @@ from assay.runtime.generators import float_limits, integer_limits
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
+
+GROUP_SEED = 0
+"""Each input's seed comes from this and its name, so variants of a model get the same values."""
 
 _WORDS_A_SENTENCE = 6
 
@@ -165,7 +167,7 @@ def _exact_limits(dtype: DType) -> tuple[int, int]:
     if limits := integer_limits(dtype):
         return limits[0], min(limits[1], 2**63 - 1)
     if finite := float_limits(dtype):
-        greatest = min(2 ** (int(ml_dtypes.finfo(dtype).nmant) + 1), int(finite[1]))
+        greatest = min(2 ** (generators.mantissa_bits(dtype) + 1), int(finite[1]))
         return (-greatest if finite[0] < 0 else 1), greatest
     return -(2**24), 2**24
 
