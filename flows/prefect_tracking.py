@@ -9,8 +9,9 @@ from filelock import FileLock
 from prefect import flow, get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings, temporary_settings
+from prefect.states import Failed
 
-from assay.errors import UsageError
+from assay.errors import AssayError, UsageError
 from assay.flows.tracking import Result, Track
 
 _ANSWER_SECONDS = 5
@@ -18,32 +19,42 @@ _ANSWER_SECONDS = 5
 _EMBEDDED_START_SECONDS = 180
 
 
-class _Sealed(Generic[Result]):
-    """A result that Prefect does not search through: it can hold tens of thousands of records."""
+class _Work(Generic[Result]):
+    """A flow's or a task's work. Its result stays out of Prefect, which would search every record of it."""
 
-    def __init__(self, content: Result) -> None:
-        self.content = content
+    def __init__(self, function: Callable[[], Result]) -> None:
+        self._function = function
+        self._outcome: Result | AssayError
+
+    def run_under(self, decorator: Callable[[Callable[[], Any]], Any]) -> Result:
+        def work() -> Any:
+            try:
+                self._outcome = self._function()
+            except AssayError as error:  # Raised, it would be logged with a traceback.
+                self._outcome = error
+                return Failed(message=str(error))
+            return None
+
+        state = decorator(work)(return_state=True)
+        if not hasattr(self, "_outcome"):
+            state.result()  # It raises whatever ended the work.
+        if isinstance(self._outcome, AssayError):
+            raise self._outcome
+        return self._outcome
 
 
 def run_tracked(name: str, run_name: str, body: Callable[[Track], Result]) -> Result:
-    @flow(name=name, flow_run_name=run_name, persist_result=False)
-    def tracked_body() -> _Sealed[Result]:
-        return _Sealed(body(_as_task))
-
     with ExitStack() as stack:
         if url := get_current_settings().api.url:
             _require_answer(url)
         else:
             _start_embedded_server(stack)
-        return tracked_body().content
+        as_flow = flow(name=name, flow_run_name=run_name, persist_result=False)
+        return _Work(lambda: body(_as_task)).run_under(as_flow)
 
 
 def _as_task(name: str, stage: Callable[[], Result]) -> Result:
-    @task(name=name, cache_policy=NO_CACHE, persist_result=False)
-    def tracked_stage() -> _Sealed[Result]:
-        return _Sealed(stage())
-
-    return tracked_stage().content
+    return _Work(stage).run_under(task(name=name, cache_policy=NO_CACHE, persist_result=False))
 
 
 def _require_answer(url: str) -> None:

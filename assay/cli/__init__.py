@@ -18,6 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     # A scheduler stops a job with SIGTERM, which deserves the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if "PREFECT_LOGGING_LEVEL" not in os.environ:
+        # Prefect's notes would tear the progress bar. Its API still gets them.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot encode must not end the run.
             stream.reconfigure(errors="backslashreplace")

@@ -122,8 +122,9 @@ def _read_side(
     for number, path in paths.items():
         if not names_fit and number >= len(numbered):
             listed = some(repr(one.name) for one in numbered)
+            has = f"only {listed}" if listed else "none"
             raise InvalidModelError(
-                f"{path} matches nothing: on that side the model has {f'only {listed}' if listed else 'none'}. "
+                f"{path} matches nothing: on that side the model has {has}. "
                 "Renew the samples, or restore what the model lost."
             )
         declared = by_name[names[number]] if names_fit else numbered[number]

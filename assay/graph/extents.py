@@ -11,11 +11,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-_MAX_SIZE, _MAX_DEPTH, _MAX_TERMS = 4000, 48, 64
+_MAX_DEGREE, _MAX_DEPTH, _MAX_TERMS = 32, 96, 64
 """An expression that outgrows these becomes UNKNOWN, which bounds the work on any graph."""
 
 
@@ -32,9 +34,9 @@ _NO_FACTORS: _Factors = frozenset()
 
 
 class Extent:
-    """An expression that is not a plain number."""
+    """An expression that is not a plain number. Equal ones are one object, however deep they are."""
 
-    __slots__ = ("depth", "size", "symbols", "terms")
+    __slots__ = ("__weakref__", "depth", "symbols", "terms")
 
     def __init__(self, terms: Iterable[tuple[_Factors, int]]) -> None:
         self.terms = frozenset(terms)
@@ -43,15 +45,7 @@ class Extent:
         parts = [side for side in sides if isinstance(side, Extent)]
         names = frozenset(atom for atom in atoms if isinstance(atom, str))
         self.symbols: frozenset[str] = names.union(*(part.symbols for part in parts))
-        self.size: int = sum(power for factors, _ in self.terms for _, power in factors)
-        self.size += sum(part.size for part in parts)
         self.depth: int = 1 + max((part.depth for part in parts), default=0)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Extent) and self.terms == other.terms
-
-    def __hash__(self) -> int:
-        return hash(self.terms)
 
     def __add__(self, other: Dim) -> Dim:
         if self is UNKNOWN or other is UNKNOWN:
@@ -93,9 +87,12 @@ Dim: TypeAlias = int | Extent
 UNKNOWN = Extent(())
 """An extent that depends on data, or that the analysis lost. Whatever is computed from it is UNKNOWN."""
 
+_LIVE: WeakValueDictionary[frozenset[tuple[_Factors, int]], Extent] = WeakValueDictionary()
+_LOCK = Lock()
+
 
 def symbol(name: str) -> Extent:
-    return Extent([(frozenset([(name, 1)]), 1)])
+    return _interned(frozenset([(frozenset([(name, 1)]), 1)]))
 
 
 def symbols_of(*dims: Dim) -> frozenset[str]:
@@ -206,8 +203,14 @@ def _collect(terms: Iterable[tuple[_Factors, int]]) -> Dim:
         return UNKNOWN
     if not any(sums):
         return sums.get(_NO_FACTORS, 0)
-    extent = Extent(sums.items())
-    return extent if extent.size <= _MAX_SIZE and extent.depth <= _MAX_DEPTH else UNKNOWN
+    extent = _interned(frozenset(sums.items()))
+    degree = max(sum(power for _, power in factors) for factors in sums)
+    return extent if degree <= _MAX_DEGREE and extent.depth <= _MAX_DEPTH else UNKNOWN
+
+
+def _interned(terms: frozenset[tuple[_Factors, int]]) -> Extent:
+    with _LOCK:
+        return _LIVE.get(terms) or _LIVE.setdefault(terms, Extent(terms))
 
 
 def _call(call: _Call) -> Dim:

@@ -122,6 +122,11 @@ def _graph_of(model: OnnxModel) -> WrittenGraph:
 def _warnings(written: WrittenGraph, withholds: bool) -> Iterator[str]:
     if written.reordered:
         yield "The nodes are not in topological order, which ONNX requires. The bundle lists them sorted."
+    if hiding := sorted(set(map(repr, written.form.aliases.values()))):
+        yield (
+            f"A subgraph's initializer has the name of an outer value: {_some(hiding)}. The bundle reads the "
+            "initializer, and ONNX Runtime may read the outer value. Rename one of them."
+        )
     # ONNX Runtime's optimizer and quantizer write com.microsoft operators. Nothing about those needs mending.
     unknown = [
         operator.title

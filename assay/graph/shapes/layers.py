@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from assay.graph.extents import UNKNOWN, Dim, quotient, symbols_of
 from assay.graph.nodes import constant_numbers, operand, operator
+from assay.graph.relations import Relation
 from assay.graph.shapes.facts import Fact, NotKnownError, Rules, Shape, Site
 
 RULES = Rules()
@@ -147,6 +148,10 @@ def _resize(site: Site) -> Fact:
         ]
     elif site.has(3) and site.attribute("keep_aspect_ratio_policy", "stretch") == "stretch":
         resized = site.dims(3)
+        if site.attribute("mode", "nearest") != "nearest" and len(axes) == len(shape) > 2:
+            # ONNX Runtime interpolates neither the batch nor, wherever they lie, the channels.
+            site.equal(resized[0], shape[0])
+            site.lineage.want(Relation(resized[1], "equals", shape[1]))
     for axis, extent in zip(axes, resized, strict=True):
         site.at_least(extent, 1)
         shape[axis] = extent

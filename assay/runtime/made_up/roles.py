@@ -20,7 +20,7 @@ _PREFERRED_EXTENTS = {
     ),
 }
 _SETTLED = {
-    0: slots("CumProd:1 CumSum:1 Dropout:2 Range:0 Slice:1 Trilu:1"),
+    0: slots("CumProd:1 CumSum:1 Dropout:2 Range:0 Slice:1 TensorScatter:2 Trilu:1"),
     1: slots("DFT:2 Loop:1 Range:2 Slice:4"),
 }
 _AXES = slots(

@@ -1,0 +1,58 @@
+"""Work that goes wrong, in a module that a sandbox child can import."""
+
+import os
+import signal
+import time
+
+import psutil
+
+from assay.errors import InvalidModelError
+from assay.runtime.sandbox_child import checkpoint
+
+
+def after_checkpoint(value, fault):
+    checkpoint(value)
+    fault()
+
+
+def spin():
+    while True:
+        pass
+
+
+def hoard():
+    kept = b"x" * (3 * 10**8)
+    time.sleep(60)
+    return kept
+
+
+def get_killed():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def raise_with_a_secret():
+    raise KeyError("secret")
+
+
+def refuse():
+    raise InvalidModelError("no model")
+
+
+def damage_the_process():
+    os.environ["DAMAGED"] = "yes"
+
+
+def crash_if_damaged():
+    return os.abort() if "DAMAGED" in os.environ else "fine"
+
+
+def ends(process):
+    """Whether the process ends soon. In a container nothing may reap it."""
+    try:
+        for _ in range(600):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+            time.sleep(0.05)
+    except psutil.NoSuchProcess:
+        return True
+    return False

@@ -1,0 +1,16 @@
+"""The independent cases that lie beside a maintainer's checkout."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(("kind", "cases"), [("fleet", "models")])
+def test_every_case_is_right(shared, kind, cases):
+    command = [sys.executable, shared / "conformance/score.py", kind, shared / "conformance" / cases]
+    environment = {**os.environ, "ASSAY": shlex.join([sys.executable, "-m", "assay"])}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
