@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from assay.flows.single import run as run
     from assay.protocol.findings import Finding as Finding
     from assay.rules.check import CheckReport as CheckReport
-    from assay.rules.check import check_path as check_path
+    from assay.rules.check import check as check
     from assay.settings import InputSettings as InputSettings
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings
@@ -51,7 +51,7 @@ _EXPORTS = {
     "flows.nightly": ["nightly"],
     "flows.single": ["ModelRun", "run"],
     "protocol.findings": ["Finding"],
-    "rules.check": ["CheckReport", "check_path"],
+    "rules.check": ["CheckReport", "check"],
     "settings": ["InputSettings", "ModelSettings", "Settings"],
     "settings_file": ["load_settings"],
     "storage.runs": ["ExampleResult", "ModelResult", "Run", "StoredValue", "load_run"],

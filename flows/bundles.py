@@ -11,7 +11,7 @@ from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.protocol.bundle import read_bundle
 from assay.protocol.findings import Finding
-from assay.rules.check import check_path
+from assay.rules.check import check
 from assay.settings import Settings
 from assay.tasks.checkout import checkout
 from assay.tasks.convert import with_data_files
@@ -59,7 +59,7 @@ def import_model(
                 publish_samples=settings.publish_samples,
             )
             conversion.write(folder)
-    report = check_path(folder)
+    report = check(folder)
     return Imported(
         bundle=folder,
         valid=report.valid,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from assay.errors import AssayError, InvalidModelError, RunError
 from assay.protocol.findings import Finding
-from assay.rules.check import CheckReport, check_bundle, check_path
+from assay.rules.check import CheckReport, check_bundle, check
 from assay.runtime.sandbox import SandboxError
 from assay.tasks.drafts import Draft, WrittenBundle, workload_of
 from assay.tasks.records import Case, Job, Spread, advance
@@ -40,7 +40,7 @@ def _validate_workload(job: Job, case: Case) -> Case:
 
 def _check(handle: Draft | WrittenBundle) -> CheckReport:
     if isinstance(handle, WrittenBundle):
-        return check_path(handle.request_file)
+        return check(handle.request_file)
     return check_bundle(handle.workload().bundle)
 
 

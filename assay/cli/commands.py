@@ -55,7 +55,7 @@ def run_command(arguments: Namespace) -> bool:
 def check_command(arguments: Namespace) -> bool:
     from assay.cli.findings import show_check
 
-    reports = [(path, assay.check_path(path)) for path in arguments.paths]
+    reports = [(path, assay.check(path)) for path in arguments.paths]
     for path, report in reports:
         if arguments.json:
             print_json({"path": path, **asdict(report)})

@@ -27,7 +27,7 @@ class CheckReport:
     example_digests: Mapping[str, str] = field(default_factory=dict)
 
 
-def check_path(path: Path | str) -> CheckReport:
+def check(path: Path | str) -> CheckReport:
     """Check a bundle folder or a JSON file. Raises only UsageError, when there is no such thing to read."""
     try:
         return check_bundle(read_bundle(path))

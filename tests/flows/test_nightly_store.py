@@ -71,7 +71,7 @@ def test_the_workload_graph_samples_and_outputs_are_there_by_digest(two_nights, 
     write(tmp_path / "workload.json", blob(store, result.workload))
     for name, digest in result.files.items():
         write(tmp_path / "objects" / name, blob(store, digest))
-    report = assay.check_path(tmp_path)
+    report = assay.check(tmp_path)
     assert (report.valid, report.contract_digest) == (True, result.contract_digest)
 
 
