@@ -1,15 +1,18 @@
 """The Dask cluster that spreads a stage's models over workers."""
 
 import logging
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, as_completed
+from distributed.comm import get_address_host_port
 
 from assay.errors import AssayError, UsageError
 from assay.settings import Settings
@@ -86,7 +89,10 @@ def open_cluster(settings: Settings, run_id: str) -> Iterator[Cluster]:
             yield Cluster(client, _slots_of(client, settings.scheduler), threads=1)
         else:
             slots = settings.workers or CPU_COUNT
-            stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+            scratch = stack.enter_context(TemporaryDirectory(prefix="assay-dask-"))
+            stack.enter_context(
+                dask.config.set({"distributed.worker.profile.enabled": False, "temporary-directory": scratch})
+            )
             cluster = stack.enter_context(_local_cluster(slots))
             client = stack.enter_context(Client(cluster, set_as_default=False))  # type: ignore[no-untyped-call]
             stack.callback(close_workspace, run_id)
@@ -113,8 +119,10 @@ def _local_cluster(slots: int) -> Any:
 
 def _connect(address: str) -> Any:
     try:
+        # A Client that fails to start waits out its time limit twice, and prints a traceback as it goes.
+        socket.create_connection(get_address_host_port(address), _CONNECT_SECONDS).close()
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError, TypeError, RuntimeError):
+    except (OSError, OverflowError, ValueError, TypeError, RuntimeError):
         raise UsageError(
             f"No Dask scheduler answers at {address}. Start one, or check the address (tcp://host:8786)."
         ) from None

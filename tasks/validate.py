@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from assay.errors import AssayError, InvalidModelError, RunError
 from assay.protocol.findings import Finding
-from assay.rules.check import CheckReport, check_bundle, check
+from assay.rules.check import CheckReport, check, check_bundle
 from assay.runtime.sandbox import SandboxError
 from assay.tasks.drafts import Draft, WrittenBundle, workload_of
 from assay.tasks.records import Case, Job, Spread, advance

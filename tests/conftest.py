@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,6 +24,9 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testsecret",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
+# A Prefect profile in the developer's home could name an API, too.
+os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="assay-prefect-")
+atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 for name in ("no_proxy", "NO_PROXY"):
     os.environ[name] = ",".join(filter(None, [os.environ.get(name), "127.0.0.1", "localhost"]))
 
