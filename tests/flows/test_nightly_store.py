@@ -130,7 +130,8 @@ def secret_fleet(root):
     save(root / "constant", constant, x=X)
     branch = "g () => (float[N,3] z) { z = MatMul(x, w) }"
     nested = model(
-        f"(float[N,3] x, bool c) => (float[N,3] y) {{ y = If(c) <then_branch={branch}, else_branch={branch}> }}"
+        f"(float[N,3] x, bool c) => (float[N,3] y) "
+        f"{{ y = If(c) <then_branch={branch}, else_branch={branch}> }}"
     )
     for attribute in nested.graph.node[0].attribute:
         attribute.g.initializer.append(numpy_helper.from_array(SECRETS[3], "w"))

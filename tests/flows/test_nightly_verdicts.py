@@ -26,7 +26,9 @@ RESHAPE = "(float[N] x) => (float[97] y) { n = Identity(w) y = Add(x, n) }"
 OTHER = "(int64[2] ids) => (int64[2] z) { z = Neg(ids) }"
 NOISY = "(float[N,3] x) => (float[N,3] y, float[N,3] z) { y = RandomNormalLike(x) z = Neg(x) }"
 NAN = "(float[N,3] x) => (float[N,3] y) { zero = Sub(x, x) y = Div(zero, zero) }"
-FILL = "(int64[1] n) => (float y) { all = ConstantOfShape(n) run = CumSum(all, axis) y = ReduceSum<keepdims=0>(run) }"
+FILL = """(int64[1] n) => (float y) {
+    all = ConstantOfShape(n) run = CumSum(all, axis) y = ReduceSum<keepdims=0>(run)
+}"""
 
 SETTINGS = Settings(
     workers=2,

@@ -40,7 +40,8 @@ def test_numbers_skip_the_inputs_that_have_initializers(tmp_path):
 
 def test_the_tenth_file_comes_after_the_ninth(tmp_path):
     names = [f"v{number}" for number in range(12)]
-    text = f"({', '.join(f'float[1] {name}' for name in names)}) => (float[1] y) {{ y = Sum({', '.join(names)}) }}"
+    inputs = ", ".join(f"float[1] {name}" for name in names)
+    text = f"({inputs}) => (float[1] y) {{ y = Sum({', '.join(names)}) }}"
     data_set(tmp_path, [ONE * number for number in range(12)])
     assert read(tmp_path, model(text)).inputs == {name: number for number, name in enumerate(names)}
 

@@ -17,22 +17,26 @@ def session(text, **header):
     return Session(model(text, **header).SerializeToString(), Target())
 
 
-@pytest.mark.parametrize(
-    "element",
-    ["float", "double", "float16", "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "float8e8m0", "int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"],
-)
+ELEMENTS = """float double float16 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0
+    int2 uint2 int4 uint4 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool"""
+
+
+@pytest.mark.parametrize("element", ELEMENTS.split())
 def test_every_element_type_goes_in_and_comes_out(element):
     number = onnx.TensorProto.DataType.Value(element.upper())
     values = np.array([1, 2, 4] if element == "float8e8m0" else [1, 0, 1], np.float32)
     typed = values.astype(onnx.helper.tensor_dtype_to_np_dtype(number))
-    text = f"({element}[3] a, float[3] b) => (float[3] c, {element}[3] d) {{ c = Cast<to=1>(a) d = Cast<to={number}>(b) }}"
+    text = f"""({element}[3] a, float[3] b) => (float[3] c, {element}[3] d) {{
+        c = Cast<to=1>(a) d = Cast<to={number}>(b)
+    }}"""
     outputs = session(text, opset=25, ir_version=13).run({"a": typed, "b": values})
     np.testing.assert_array_equal(outputs["c"], values, strict=True)
     assert (outputs["d"].dtype, outputs["d"].tolist()) == (typed.dtype, typed.tolist())
 
 
 def test_strings_and_sequences_can_feed_a_model_that_returns_bfloat16():
-    text = """(string[2] s, seq(float[1]) q, seq(float[1]) none) => (string[2] t, bfloat16[2] a, bfloat16[2] b) {
+    text = """(string[2] s, seq(float[1]) q, seq(float[1]) none)
+    => (string[2] t, bfloat16[2] a, bfloat16[2] b) {
         t = Identity(s)
         f = Cast<to=1>(s)
         a = Cast<to=16>(f)
