@@ -6,3 +6,6 @@ MAX_DEPTH = 200
 MAX_LIFTED_PORTS = 100_000
 """Bindings made by all the `lift` entries of one request, which can double at each level of calls."""
 MAX_SAFE_INTEGER = 2**53 - 1
+MAX_EXPRESSION_LENGTH = 4096
+MAX_EXPRESSION_DEPTH = 32
+"""Parentheses, signs and `not`, one inside another, in a constraint or a count."""

@@ -4,7 +4,6 @@ Stored workloads name these algorithms, so they can never change; docs/made-up-i
 They avoid `numpy.random`, whose distributions may differ between numpy versions.
 """
 
-import hashlib
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from assay.errors import InvalidModelError
 from assay.formats.values import Array, element_name
+from assay.protocol.seeds import check_seed
 
 _Words = NDArray[np.uint64]
 
@@ -27,17 +27,10 @@ _CHUNK = 1 << 16
 """Elements made at a time, so that the 64-bit intermediates stay small beside the result."""
 
 
-def derive_seed(group_seed: int, name: str) -> int:
-    """The seed of the port `name` within a group."""
-    _check_seed(group_seed)
-    message = group_seed.to_bytes(4, "big") + name.encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.sha256(message).digest()[:4], "big")
-
-
 def uniform(shape: Sequence[int], dtype: DTypeLike, *, seed: int, lower: float, upper: float) -> Array:
     """Floats spread evenly from `lower` up to `upper`, which only rounding can produce."""
     element = np.dtype(dtype)
-    _check_seed(seed)
+    check_seed(seed)
     _check_floats("uniform", element, lower, upper)
     lower, upper = float(lower), float(upper)
 
@@ -52,7 +45,7 @@ def uniform(shape: Sequence[int], dtype: DTypeLike, *, seed: int, lower: float, 
 def integer(shape: Sequence[int], dtype: DTypeLike, *, seed: int, lower: int, upper: int) -> Array:
     """Integers from `lower` to `upper`, both included, each as likely as any other."""
     element = np.dtype(dtype)
-    _check_seed(seed)
+    check_seed(seed)
     _check_integers("integer", element, lower, upper)
     span = int(upper) - int(lower) + 1
     last_fair_word = np.uint64(2**64 - 2**64 % span - 1)
@@ -123,11 +116,6 @@ def _rounded(doubles: Array, element: np.dtype[Any]) -> Array:
     if element not in (np.float16, np.float32, np.float64):
         doubles = doubles.astype(np.float32)
     return doubles.astype(element)
-
-
-def _check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise InvalidModelError(f"The seed {seed} is out of range. Use one from 0 to 4294967295.")
 
 
 def _check_floats(generator: str, element: np.dtype[Any], lower: float, upper: float) -> None:

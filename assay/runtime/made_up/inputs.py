@@ -10,7 +10,7 @@ from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Value
 from assay.graph.loading import load_graph
 from assay.graph.nodes import constant_numbers, operand
-from assay.runtime.generators import derive_seed
+from assay.protocol.seeds import derive_seed
 from assay.runtime.made_up.choosing import choose_recipe
 from assay.runtime.made_up.indices import SEQUENCE_LENGTH
 from assay.runtime.made_up.overrides import bound_dimensions, with_extents

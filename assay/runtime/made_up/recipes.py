@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from assay.formats.values import Array
+from assay.protocol.seeds import derive_seed
 from assay.runtime import generators
 from assay.runtime.generators import float_limits, integer_limits
 
@@ -147,7 +148,7 @@ class Columns:
     def make(self, shape: Shape, dtype: DType, seed: int) -> Array:
         tensor = np.empty(shape, dtype)
         for column, recipe in enumerate(self.recipes):
-            column_seed = generators.derive_seed(seed, str(column))
+            column_seed = derive_seed(seed, str(column))
             tensor[..., column : column + 1] = recipe.make((*shape[:-1], 1), dtype, column_seed)
         return tensor
 

@@ -13,7 +13,7 @@ from assay.graph.relations import Relation
 from assay.graph.shapes.facts import Fact, Shape
 from assay.graph.shapes.inference import Shapes, infer_shapes
 from assay.graph.solver import Preference, Problem, solve
-from assay.runtime.generators import derive_seed
+from assay.protocol.seeds import derive_seed
 from assay.runtime.made_up import names, roles
 from assay.runtime.made_up.caches import Decoding, find_decoding
 from assay.runtime.made_up.lengths import length_from_graph, length_from_name

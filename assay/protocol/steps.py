@@ -1,0 +1,49 @@
+"""How steps depend on each other, and what a call reaches through them."""
+
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from assay.errors import InvalidModelError
+from assay.protocol.findings import quote_all
+from assay.protocol.model.bodies import Step, StepOutputRef, StepsBody
+from assay.protocol.model.functions import Function
+
+
+def steps_of(function: Function) -> dict[str, Step]:
+    """Empty for any other kind of body."""
+    return function.body.steps if isinstance(function.body, StepsBody) else {}
+
+
+def step_dependencies(body: StepsBody) -> dict[str, list[str]]:
+    """For each step, the steps of this body that it reads from or waits for. All in name order."""
+    found = {}
+    for name, step in sorted(body.steps.items()):
+        sources = {source.step for source in step.inputs.values() if isinstance(source, StepOutputRef)}
+        found[name] = sorted(other for other in sources.union(step.after) if other in body.steps)
+    return found
+
+
+def ordered_steps(body: StepsBody) -> list[str]:
+    """An order to run the steps in, whatever the order of keys. Raises InvalidModelError on a cycle."""
+    try:
+        return list(TopologicalSorter(step_dependencies(body)).static_order())
+    except CycleError as cause:
+        names = quote_all(cause.args[1][1:])
+        raise InvalidModelError(f"The steps {names} wait for each other. Break the cycle.") from cause
+
+
+def reached_steps(functions: Mapping[str, Function], start: str) -> Iterator[Step]:
+    """The steps of a function, and of every function that it calls at any depth, once each."""
+    seen, waiting = {start}, [start]
+    while waiting:
+        for step in steps_of(functions[waiting.pop()]).values():
+            yield step
+            if step.call not in seen:
+                seen.add(step.call)
+                waiting.append(step.call)
+
+
+def reached_slots(functions: Mapping[str, Function], start: str) -> list[str]:
+    """The weight slots that a call of the function needs, in name order."""
+    bound = (source for step in reached_steps(functions, start) for source in step.weights.values())
+    return sorted({source for source in bound if isinstance(source, str)})
