@@ -65,7 +65,7 @@ def parse_documents(
         elif file.format == "json" and name in verified and verified[name].data is not None:
             try:
                 require_readable_size(verified[name].size, ("objects", name))
-                documents[name] = parse_json(verified[name].read() or b"", ("objects", name))
+                documents[name] = parse_json(verified[name].read() or b"", ("objects", name), utf8_only=True)
             except DocumentError as refusal:
                 reading.findings += refusal.findings
     return documents

@@ -34,10 +34,10 @@ class _Keyword(str):
     """NaN or Infinity, written bare."""
 
 
-def parse_json(data: bytes, at: Place = ()) -> Any:
+def parse_json(data: bytes, at: Place = (), *, utf8_only: bool = False) -> Any:
     """Raises DocumentError with every fault, each placed under `at`."""
     require_readable_size(len(data), at)
-    text = _as_utf8(data, at)
+    text = data.removeprefix(codecs.BOM_UTF8) if utf8_only else _as_utf8(data, at)
     with collector_paused():
         try:
             value = jiter.from_json(text, allow_inf_nan=False, catch_duplicate_keys=True)
@@ -59,8 +59,10 @@ def require_strict(value: Any) -> None:
         _require_no_faults(value, ())
         return
     require_readable_size(len(text), ())
-    if not has_plain_scalars(value) or is_deeper_than(text, MAX_DEPTH):
-        _require_no_faults(value, ())
+    with collector_paused():
+        # msgspec also encodes sets, bytes and dates, and those come back as something else.
+        if not has_plain_scalars(value) or is_deeper_than(text, MAX_DEPTH) or jiter.from_json(text) != value:
+            _require_no_faults(value, ())
 
 
 def require_readable_size(size: int, at: Place) -> None:

@@ -5,7 +5,7 @@ from assay.rules.registry import Rule, register
 
 _MEANINGS = {
     "JSON.DUPLICATE_KEY": "No object names a key twice.",
-    "JSON.ENCODING_INVALID": "A document is UTF-8, or UTF-16 or UTF-32 with a byte-order mark.",
+    "JSON.ENCODING_INVALID": "JSON is UTF-8. The request alone may be UTF-16 or UTF-32 with a byte-order mark.",
     "JSON.NUMBER_INVALID": "Every number is finite as a 64-bit float.",
     "JSON.STRING_INVALID": "No text holds half of a surrogate pair.",
     "JSON.SYNTAX_INVALID": "A document is one complete JSON value.",
