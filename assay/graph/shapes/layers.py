@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from assay.graph.extents import UNKNOWN, Dim, quotient, symbols_of
+from assay.graph.extents import UNKNOWN, Dim, least, quotient, symbols_of
 from assay.graph.nodes import constant_numbers, operand, operator
 from assay.graph.relations import Relation
 from assay.graph.shapes.facts import Fact, NotKnownError, Rules, Shape, Site
@@ -83,14 +83,16 @@ def _pool(site: Site) -> list[Fact]:
 
 
 def _slide(site: Site, plane: Sequence[Dim], kernel: Sequence[Dim]) -> list[Dim]:
-    results = []
-    for extent, (reach, stride, padding) in zip(plane, _windows(site, kernel), strict=True):
+    results, pads = [], site.listed("pads", [0] * len(kernel))
+    for extent, (reach, stride, padding), before in zip(plane, _windows(site, kernel), pads, strict=False):
         if str(site.attribute("auto_pad")).startswith("SAME"):
             room = extent - 1
         else:
             room = extent + padding - reach
             site.at_least(room, 0)
-        steps = quotient(room + (stride - 1 if site.attribute("ceil_mode") else 0), stride) + 1
+        if site.attribute("ceil_mode"):  # A window that would start after the data is left out.
+            room = least(room + stride - 1, extent + before - 1)
+        steps = quotient(room, stride) + 1
         site.want_at_least(steps, _WANTED_FRAMES if len(plane) == 1 else _WANTED_PIXELS)
         for name in symbols_of(extent):
             site.lineage.windowed.setdefault(name, len(plane))

@@ -131,7 +131,8 @@ def _split(site: Site) -> list[Fact]:
     elif site.attribute("num_outputs"):
         most = quotient(shape[axis] + count - 1, count)
         parts = [*[most] * (count - 1), shape[axis] - most * (count - 1)]
-        site.at_least(parts[-1], 1)
+        site.at_least(parts[-1], 0)
+        site.want_at_least(parts[-1], 1)
     else:
         parts = [quotient(shape[axis], count)] * count
     site.equal(sum(parts), shape[axis])

@@ -74,7 +74,7 @@ def length_from_name(port: Port, shapes: Mapping[Port, Shape], decoding: Decodin
 
 def _long_axis(port: Port, shape: Shape) -> Dim | None:
     stated = port.stated or (None,) * len(shape)
-    batch = next((axis for axis, dim in enumerate(stated) if str(dim) in names.BATCH), 0)
+    batch = names.batch_axis(stated) or 0
     axes = [axis for axis in range(len(shape)) if axis != batch]
     named = [axis for axis in axes if str(stated[axis]) in names.LONG]
     if likely := named or [axis for axis in axes if not isinstance(stated[axis], int)]:

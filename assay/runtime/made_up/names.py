@@ -1,6 +1,7 @@
 """What the conventional names of inputs and dimensions suggest. The graph's own evidence comes first."""
 
 import re
+from collections.abc import Sequence
 
 
 def words(name: str) -> list[str]:
@@ -37,8 +38,15 @@ DECODER = Hint(r"decoder")
 TOTAL = Hint(r"total")
 
 # Dimensions
-BATCH = Hint(r"\w*batch\w*|^(?:n|b|bs|bsz)$")
+BATCH = Hint(r"\w*batch\w*|^(?:bs|bsz)$")
+BATCH_LETTER = Hint(r"^[nb]$")
 LONG = Hint(r"seq\w*|\w*length|len|time\w*|frames?|samples|tokens|steps|^[tl]$")
 CHANNELS = Hint(r"channels?|^c$")
 GENERATED = Hint(r"^unk \d+$|dynamic (?:axes|dimension) \d+|dim \d+$|^[su] \d+$")
 """Names that an exporter invented, which say nothing of what the axis is."""
+
+
+def batch_axis(dims: Sequence[int | str | None]) -> int | None:
+    """The axis that is named as the batch. In `[batch, n]` the letter is a length."""
+    named = (axis for hint in (BATCH, BATCH_LETTER) for axis, dim in enumerate(dims) if str(dim) in hint)
+    return next(named, None)

@@ -79,12 +79,12 @@ def _in_order(kinds: Mapping[str, Kind], extents: Mapping[str, int]) -> Iterator
 def _kind(axis: Axis, lineage: Lineage, has_batch: bool) -> Kind:
     label, (rank, index) = axis.label, axis.place
     window = lineage.windowed.get(axis.symbol, 0)
-    if label in names.BATCH:
+    batch = names.batch_axis(axis.port.stated or ())
+    if index == batch or label in names.BATCH:
         return Kind.BATCH
     if label in names.CHANNELS:
         return Kind.CHANNELS
-    batch_elsewhere = any(str(dim) in names.BATCH for dim in axis.port.dims or ())
-    leads = index == 0 and not batch_elsewhere and label not in names.LONG
+    leads = index == 0 and batch is None and label not in names.LONG
     if leads and (rank > 1 or (has_batch and not label and not window)):
         distinct = label and rank < 4 and axis.symbol not in lineage.opaque
         return Kind.ROWS if distinct else Kind.BATCH

@@ -49,20 +49,23 @@ class Sizing:
         return tuple(map(self.number, self.shapes.fact(value).shape or ()))
 
     @property
-    def is_valid(self) -> bool:
+    def flaws(self) -> tuple[bool, int]:
+        """Whether a run would fail, and how many open axes have an extent of 1, which hides faults."""
         memo: dict[object, object] = {}
-        return all(relation.holds(self.solution, memo) for relation in self.shapes.lineage.required)
+        fits = all(relation.holds(self.solution, memo) for relation in self.shapes.lineage.required)
+        open_axes = (dim for shape in self.inputs.values() for dim in shape if not isinstance(dim, int))
+        return not fits, sum(self.number(dim) == 1 for dim in open_axes)
 
 
 def size_inputs(graph: ir.Graph, subjects: Sequence[Subject], bound: Mapping[str, int]) -> Sizing:
     """`bound` has the extents that the settings give to named dimensions."""
     sizing = _Sizer(graph, subjects, bound, trust_names=True).run()
     labels = [dim for subject in subjects for dim in subject.port.dims or () if isinstance(dim, str)]
-    if sizing.is_valid or len(set(labels)) == len(labels):
+    if not any(sizing.flaws) or len(set(labels)) == len(labels):
         return sizing
     # Exporters let one name stand for extents that the graph needs to differ, such as a mask and its tokens.
     apart = _Sizer(graph, subjects, bound, trust_names=False).run()
-    return apart if apart.is_valid else sizing
+    return apart if not apart.flaws[0] and apart.flaws < sizing.flaws else sizing
 
 
 class _Sizer:
