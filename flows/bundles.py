@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from assay.errors import InvalidModelError, MissingValueError, UsageError
@@ -16,6 +17,8 @@ from assay.settings import Settings
 from assay.tasks.checkout import checkout
 from assay.tasks.convert import with_data_files
 from assay.tasks.examples import choose_samples, made_up_example, sample_examples
+from assay.tasks.source_evidence import with_source_evidence
+from assay.tasks.workspace import workspace_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +45,8 @@ def import_model(
         if case.found.kind == "bundle":
             raise UsageError(f"{model} is a workload already. `assay export` turns one into an ONNX file.")
         with checkout(job, case.found) as path:
-            found = with_data_files(job, case, path).found
-            opened = open_model(path)
+            case = with_data_files(job, case, path)
+            found, opened = case.found, open_model(path)
             uses = choose_samples(opened, found)
             warnings = [use.misfit for use in uses if use.misfit]
             examples = list(sample_examples(opened, found, uses, settings.for_model(found.id)))
@@ -58,6 +61,8 @@ def import_model(
                 publish_weights=settings.publish_weights,
                 publish_samples=settings.publish_samples,
             )
+            contain = partial(workspace_of(job.run_id).own_work, settings.for_model(found.id))
+            conversion = with_source_evidence(conversion, examples, case.model_digest, contain)
             conversion.write(folder)
     report = check(folder)
     return Imported(

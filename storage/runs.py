@@ -41,6 +41,9 @@ class ModelResult(msgspec.Struct, frozen=True, kw_only=True):
     model_digest: str | None = None
     contract_digest: str | None = None
     revision_digest: str | None = None
+    name: str | None = None
+    version: str | None = None
+    """With `name`, what the store calls that revision."""
     workload: str | None = None
     """The digest of the blob that holds the workload request."""
     files: dict[str, str] = {}

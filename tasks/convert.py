@@ -26,9 +26,8 @@ def _convert_model(job: Job, case: Case) -> Case:
     try:
         # The outer checkout keeps the download from being dropped between the steps.
         with checkout(job, case.found) as path:
-            case = replace(case, model_digest=_digest(path))
             case = with_data_files(job, case, path)
-            with draft_of(job, case.found) as draft:
+            with draft_of(job, case) as draft:
                 summary = draft.summary()
     except AssayError as error:
         return case.ended_by(error)
@@ -36,8 +35,8 @@ def _convert_model(job: Job, case: Case) -> Case:
 
 
 def with_data_files(job: Job, case: Case, path: Path) -> Case:
-    """The case with the model's external data among its files, and in its digest."""
-    found = case.found
+    """The case with the model's digest, and its external data among its files."""
+    found, case = case.found, replace(case, model_digest=_digest(path))
     try:
         locations = workspace_of(job.run_id).own_work(job.settings.for_model(found.id), _data_locations, path)
     except SandboxError as fault:

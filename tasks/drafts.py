@@ -22,7 +22,8 @@ from assay.runtime.sandbox_child import checkpoint
 from assay.settings import Settings
 from assay.tasks.checkout import checkout
 from assay.tasks.examples import choose_samples, made_up_example, sample_examples
-from assay.tasks.records import Found, Job, SampleUse
+from assay.tasks.records import Case, Job, SampleUse
+from assay.tasks.source_evidence import with_source_evidence
 from assay.tasks.workspace import workspace_of
 
 _SUMMARY, _MADE_UP, _WORKLOAD = "summary", "made-up", "workload"
@@ -85,30 +86,30 @@ class WrittenBundle:
 
 
 @contextmanager
-def draft_of(job: Job, found: Found) -> Iterator[Draft]:
-    fill = partial(_fill, job, found)
-    with workspace_of(job.run_id).folder(("draft", found.id), fill, job.settings.cache_size) as folder:
+def draft_of(job: Job, case: Case) -> Iterator[Draft]:
+    fill = partial(_fill, job, case)
+    with workspace_of(job.run_id).folder(("draft", case.found.id), fill, job.settings.cache_size) as folder:
         yield Draft(folder)
 
 
 @contextmanager
-def workload_of(job: Job, found: Found) -> Iterator[Draft | WrittenBundle]:
+def workload_of(job: Job, case: Case) -> Iterator[Draft | WrittenBundle]:
     """A handle that is cheap to send to the sandbox, which then loads the workload."""
-    if found.kind == "bundle":
-        with checkout(job, found) as path:
+    if case.found.kind == "bundle":
+        with checkout(job, case.found) as path:
             yield WrittenBundle(path, job.settings.publish_samples)
     else:
-        with draft_of(job, found) as draft:
+        with draft_of(job, case) as draft:
             yield draft
 
 
-def _fill(job: Job, found: Found, folder: Path) -> None:
+def _fill(job: Job, case: Case, folder: Path) -> None:
     if (folder / _SUMMARY).exists():
         return
-    draft, own_work = Draft(folder), workspace_of(job.run_id).own_work
+    found, draft, own_work = case.found, Draft(folder), workspace_of(job.run_id).own_work
     with checkout(job, found) as path:
         try:
-            summary = own_work(job.settings.for_model(found.id), _convert, draft, path, found, job.settings)
+            summary = own_work(job.settings.for_model(found.id), _convert, draft, path, case, job.settings)
         except SandboxError as fault:
             if fault.checkpoint is None:
                 raise RunError(f"Reading the model and its samples {fault}.") from None
@@ -118,8 +119,8 @@ def _fill(job: Job, found: Found, folder: Path) -> None:
     draft.save(_SUMMARY, summary)
 
 
-def _convert(draft: Draft, path: Path, found: Found, settings: Settings) -> Summary:
-    model = open_model(path)
+def _convert(draft: Draft, path: Path, case: Case, settings: Settings) -> Summary:
+    found, model = case.found, open_model(path)
     uses = choose_samples(model, found)
     examples = list(sample_examples(model, found, uses, settings.for_model(found.id)))
     checkpoint(Summary(uses))  # Whatever happens from here on, the model can still be run.
@@ -137,6 +138,7 @@ def _convert(draft: Draft, path: Path, found: Found, settings: Settings) -> Summ
         )
     except ConversionError as error:
         return Summary(uses, (f"The model has no workload. {error}",))
+    conversion = with_source_evidence(conversion, examples, case.model_digest)
     # A large file is temporary, and lasts only as long as the conversion.
     objects = {
         name: Path(shutil.move(content, draft.folder / f"object-{name}"))

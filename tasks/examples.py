@@ -44,11 +44,11 @@ def sample_examples(
     for use in uses:
         if use.inputs:
             example = read_example(model, use.samples, references=use.references)
-            tolerances = {name: _tolerance(value, stated) for name, value in example.references.items()}
+            tolerances = {name: tolerance_for(value, stated) for name, value in example.references.items()}
             yield replace(example, tolerances=tolerances)
 
 
-def _tolerance(reference: Value, stated: dict[str, float]) -> str:
+def tolerance_for(reference: Value, stated: dict[str, float]) -> str:
     dtype = next((tensor.dtype for tensor in tensors_of(reference)), np.dtype(np.float32))
     return elementwise(replace(default_closeness(dtype), **stated))
 
@@ -56,19 +56,19 @@ def _tolerance(reference: Value, stated: dict[str, float]) -> str:
 def made_up_example(model: OnnxModel, model_id: str, settings: Settings) -> Example:
     if not model.required_inputs:
         return Example("no-inputs", {})
-    from assay.runtime.made_up import (
-        make_up_inputs,
-    )  # It imports onnx-ir, which a model with samples is spared.
+    # It imports onnx-ir, which a model with samples is spared.
+    from assay.runtime.made_up import make_up_inputs
 
     # A table for many models offers its names to those that have them. A model's own table must be right.
     chosen, own = settings.for_model(model_id), settings.models.get(model_id, ModelSettings())
     inputs = {declared.name for declared in model.required_inputs}
     dimensions = {dim.dim_param for one in model.required_inputs for dim in one.type.tensor_type.shape.dim}
-    values = make_up_inputs(
+    made = make_up_inputs(
         model,
         dimensions={
             key: size for key, size in chosen.dimensions.items() if key in {*dimensions, *own.dimensions}
         },
         inputs={key: entry for key, entry in chosen.inputs.items() if key in {*inputs, *own.inputs}},
     )
-    return Example("made-up", values, made_up=True)
+    private = made.quotes_model and not settings.publish_weights
+    return Example("made-up", made.values, made_up=True, private=private)

@@ -60,7 +60,7 @@ def _try(job: Job, case: Case, outbox: Outbox) -> Trial:
     with ExitStack() as stack:
         path = stack.enter_context(checkout(job, case.found))
         needs_made_up = case.converted and not any(use.inputs for use in case.uses)
-        draft = stack.enter_context(draft_of(job, case.found)) if needs_made_up else None
+        draft = stack.enter_context(draft_of(job, case)) if needs_made_up else None
         if job.target.device == "cuda":
             stack.enter_context(_gpu)
         return sandbox.call(limits, try_onnx, path, case, draft, job.settings, job.target, outbox)

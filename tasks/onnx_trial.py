@@ -59,10 +59,11 @@ def try_onnx(
     checkpoint(Phase.LOADING)
     session = Session(path, target)
     checkpoint(Phase.RUNNING)
-    model, trial, private = read_structure(path), Trial(outbox), not settings.publish_samples
+    model, trial = read_structure(path), Trial(outbox)
     contested = {use.samples.name for use in case.uses if use.contested}
     operators = ", ".join(random_operators(model.proto))
     for example in _examples(model, case, draft, settings):
+        private = example.private or not settings.publish_samples
         run = partial(session.run, example.inputs, private=private)
         outputs: Outputs = {}
         try:

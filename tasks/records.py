@@ -93,6 +93,8 @@ class Case:
     model_digest: str | None = None
     contract_digest: str | None = None
     revision_digest: str | None = None
+    name: str | None = None
+    version: str | None = None
     workload: str | None = None
     files: tuple[tuple[str, str], ...] = ()
     examples: tuple[ExampleResult, ...] = ()
@@ -119,6 +121,8 @@ class Case:
             model_digest=self.model_digest,
             contract_digest=self.contract_digest,
             revision_digest=self.revision_digest,
+            name=self.name,
+            version=self.version,
             workload=self.workload,
             files=dict(self.files),
             examples=self.examples,

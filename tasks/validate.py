@@ -19,7 +19,7 @@ def _validate_workload(job: Job, case: Case) -> Case:
     """A bundle must keep the rules. An ONNX model that breaks one is still run: the runtime is its judge."""
     is_bundle = case.found.kind == "bundle"
     try:
-        with workload_of(job, case.found) as handle:
+        with workload_of(job, case) as handle:
             report = workspace_of(job.run_id).own_work(job.settings.for_model(case.found.id), _check, handle)
     except SandboxError as fault:
         cause = f"Checking the workload {fault}."

@@ -50,6 +50,12 @@ def load_workload(bundle: Bundle) -> Workload:
     return workload
 
 
+def stated_digests(request: Any) -> Digests | None:
+    """The digests of a request, taking its word for each file. None when its structure is faulty."""
+    workload, _ = inspect_workload(Bundle(request))
+    return workload.digests if workload else None
+
+
 def inspect_workload(bundle: Bundle) -> tuple[Workload | None, list[Finding]]:
     """As much of a workload as its faults allow (see `structure`), and those faults."""
     try:
