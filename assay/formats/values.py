@@ -26,6 +26,8 @@ class Example:
     tolerances: Mapping[str, str] = field(default_factory=dict)
     """The protocol's tolerance text for each reference that has one."""
     made_up: bool = False
+    private: bool = False
+    """Its values stay out of the store whatever the settings say of samples."""
 
 
 def tensors_of(value: Value) -> Iterator[Array]:

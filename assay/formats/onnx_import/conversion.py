@@ -72,6 +72,8 @@ def convert_onnx(
 
     Published weights above 64 MiB lie in a temporary file, which lasts as long as `bundle.objects` does.
     """
+    # Privacy belongs to a port, so one private example decides for all.
+    publish_samples = publish_samples and not any(example.private for example in examples)
     written = _graph_of(model)
     interface = Interface.of(written)
     weights = {interface.weights[weight.graph_input].name: weight for weight in written.weights}

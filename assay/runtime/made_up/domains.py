@@ -37,11 +37,18 @@ def numeric_recipe(port: Port, uses: Sequence[Use], column: int | None) -> Recip
         return Between(1, 1) if port.is_single and port.name not in names.TRAINING_SWITCH else Between(0, 1)
     if any(use.slot in _SCALE_FACTORS and use.route.unchanged for use in uses):
         return Between(1, 1)  # Most modes refuse to scale the batch and channel axes.
-    usual = _usual_integers(port, uses) if port.is_integer else _usual_floats(port, uses, column)
-    low, high = _domain(uses)
+    domain = _domain(uses)
+    if thresholds := list(_thresholds(uses, column)):
+        return Between(*_floats_within(_around(thresholds), *domain), quoted=True)
     if port.is_integer:
-        return Between(*_integers_within(usual, low, high))
-    return Between(*_floats_within(usual, low, high))
+        return Between(*_integers_within(_usual_integers(port, uses), *domain))
+    return Between(*_floats_within(_usual_floats(port, uses), *domain))
+
+
+def _around(thresholds: Sequence[float]) -> Interval:
+    low, high = min(thresholds), max(thresholds)
+    margin = (high - low) / 4 or abs(low) / 2 or 1
+    return low - margin, high + margin
 
 
 def _usual_integers(port: Port, uses: Sequence[Use]) -> Interval:
@@ -57,11 +64,7 @@ def _usual_integers(port: Port, uses: Sequence[Use]) -> Interval:
     return {"uint8": (0, 255), "int8": (-128, 127), "int16": (-128, 127)}.get(port.dtype.name, (0, 9))
 
 
-def _usual_floats(port: Port, uses: Sequence[Use], column: int | None) -> Interval:
-    if thresholds := list(_thresholds(uses, column)):
-        low, high = min(thresholds), max(thresholds)
-        margin = (high - low) / 4 or abs(low) / 2 or 1
-        return low - margin, high + margin
+def _usual_floats(port: Port, uses: Sequence[Use]) -> Interval:
     if any(use.route.kind == "exact" and _is_pixel_scale(use.route.scale) for use in uses):
         return 0, 255
     if port.name in names.IMAGE_SIZE:

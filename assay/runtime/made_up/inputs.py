@@ -31,8 +31,8 @@ _STRING_BYTES, _TENSOR_BYTES = 128, 4096
 @dataclass(frozen=True)
 class MadeUpInputs:
     values: dict[str, Value]
-    quoted: frozenset[str]
-    """The inputs that hold words or categories from the model, and are as private as its attributes."""
+    quotes_model: bool
+    """They show the model's words, categories or thresholds, and so are as private as its weights."""
 
 
 def make_up_inputs(
@@ -40,22 +40,12 @@ def make_up_inputs(
     *,
     dimensions: Mapping[str, int] = MappingProxyType({}),
     inputs: Mapping[str, InputSettings] = MappingProxyType({}),
-) -> dict[str, Value]:
+) -> MadeUpInputs:
     """A value for each required input, found without running the model.
 
     `dimensions` binds named dimensions, and `inputs` sets shapes and ranges. Raises UsageError when these do
     not fit the model, and MissingValueError when a value cannot be made or would be too large.
     """
-    return make_up(model, dimensions=dimensions, inputs=inputs).values
-
-
-def make_up(
-    model: OnnxModel,
-    *,
-    dimensions: Mapping[str, int] = MappingProxyType({}),
-    inputs: Mapping[str, InputSettings] = MappingProxyType({}),
-) -> MadeUpInputs:
-    """The same values as `make_up_inputs`, with the names of those that quote the model."""
     declared = [read_port(info) for info in {info.name: info for info in model.required_inputs}.values()]
     bound = bound_dimensions(declared, dimensions, inputs)
     graph = load_graph(model.proto, model.array)
@@ -65,7 +55,7 @@ def make_up(
     _refuse_oversized(list(plans.values()))
     return MadeUpInputs(
         {name: plan.make(derive_seed(GROUP_SEED, name)) for name, plan in plans.items()},
-        frozenset(name for name, plan in plans.items() if plan.quoted),
+        any(plan.quoted for plan in plans.values()),
     )
 
 

@@ -30,6 +30,8 @@ class Between:
 
     low: float
     high: float
+    quoted: bool = False
+    """The ends come from what the model has learned."""
 
     def make(self, shape: Shape, dtype: DType, seed: int) -> Array:
         if dtype.kind == "c":
@@ -156,7 +158,7 @@ class Columns:
 def quotes_model(recipe: Recipe) -> bool:
     if isinstance(recipe, Columns):
         return any(map(quotes_model, recipe.recipes))
-    return isinstance(recipe, Choice | Sentences) and recipe.quoted
+    return isinstance(recipe, Between | Choice | Sentences) and recipe.quoted
 
 
 def _within(number: float, limits: tuple[float, float]) -> float:

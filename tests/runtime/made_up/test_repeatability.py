@@ -21,7 +21,7 @@ import pickle, sys
 from pathlib import Path
 from assay.formats.onnx_file import open_model
 from assay.runtime.made_up import make_up_inputs
-sys.stdout.buffer.write(pickle.dumps(make_up_inputs(open_model(Path(sys.argv[1])))))
+sys.stdout.buffer.write(pickle.dumps(make_up_inputs(open_model(Path(sys.argv[1]))).values))
 """
 
 

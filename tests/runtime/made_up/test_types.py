@@ -41,7 +41,7 @@ def test_strings_that_the_graph_splits_hold_its_delimiter():
 @pytest.mark.parametrize(("kind", "keys"), [("string", '["red", "green"]'), ("int64", "[404, 500]")])
 def test_categories_are_those_that_the_model_knows(kind, keys):
     proto = model(f"""({kind}[32] x) => (int64[] y) {{
-        y = ai.onnx.ml.LabelEncoder<keys_{kind}s = {keys}, values_int64s = [1, 2], default_int64 = 0>(x) }}""")
+        y = ai.onnx.ml.LabelEncoder<keys_{kind}s = {keys}, values_int64s = [1, 2]>(x) }}""")
     assert set(outputs(proto, accepted(proto))["y"].flat) == {1, 2}
 
 
@@ -68,7 +68,8 @@ def test_a_sequence_reaches_the_position_that_is_read(position):
     "text",
     [
         "(optional(int64[n]) x) => (float[] y) { i = OptionalGetElement(x) y = Gather(w, i) }",
-        "(optional(seq(float[2])) x, int64 i) => (float[] y) { s = OptionalGetElement(x) y = SequenceAt(s, i) }",
+        "(optional(seq(float[2])) x, int64 i) => (float[] y) "
+        "{ s = OptionalGetElement(x) y = SequenceAt(s, i) }",
     ],
 )
 def test_an_optional_is_filled(text):

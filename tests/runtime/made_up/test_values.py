@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.runtime.made_up.trials import accepted, model, outputs, weights
+from tests.runtime.made_up.trials import TREE, accepted, model, outputs, weights
 
 
 @pytest.mark.parametrize(
@@ -147,12 +147,9 @@ def test_an_image_that_the_graph_divides_by_255_holds_pixels():
     assert 245 < x.max() <= 255
 
 
-def test_features_fall_on_both_sides_of_a_trees_split():
-    proto = model("""(float[32,2] x) => (float[] y) { y = ai.onnx.ml.TreeEnsembleRegressor<
-        n_targets = 1, nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [1, 0, 0],
-        nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [5000.0, 0.0, 0.0],
-        nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0], target_treeids = [0, 0],
-        target_nodeids = [1, 2], target_ids = [0, 0], target_weights = [1.0, 2.0]>(x) }""")
+@pytest.mark.parametrize("kind", ["float", "int64"])
+def test_features_fall_on_both_sides_of_a_trees_split(kind):
+    proto = model(f"({kind}[32,2] x) => (float[] y) {{ f = Cast<to = 1>(x) y = {TREE}(f) }}")
     assert set(outputs(proto, accepted(proto))["y"].flat) == {1, 2}
 
 

@@ -10,6 +10,12 @@ from assay.runtime.made_up import make_up_inputs
 from assay.runtime.session import Session, Target
 from tests import fleets
 
+TREE = """ai.onnx.ml.TreeEnsembleRegressor<
+    n_targets = 1, nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [1, 0, 0],
+    nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [5000.0, 0.0, 0.0],
+    nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0], target_treeids = [0, 0],
+    target_nodeids = [1, 2], target_ids = [0, 0], target_weights = [1.0, 2.0]>"""
+
 
 def weights(*shape):
     return np.sin(np.arange(np.prod(shape)) ** 2).astype(np.float32).reshape(shape)
@@ -24,7 +30,7 @@ def model(text, *, opset=21, **stored):
 
 
 def made_up(proto, **settings):
-    return make_up_inputs(OnnxModel(Path("model.onnx"), proto), **settings)
+    return make_up_inputs(OnnxModel(Path("model.onnx"), proto), **settings).values
 
 
 def outputs(proto, inputs):
