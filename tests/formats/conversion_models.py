@@ -134,7 +134,8 @@ def round_trip(proto, folder, **options):
     assert structural_difference(source, conversion) is None
     conversion.write(folder / "bundle")
     bundle = read_bundle(folder / "bundle")
-    assert [finding for finding in check_bundle(bundle).findings if finding.severity == "error"] == []
+    errors = [finding for finding in check_bundle(bundle).findings if finding.severity == "error"]
+    assert not errors, errors
     export_onnx(bundle, folder / "again.onnx")
     assert (folder / "again.onnx").read_bytes() == proto.SerializeToString()
     (bundle.private / "outline.pb").unlink()

@@ -85,6 +85,7 @@ class _Writer:
         graph = self._main_graph(main)
         bodies = [Body(read_opsets(function.opset_import)) for function in self._proto.functions]
         functions = list(map(self._function, self._proto.functions, self._functions, bodies))
+        self._registry.add_uncalled(self._opsets)
         pass_weights(main, list(zip(functions, bodies, strict=True)))
         graph["inputs"] += [{"name": weight.graph_input, "type": weight.type} for weight in self._weights]
         self._form.dimensions = self._types.renamed

@@ -47,6 +47,12 @@ class Registry:
         operator.uses += 1
         return operator
 
+    def add_uncalled(self, opsets: Mapping[str, int]) -> None:
+        """Every local function needs an entry, also one that no node calls."""
+        called = {identity[:3] for identity in self.operators}
+        for domain, name, overload in sorted(self._functions - called):
+            self._add(domain, name, overload, opsets.get(domain, 1))
+
     def _add(self, domain: str, op_type: str, overload: str, opset: int) -> Operator:
         operator = Operator(self._keys.claim(op_type, "op"), domain, op_type, overload, opset, "unknown")
         # A runtime prefers its own operator to a function of the same name.

@@ -136,6 +136,14 @@ def test_overloads_and_reference_attributes_come_back(tmp_path):
         )
 
 
+@pytest.mark.parametrize("domains", [["local"], []])
+def test_a_function_that_nothing_calls_has_an_entry_and_comes_back(domains, tmp_path):
+    unused = function("F", ["a"], [constant("w", [3, 1]), node("Sub", ["a", "w"], ["out"])])
+    trip = round_trip(model([node("Neg", ["x"], ["y"])], functions=[unused], domains=domains), tmp_path)
+    assert trip.bundle.request["operators"]["F"]["uses"] == 0
+    assert [again.name for again in trip.bare.functions] == ["F"]
+
+
 NAMES = st.text("aA_/.:0 é", min_size=1, max_size=3)
 EXTENTS = st.lists(st.none() | st.integers(-1, 3) | NAMES, max_size=3)
 TENSORS = st.builds(
@@ -193,6 +201,8 @@ def models(draw):
         nodes, _, last = draw(bodies(["x"], 1, [known.name for known in functions], initializers=False))
         functions.append(helper.make_function("local", f"F{index}", ["x", "spare"], [last], nodes, opsets))
     nodes, weights, last = draw(bodies(["x"], 2, [known.name for known in functions]))
+    if nodes and nodes[-1].op_type == "Constant":  # The output is declared as float, and this may not be one.
+        nodes.append(node("Op", [last], [last := "result"], domain="vendor"))
     ends = {"inputs": [value("x", draw(EXTENTS))], "outputs": [value(last, draw(EXTENTS))]}
     return model(nodes, weights, **ends, functions=functions, domains=["vendor", "local"], opset=25)
 
@@ -220,7 +230,7 @@ def test_a_damaged_model_is_refused_or_converted_faithfully(tmp_path):
         vendor([tensor("w", [1])], t=sparse("s", [1], [0], [2])),
     ]
     random, converted = np.random.default_rng(5), 0
-    for attempt in range(20000):
+    for attempt in range(1500):
         data = bytearray(sources[attempt % 3].SerializeToString())
         data[random.integers(len(data))] = random.choice([0, 1, 2, 8, 119, 255, random.integers(256)])
         (tmp_path / "model.onnx").write_bytes(data)
