@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 UV_VERSION := 0.13.15
 UV := .tools/uv-$(UV_VERSION)/bin/uv
 
-.PHONY: help install minio demo test lint format wheel-check lock clean
+.PHONY: help install minio demo test lint format wheel-check rules-page lock clean
 
 help:
 	@echo "make demo         install, then run the nightly on a small fleet"
@@ -16,6 +16,7 @@ help:
 	@echo "make lint         ruff, mypy and import-linter"
 	@echo "make format       let ruff mend what it can"
 	@echo "make wheel-check  build the wheel and run its demo outside the checkout"
+	@echo "make rules-page   write docs/rules.md from the registry of rules"
 	@echo "make lock         bring requirements.lock in line with pyproject.toml (ARGS=--upgrade renews it)"
 	@echo "make clean        remove everything that make wrote"
 
@@ -51,6 +52,9 @@ format: install
 
 wheel-check: install
 	bash scripts/check_wheel.sh
+
+rules-page: install
+	$(BIN)/python scripts/write_rules_page.py
 
 $(UV):
 	$(NEW_VENV) .tools/uv-$(UV_VERSION)

@@ -32,6 +32,10 @@ if TYPE_CHECKING:
     from assay.protocol.findings import Finding as Finding
     from assay.rules.check import CheckReport as CheckReport
     from assay.rules.check import check as check
+    from assay.rules.explain import RuleDescription as RuleDescription
+    from assay.rules.explain import describe_rules as describe_rules
+    from assay.rules.fixes import Fix as Fix
+    from assay.rules.fixes import fix as fix
     from assay.settings import InputSettings as InputSettings
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings
@@ -52,6 +56,8 @@ _EXPORTS = {
     "flows.single": ["ModelRun", "run"],
     "protocol.findings": ["Finding"],
     "rules.check": ["CheckReport", "check"],
+    "rules.explain": ["RuleDescription", "describe_rules"],
+    "rules.fixes": ["Fix", "fix"],
     "settings": ["InputSettings", "ModelSettings", "Settings"],
     "settings_file": ["load_settings"],
     "storage.runs": ["ExampleResult", "ModelResult", "Run", "StoredValue", "load_run"],

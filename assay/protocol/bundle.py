@@ -47,9 +47,9 @@ def read_bundle(path: Path | str) -> Bundle:
     """
     path = Path(path)
     try:
-        file = _request_file(path)
+        file = request_file(path)
         document = _parse_file(file)
-        bundle = _unwrap(document) if _is_envelope(document) else Bundle(document)
+        bundle = _unwrap(document) if is_envelope(document) else Bundle(document)
         return _with_folders(bundle, file.parent) if file.name == REQUEST_FILE else bundle
     except OSError as cause:
         raise UsageError(f"{cause.filename or path} cannot be read: {cause.strerror}.") from cause
@@ -64,12 +64,12 @@ def write_bundle(bundle: Bundle, folder: Path | str) -> None:
             raise InvalidModelError(f"{quote(name)} cannot name a file of a bundle. Give it a plain name.")
     try:
         for name, source in bundle.objects.items():
-            with _replacing(folder / OBJECTS_FOLDER / name) as draft:
+            with replacing(folder / OBJECTS_FOLDER / name) as draft:
                 if isinstance(source, Path):
                     shutil.copyfile(source, draft)
                 else:
                     draft.write_bytes(source)
-        with _replacing(folder / REQUEST_FILE) as draft:
+        with replacing(folder / REQUEST_FILE) as draft:
             draft.write_bytes(readable_json(bundle.request).encode() + b"\n")
     except OSError as cause:
         raise StorageError(f"The bundle cannot be written to {folder}: {cause}.") from cause
@@ -90,7 +90,7 @@ def readable_json(value: Any, indent: str = "") -> str:
     return "[\n" + ",\n".join(inner + readable_json(item, inner) for item in value) + f"\n{indent}]"
 
 
-def _request_file(path: Path) -> Path:
+def request_file(path: Path) -> Path:
     if not path.exists():
         raise UsageError(f"{path} does not exist. Name a bundle folder or a JSON file.")
     if not path.is_dir():
@@ -113,7 +113,7 @@ def _within_request(finding: Finding) -> Finding:
     return replace(finding, pointer=re.sub(r"^/request(?=/|\Z)", "", finding.pointer))
 
 
-def _is_envelope(document: Any) -> bool:
+def is_envelope(document: Any) -> bool:
     return isinstance(document, dict) and "request" in document and "kind" not in document
 
 
@@ -151,7 +151,7 @@ def _with_folders(bundle: Bundle, folder: Path) -> Bundle:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid4().hex}.part")
     try:

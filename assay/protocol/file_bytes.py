@@ -22,6 +22,10 @@ class FileBytes:
     data: bytes | Path | None
     """Present only when the bytes are at hand and have this size and digest."""
 
+    @property
+    def is_lfs_pointer(self) -> bool:
+        return (self.read(0, 32) or b"").startswith(b"version https://git-lfs")
+
     def read(self, offset: int = 0, length: int | None = None) -> bytes | None:
         length = self.size - offset if length is None else length
         if not isinstance(self.data, Path):
@@ -40,7 +44,7 @@ def verify_files(
     verified = {}
     for name, file in files.items():
         if file.content is not UNSET:
-            verified[name] = _measure(canonical_json(file.content))
+            verified[name] = measure(canonical_json(file.content))
         elif isinstance(file.size_bytes, int) and isinstance(file.digest, str):
             stated = FileBytes(file.size_bytes, file.digest, None)
             if name in objects:
@@ -81,7 +85,7 @@ def _check_expected(name: str, files: Mapping[str, File], reading: Reading) -> N
         reading.report("SCHEMA.OBJECT_UNEXPECTED", ("files", name, "content"), message, "Remove the object.")
 
 
-def _measure(data: bytes | Path) -> FileBytes:
+def measure(data: bytes | Path) -> FileBytes:
     if isinstance(data, Path):
         return FileBytes(data.stat().st_size, digest_file(data), data)
     return FileBytes(len(data), digest_bytes(data), data)
@@ -90,7 +94,7 @@ def _measure(data: bytes | Path) -> FileBytes:
 def _verify(name: str, stated: FileBytes, data: bytes | Path, reading: Reading) -> FileBytes:
     at = ("files", name)
     try:
-        found = _measure(data)
+        found = measure(data)
     except OSError as cause:
         message = f"The bytes of {quote(name)} cannot be read: {cause.strerror}."
         reading.report("SCHEMA.FILE_MISSING", at, message, f"Make objects/{name} a readable file.")
@@ -98,7 +102,7 @@ def _verify(name: str, stated: FileBytes, data: bytes | Path, reading: Reading) 
     repair = f'Restore the file. If the change is meant, state {found.size} bytes and "{found.digest}".'
     if found.size != stated.size:
         message = f"{quote(name)} has {found.size} bytes, and the request states {stated.size}."
-        if (found.read(0, 32) or b"").startswith(b"version https://git-lfs"):
+        if found.is_lfs_pointer:
             message, repair = f"{quote(name)} is a Git LFS pointer.", "Run `git lfs pull`."
         reading.report("SCHEMA.FILE_SIZE_MISMATCH", (*at, "size_bytes"), message, repair)
     elif found.digest != stated.digest:

@@ -16,10 +16,10 @@ from assay.protocol.json_text import collector_paused, has_plain_scalars, is_dee
 from assay.protocol.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
 
 _WIDE_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _SAVE_AS_UTF8 = "Save the file as UTF-8."
 
@@ -72,10 +72,14 @@ def require_readable_size(size: int, at: Place) -> None:
         raise DocumentError([error("JSON.TOO_LARGE", at, message, repair)])
 
 
+def encoding_of(data: bytes) -> str:
+    """The codec that reads the text with its byte-order mark, and writes it back unchanged."""
+    return next((encoding for mark, encoding in _WIDE_ENCODINGS.items() if data.startswith(mark)), "utf-8")
+
+
 def _as_utf8(data: bytes, at: Place) -> bytes:
-    for mark, encoding in _WIDE_ENCODINGS.items():
-        if data.startswith(mark):
-            return _decode(data, encoding, at).encode()
+    if (encoding := encoding_of(data)) != "utf-8":
+        data = _decode(data, encoding, at).encode()
     return data.removeprefix(codecs.BOM_UTF8)
 
 
