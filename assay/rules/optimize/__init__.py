@@ -1,0 +1,1 @@
+"""OPTIMIZE: the targets of a request, and the report on each."""

@@ -1,0 +1,1 @@
+"""QUANTIZATION: the overlays that quantize weights and values."""
