@@ -1,18 +1,21 @@
 """The bytes of a request's files: what they are said to be, and whether the bundle holds just that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import UNSET
 
 from assay.protocol.canonical import canonical_json
 from assay.protocol.findings import DocumentError, quote
 from assay.protocol.hashing import digest_bytes, digest_file
-from assay.protocol.model.files import File
+from assay.protocol.model.files import File, StoredLocation
 from assay.protocol.shapes import Reading
 from assay.protocol.strict_json import parse_json, require_readable_size
+
+Lookup: TypeAlias = Callable[[str], bytes | Path | None]
+"""Finds a stored file by its digest, or answers None. A path spares the memory that bytes would take."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class FileBytes:
 
 
 def verify_files(
-    files: Mapping[str, File], objects: Mapping[str, bytes | Path], reading: Reading
+    files: Mapping[str, File], objects: Mapping[str, bytes | Path], lookup: Lookup | None, reading: Reading
 ) -> dict[str, FileBytes]:
     """The bytes of every file that states them. The FILES rules report a file that does not."""
     for name in objects:
@@ -47,15 +50,30 @@ def verify_files(
             verified[name] = measure(canonical_json(file.content))
         elif isinstance(file.size_bytes, int) and isinstance(file.digest, str):
             stated = FileBytes(file.size_bytes, file.digest, None)
-            if name in objects:
-                verified[name] = _verify(name, stated, objects[name], reading)
-                continue
-            verified[name] = stated
             if file.location is UNSET:
-                message = f"The bytes of {quote(name)} are not in the bundle."
-                repair = f'Add objects/{name}, or give the file a "location".'
-                reading.report("SCHEMA.FILE_MISSING", ("files", name), message, repair)
+                data = _from_bundle(name, objects, reading)
+            elif lookup and isinstance(file.location, StoredLocation):
+                data = _from_store(name, file.digest, lookup, reading)
+            else:
+                data = None
+            verified[name] = stated if data is None else _verify(name, stated, data, reading)
     return verified
+
+
+def _from_bundle(name: str, objects: Mapping[str, bytes | Path], reading: Reading) -> bytes | Path | None:
+    if name not in objects:
+        message = f"The bytes of {quote(name)} are not in the bundle."
+        repair = f'Add objects/{name}, or give the file a "location".'
+        reading.report("SCHEMA.FILE_MISSING", ("files", name), message, repair)
+    return objects.get(name)
+
+
+def _from_store(name: str, digest: str, lookup: Lookup, reading: Reading) -> bytes | Path | None:
+    if (data := lookup(digest)) is None:
+        message = f"The store has no file with the digest of {quote(name)}."
+        repair = "Put it there with `assay upload`, or let it travel in the bundle."
+        reading.report("SCHEMA.FILE_MISSING", ("files", name), message, repair)
+    return data
 
 
 def parse_documents(
@@ -83,6 +101,10 @@ def _check_expected(name: str, files: Mapping[str, File], reading: Reading) -> N
     elif files[name].content is not UNSET:
         message = f"{quote(name)} has its content in the request, and bytes among the objects too."
         reading.report("SCHEMA.OBJECT_UNEXPECTED", ("files", name, "content"), message, "Remove the object.")
+    elif files[name].location is not UNSET:
+        message = f"{quote(name)} has a location, and bytes among the objects too."
+        repair = 'Remove either the object or the "location".'
+        reading.report("SCHEMA.OBJECT_UNEXPECTED", ("objects", name), message, repair)
 
 
 def measure(data: bytes | Path) -> FileBytes:

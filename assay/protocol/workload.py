@@ -9,7 +9,7 @@ import msgspec
 from assay.protocol.bundle import Bundle
 from assay.protocol.digests import Digests, compute_digests
 from assay.protocol.elaboration import elaborate
-from assay.protocol.file_bytes import FileBytes, parse_documents, verify_files
+from assay.protocol.file_bytes import FileBytes, Lookup, parse_documents, verify_files
 from assay.protocol.findings import DocumentError, Finding
 from assay.protocol.json_text import collector_paused
 from assay.protocol.model.bodies import GraphBody
@@ -42,9 +42,9 @@ class Workload:
         return plain
 
 
-def load_workload(bundle: Bundle) -> Workload:
+def load_workload(bundle: Bundle, lookup: Lookup | None = None) -> Workload:
     """Raises DocumentError on any fault of JSON, structure or file bytes. It applies no other rule."""
-    workload, findings = inspect_workload(bundle)
+    workload, findings = inspect_workload(bundle, lookup)
     if workload is None or findings:
         raise DocumentError(findings)
     return workload
@@ -56,7 +56,7 @@ def stated_digests(request: Any) -> Digests | None:
     return workload.digests if workload else None
 
 
-def inspect_workload(bundle: Bundle) -> tuple[Workload | None, list[Finding]]:
+def inspect_workload(bundle: Bundle, lookup: Lookup | None = None) -> tuple[Workload | None, list[Finding]]:
     """As much of a workload as its faults allow (see `structure`), and those faults."""
     try:
         require_strict(bundle.request)
@@ -67,14 +67,15 @@ def inspect_workload(bundle: Bundle) -> tuple[Workload | None, list[Finding]]:
         request = read_request(bundle.request, reading)
         if request is None:
             return None, reading.findings
-        return _gather(bundle, elaborate(request, bundle.request, reading), reading), reading.findings
+        request = elaborate(request, bundle.request, reading)
+        return _gather(bundle, request, lookup, reading), reading.findings
 
 
-def _gather(bundle: Bundle, request: Request, reading: Reading) -> Workload:
+def _gather(bundle: Bundle, request: Request, lookup: Lookup | None, reading: Reading) -> Workload:
     if request.files is SPOILED:
         return Workload(bundle, request, {}, {}, {}, None)
     is_sound = not reading.findings
-    files = verify_files(request.files, bundle.objects, reading)
+    files = verify_files(request.files, bundle.objects, lookup, reading)
     documents = parse_documents(request.files, files, reading)
     graphs = {
         name: graph

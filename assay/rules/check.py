@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from assay.protocol.bundle import Bundle, read_bundle
+from assay.protocol.file_bytes import Lookup
 from assay.protocol.findings import DocumentError, Finding, pointer
 from assay.protocol.json_text import collector_paused
 from assay.protocol.structure import UncheckableError
@@ -27,26 +28,36 @@ class CheckReport:
     example_digests: Mapping[str, str] = field(default_factory=dict)
 
 
-def check(path: Path | str) -> CheckReport:
-    """Check a bundle folder or a JSON file. Raises only UsageError, when there is no such thing to read."""
+def check(
+    path: Path | str, *, lookup: Lookup | None = None, allow_stored: bool = True, allow_urls: bool = True
+) -> CheckReport:
+    """Check a bundle folder or a JSON file, as `check_bundle` does. Raises UsageError if it is unreadable."""
     try:
-        return check_bundle(read_bundle(path))
+        bundle = read_bundle(path)
     except DocumentError as refusal:
         return CheckReport(False, refusal.findings)
+    return check_bundle(bundle, lookup=lookup, allow_stored=allow_stored, allow_urls=allow_urls)
 
 
-def check_bundle(bundle: Bundle) -> CheckReport:
-    """Check a bundle. Whatever it holds, the answer is a report."""
+def check_bundle(
+    bundle: Bundle, *, lookup: Lookup | None = None, allow_stored: bool = True, allow_urls: bool = True
+) -> CheckReport:
+    """Check a bundle. Whatever it holds, the answer is a report.
+
+    With a `lookup`, each `stored` file is found by its digest and checked like one that travels. Without
+    one, its size and digest are taken on trust. The two switches forbid `stored` and `url` locations.
+    """
+    forbidden = [kind for kind, allowed in (("stored", allow_stored), ("url", allow_urls)) if not allowed]
     # The typed documents are freed when _check returns, so the collector never has to visit them.
     with collector_paused():
-        return _check(bundle)
+        return _check(bundle, lookup if allow_stored else None, forbidden)
 
 
-def _check(bundle: Bundle) -> CheckReport:
-    workload, structural = inspect_workload(bundle)
+def _check(bundle: Bundle, lookup: Lookup | None, forbidden_locations: list[str]) -> CheckReport:
+    workload, structural = inspect_workload(bundle, lookup)
     if workload is None:
         return CheckReport(False, tuple(structural))
-    findings = _merge(structural, list(_apply_rules(Context(workload))))
+    findings = _merge(structural, list(_apply_rules(Context(workload, forbidden_locations))))
     valid = all(finding.severity != "error" for finding in findings)
     if (digests := workload.digests) is None:
         return CheckReport(valid, findings)

@@ -5,7 +5,7 @@ guard. Where that is untrue, the access raises UncheckableError, which ends that
 fault has been reported already. Rules change nothing that they are given.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
@@ -42,8 +42,10 @@ class GraphFunction:
 
 
 class Context:
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, forbidden_locations: Collection[str] = ()) -> None:
         self.workload = workload
+        self.forbidden_locations = forbidden_locations
+        """The kinds of file location that the settings refuse."""
         self.request = workload.request
         """Elaborated and typed."""
         self.written: dict[str, Any] = workload.bundle.request

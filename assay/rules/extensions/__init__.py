@@ -1,0 +1,1 @@
+"""EXTENSIONS: the definitions of extensions, and their uses."""

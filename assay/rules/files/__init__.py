@@ -1,0 +1,1 @@
+"""FILES: how a request states its files, and what its constants and graphs ask of them."""
