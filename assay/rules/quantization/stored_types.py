@@ -102,7 +102,8 @@ def _parameter_faults(
             axes = f"an axis from {-len(target)} to {len(target) - 1}" if target else '"per_tensor"'
             yield Fault((*entry.scheme_at, "granularity", "axis"), message, f"Choose {axes}.")
     elif isinstance(granularity, PerAxis) and len(found) != 1:
-        expected, reason = ("?",), "A per-axis scale has one axis"
+        message = f"A per-axis scale has one axis, and this tensor is {quote(scale.tensor.type)}."
+        yield Fault((*scale.at, "type"), message, "Store one scale for each position on the axis.")
     if expected is not None and not _fits(found, expected):
         yield _misshapen(scale, expected, reason)
     if zero_point and _shape(entry, zero_point) not in (found, expected):
@@ -111,9 +112,10 @@ def _parameter_faults(
 
 
 def _fits(found: Extents, expected: Extents) -> bool:
-    """An extent with no name can be met by any other."""
+    """An extent with no name varies, and so cannot be met by a number."""
     return len(found) == len(expected) and all(
-        wanted in (extent, "?") for extent, wanted in zip(found, expected, strict=True)
+        extent == wanted or (wanted == "?" and isinstance(extent, str))
+        for extent, wanted in zip(found, expected, strict=True)
     )
 
 
