@@ -12,6 +12,7 @@ from assay.protocol.json_text import collector_paused
 from assay.protocol.structure import UncheckableError
 from assay.protocol.workload import inspect_workload
 from assay.rules.context import Context
+from assay.rules.optimize.report import TargetReport, describe_targets
 from assay.rules.registry import all_rules
 
 _GENERAL_CODES = ("SCHEMA.REFERENCE_NOT_FOUND", "SCHEMA.OBJECT_UNEXPECTED")
@@ -26,6 +27,8 @@ class CheckReport:
     revision_digest: str | None = None
     contract_digest: str | None = None
     example_digests: Mapping[str, str] = field(default_factory=dict)
+    targets: tuple[TargetReport, ...] = ()
+    """Empty unless the request is valid."""
 
 
 def check(
@@ -57,11 +60,13 @@ def _check(bundle: Bundle, lookup: Lookup | None, forbidden_locations: list[str]
     workload, structural = inspect_workload(bundle, lookup)
     if workload is None:
         return CheckReport(False, tuple(structural))
-    findings = _merge(structural, list(_apply_rules(Context(workload, forbidden_locations))))
+    context = Context(workload, forbidden_locations)
+    findings = _merge(structural, list(_apply_rules(context)))
     valid = all(finding.severity != "error" for finding in findings)
     if (digests := workload.digests) is None:
         return CheckReport(valid, findings)
-    return CheckReport(valid, findings, digests.revision, digests.contract, digests.examples)
+    targets = describe_targets(context) if valid else ()
+    return CheckReport(valid, findings, digests.revision, digests.contract, digests.examples, targets)
 
 
 def _apply_rules(context: Context) -> Iterator[Finding]:

@@ -11,24 +11,11 @@ from assay.formats.onnx_import.names import request_name
 from assay.formats.onnx_import.operators import Operator
 from assay.formats.onnx_import.source_form import configuration_of
 from assay.formats.safetensors_file import RAW
+from assay.protocol import type_extension
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes, digest_file
 
 GRAPH_FILE = "graph.json"
-
-# The digests of these two identify the extension in every stored request: a change needs a new version.
-_TYPE_SCHEMA = {
-    "$schema": "https://json-schema.org/draft/2020-12/schema",
-    "type": "object",
-    "properties": {"proto": {"type": "string", "minLength": 1}},
-    "required": ["proto"],
-    "additionalProperties": False,
-}
-_TYPE_SPECIFICATION = (
-    b"The port has the ONNX type that `proto` spells, as the graph document does for the value behind it:\n"
-    b"seq(T), optional(T), map(ELEMENT,T), sparse_tensor(ELEMENT[SHAPE]) or opaque(DOMAIN,NAME).\n"
-    b"T is one of these, ELEMENT[SHAPE], tensor(ELEMENT) for a tensor of any rank, or ? for any type.\n"
-)
 
 
 @dataclass
@@ -150,9 +137,9 @@ def _unknown(subjects: list[str], question: str) -> Json:
 
 def _type_extension(files: Files) -> Json:
     return {
-        "slot": "type",
-        "name": "assay.onnx_type",
-        "version": "1",
-        "schema": files.add("onnx_type.schema.json", "extension", "json", canonical_json(_TYPE_SCHEMA)),
-        "specification": files.add("onnx_type.txt", "extension", "bytes/text/plain", _TYPE_SPECIFICATION),
+        **type_extension.IDENTITY,
+        "schema": files.add("onnx_type.schema.json", "extension", "json", type_extension.SCHEMA),
+        "specification": files.add(
+            "onnx_type.txt", "extension", "bytes/text/plain", type_extension.SPECIFICATION
+        ),
     }

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from assay.protocol.findings import quote, quote_all
-from assay.protocol.model.bodies import GraphBody, StepsBody
+from assay.protocol.model.bodies import GraphBody, Step, StepsBody
 from assay.protocol.model.functions import Function
-from assay.protocol.model.targets import CallSite, EveryCall, Target
+from assay.protocol.model.targets import CallSite, EveryCall, NodeSelection, StepSelection, Target
 from assay.protocol.steps import steps_of
 from assay.rules.context import Context, derived
-from assay.rules.optimize.node_flow import NodeFlow
+from assay.rules.optimize.node_flow import NodeFlow, Site
 from assay.rules.reach import reachable
 from assay.rules.registry import Fault, rule
 
@@ -32,6 +33,18 @@ class Located:
     calls: list[Call]
     """Each step, at any depth, through which the function is called for this target."""
     entrypoints: list[str]
+
+    @cached_property
+    def steps(self) -> dict[str, Step]:
+        """All of the body's, unless the target picks some."""
+        steps, select = steps_of(self.function), self.target.select
+        return {name: steps[name] for name in select.steps} if isinstance(select, StepSelection) else steps
+
+    @cached_property
+    def sites(self) -> list[Site] | None:
+        """None unless the target picks nodes that exist, in a graph that is at hand."""
+        select = self.target.select
+        return self.flow.select(select.nodes) if self.flow and isinstance(select, NodeSelection) else None
 
 
 @derived

@@ -63,7 +63,8 @@ class NodeFlow:
         return list(dict.fromkeys(inner for (site,) in found for inner in _with_nested(site)))
 
     @cached_property
-    def _holders(self) -> dict[Scope, Site]:
+    def holders(self) -> dict[Scope, Site]:
+        """For each subgraph, the vertex that hands it its inputs."""
         return {
             child: Site(scope, position, entering=True)
             for scope in self.graph.scopes
@@ -80,8 +81,8 @@ class NodeFlow:
         for scope, name in reads(site):
             if (position := scope.producers[name]) != GIVEN:
                 yield Site(scope, position)
-            elif scope in self._holders:
-                yield self._holders[scope]
+            elif scope in self.holders:
+                yield self.holders[scope]
 
 
 def reads(site: Site) -> Iterator[tuple[Scope, str]]:

@@ -85,8 +85,8 @@ def _way_outside(located: Located) -> list[str]:
             return [
                 f"step {quote(step)}" for step in _detour(select.steps, step_dependencies(body).__getitem__)
             ]
-    elif isinstance(select, NodeSelection) and flow and (sites := flow.select(select.nodes)):
-        return list(map(str, _detour(sites, flow.needs)))
+    elif flow and located.sites:
+        return list(map(str, _detour(located.sites, flow.needs)))
     return []
 
 
