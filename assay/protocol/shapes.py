@@ -71,6 +71,8 @@ class Shape(ABC):
 
 
 class Anything(Shape):
+    takes = "any JSON value"
+
     def accepts(self, found: str) -> bool:
         return True
 

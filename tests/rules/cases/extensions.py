@@ -58,6 +58,13 @@ def used_as(place, defined_for=None, payload=None):
     return request
 
 
+@breaks("SCHEMA.KEY_MISSING", says='"payload": any JSON value')
+def use_without_a_payload():
+    request = using()
+    del request["functions"]["main"]["contract"]["numerics"]["payload"]
+    return request
+
+
 @keeps("EXTENSIONS.SLOT_INVALID")
 def payload_only_looks_like_a_use():
     return using({"kind": "extension", "extension": "ghost", "payload": 1})
