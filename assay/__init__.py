@@ -25,17 +25,23 @@ if TYPE_CHECKING:
     from assay.flows.bundles import Imported as Imported
     from assay.flows.bundles import export_model as export_model
     from assay.flows.bundles import import_model as import_model
+    from assay.flows.checking import check as check
+    from assay.flows.checking import elaborate as elaborate
     from assay.flows.demo import demo as demo
     from assay.flows.nightly import nightly as nightly
     from assay.flows.single import ModelRun as ModelRun
     from assay.flows.single import run as run
     from assay.protocol.findings import Finding as Finding
     from assay.rules.check import CheckReport as CheckReport
-    from assay.rules.check import check as check
     from assay.rules.explain import RuleDescription as RuleDescription
     from assay.rules.explain import describe_rules as describe_rules
     from assay.rules.fixes import Fix as Fix
     from assay.rules.fixes import fix as fix
+    from assay.rules.optimize.blockers import Blocker as Blocker
+    from assay.rules.optimize.boundary import Boundary as Boundary
+    from assay.rules.optimize.boundary import BoundaryValue as BoundaryValue
+    from assay.rules.optimize.report import QuantizationEntry as QuantizationEntry
+    from assay.rules.optimize.report import TargetReport as TargetReport
     from assay.settings import InputSettings as InputSettings
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings
@@ -51,13 +57,17 @@ _EXPORTS = {
     "errors": ["AssayError", "InvalidModelError", "StorageError", "UsageError"],
     "fidelity.verdicts": ["Measurement", "Status"],
     "flows.bundles": ["Imported", "export_model", "import_model"],
+    "flows.checking": ["check", "elaborate"],
     "flows.demo": ["demo"],
     "flows.nightly": ["nightly"],
     "flows.single": ["ModelRun", "run"],
     "protocol.findings": ["Finding"],
-    "rules.check": ["CheckReport", "check"],
+    "rules.check": ["CheckReport"],
     "rules.explain": ["RuleDescription", "describe_rules"],
     "rules.fixes": ["Fix", "fix"],
+    "rules.optimize.blockers": ["Blocker"],
+    "rules.optimize.boundary": ["Boundary", "BoundaryValue"],
+    "rules.optimize.report": ["QuantizationEntry", "TargetReport"],
     "settings": ["InputSettings", "ModelSettings", "Settings"],
     "settings_file": ["load_settings"],
     "storage.runs": ["ExampleResult", "ModelResult", "Run", "StoredValue", "load_run"],

@@ -67,6 +67,10 @@ class Settings:
     """Bytes of downloads that a worker keeps on disk from one stage to the next."""
     publish_weights: bool = False
     publish_samples: bool = True
+    allow_stored: bool = True
+    """Whether a workload's file may have a `stored` location."""
+    allow_urls: bool = True
+    """Whether a workload's file may have a `url` location."""
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
     """By a model's id, a folder, or a glob. Where several match, the later one wins."""
 

@@ -12,7 +12,7 @@ from uuid import uuid4
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, as_completed
-from distributed.comm import get_address_host_port
+from distributed.comm.addressing import get_address_host_port
 
 from assay.errors import AssayError, UsageError
 from assay.settings import Settings

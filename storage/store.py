@@ -2,21 +2,18 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from assay.errors import NotFoundError, StorageError, UsageError
-from assay.protocol.hashing import PREFIX, digest_bytes
+from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
 from assay.storage.backend import Backend, open_backend
 from assay.storage.disk import CHUNK_SIZE, shown
 from assay.storage.payload import open_payload
 
 FORMAT = 1
 MARKER = "format.json"
-
-_DIGEST = re.compile(PREFIX + "([0-9a-f]{64})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +56,18 @@ class Store:
             raise self._damaged(digest)
         return data
 
+    def blob_file(self, digest: str, scratch: Path) -> Path | None:
+        """The verified blob, where it lies or downloaded into `scratch`. None if it is absent."""
+        key = blob_key(digest)
+        if (entry := self.backend.stat(key)) is None:
+            return None
+        path = self.backend.local_path(key) or scratch / digest.removeprefix(PREFIX)
+        if not path.exists():
+            self.backend.download(entry, path)
+        if _measure(path)[0] != digest:
+            raise self._damaged(digest)
+        return path
+
     def _damaged(self, digest: str) -> StorageError:
         return StorageError(
             f"{shown(self.location)}/{blob_key(digest)} is damaged: its bytes do not match its name. "
@@ -67,10 +76,9 @@ class Store:
 
 
 def blob_key(digest: str) -> str:
-    match = _DIGEST.fullmatch(digest)
-    if match is None:
+    if not is_digest(digest):
         raise UsageError(f"{digest!r} is not a digest. Write {PREFIX} and 64 lower-case hex digits.")
-    return f"blobs/sha256/{match[1]}"
+    return f"blobs/sha256/{digest.removeprefix(PREFIX)}"
 
 
 def _measure(data: bytes | Path) -> tuple[str, int]:

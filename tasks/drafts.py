@@ -17,6 +17,7 @@ from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.formats.values import Example
 from assay.protocol.bundle import Bundle, read_bundle
+from assay.protocol.file_bytes import Lookup
 from assay.runtime.sandbox import SandboxError
 from assay.runtime.sandbox_child import checkpoint
 from assay.settings import Settings
@@ -24,6 +25,7 @@ from assay.tasks.checkout import checkout
 from assay.tasks.examples import choose_samples, made_up_example, sample_examples
 from assay.tasks.records import Case, Job, SampleUse
 from assay.tasks.source_evidence import with_source_evidence
+from assay.tasks.stored_files import stored_files
 from assay.tasks.workspace import workspace_of
 
 _SUMMARY, _MADE_UP, _WORKLOAD = "summary", "made-up", "workload"
@@ -77,6 +79,12 @@ class WrittenBundle:
 
     request_file: Path
     publish_samples: bool
+    stored: dict[str, Path] | None
+    """Its `stored` files, by digest. None when there is no store."""
+
+    @property
+    def lookup(self) -> Lookup | None:
+        return None if self.stored is None else self.stored.get
 
     def workload(self) -> Workload:
         """For a bundle that is known to be valid."""
@@ -96,8 +104,8 @@ def draft_of(job: Job, case: Case) -> Iterator[Draft]:
 def workload_of(job: Job, case: Case) -> Iterator[Draft | WrittenBundle]:
     """A handle that is cheap to send to the sandbox, which then loads the workload."""
     if case.found.kind == "bundle":
-        with checkout(job, case.found) as path:
-            yield WrittenBundle(path, job.settings.publish_samples)
+        with checkout(job, case.found) as path, stored_files(job, case.found, path) as stored:
+            yield WrittenBundle(path, job.settings.publish_samples, stored)
     else:
         with draft_of(job, case) as draft:
             yield draft

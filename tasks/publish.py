@@ -21,7 +21,7 @@ def publish(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
 def _publish_workload(job: Job, case: Case) -> Case:
     if job.store is None or case.revision_digest is None:
         return case
-    store, source = job.store, storable(job.source.location)
+    store, source, digest = job.store, storable(job.source.location), case.revision_digest
     try:
         with workload_of(job, case) as handle:
             workload = handle.workload()
@@ -30,11 +30,11 @@ def _publish_workload(job: Job, case: Case) -> Case:
         return case.warned(f"Its workload was not published. {error}")
     request = workload.bundle.request
     if case.found.kind != "bundle":
-        revision = _next_version(store, request, source, case.revision_digest)
+        revision = _next_version(store, request, source, digest)
     else:
         case = case.warned(*_chain_warnings(store, request))
-        revision = _claim(store, request, source, case.revision_digest)
-        if revision.revision_digest != case.revision_digest:
+        revision = _claim(store, request, source, digest)
+        if revision.revision_digest != digest:
             return case.ended_by(_refusal(revision))
     return replace(
         case,

@@ -6,6 +6,7 @@ from assay.errors import AssayError, InvalidModelError, RunError
 from assay.protocol.findings import Finding
 from assay.rules.check import CheckReport, check, check_bundle
 from assay.runtime.sandbox import SandboxError
+from assay.settings import Settings
 from assay.tasks.drafts import Draft, WrittenBundle, workload_of
 from assay.tasks.records import Case, Job, Spread, advance
 from assay.tasks.workspace import workspace_of
@@ -20,7 +21,8 @@ def _validate_workload(job: Job, case: Case) -> Case:
     is_bundle = case.found.kind == "bundle"
     try:
         with workload_of(job, case) as handle:
-            report = workspace_of(job.run_id).own_work(job.settings.for_model(case.found.id), _check, handle)
+            own_work, settings = workspace_of(job.run_id).own_work, job.settings
+            report = own_work(settings.for_model(case.found.id), _check, handle, settings)
     except SandboxError as fault:
         cause = f"Checking the workload {fault}."
         return case.ended_by(RunError(cause)) if is_bundle else replace(case, converted=False).warned(cause)
@@ -38,9 +40,10 @@ def _validate_workload(job: Job, case: Case) -> Case:
     return case.warned(*_in_brief(list(report.findings)))
 
 
-def _check(handle: Draft | WrittenBundle) -> CheckReport:
+def _check(handle: Draft | WrittenBundle, settings: Settings) -> CheckReport:
     if isinstance(handle, WrittenBundle):
-        return check(handle.request_file)
+        allowed = {"allow_stored": settings.allow_stored, "allow_urls": settings.allow_urls}
+        return check(handle.request_file, lookup=handle.lookup, **allowed)
     return check_bundle(handle.workload().bundle)
 
 

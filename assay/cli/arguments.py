@@ -66,6 +66,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     check = command("check", "Check workloads against the protocol's rules, without running them.")
     check.add_argument("paths", metavar="PATH", nargs="+", help="a bundle, or a request as one JSON file")
+    check.add_argument("--fix", action="store_true", help="mend set order, use counts, sizes and digests")
+    check.add_argument("--elaborated", action="store_true", help="print the request with all defaults filled")
+    check.add_argument("--store", help=f'where "stored" files are: {_PLACE}')
+    _add_config(check)
+
+    rules = command("rules", "Explain the rules that `assay check` applies.")
+    rules.add_argument("code", metavar="CODE", nargs="?", help="a rule, or a family such as GRAPH")
 
     importing = command("import", "Convert a model and its samples to a workload bundle.")
     importing.add_argument("model", metavar="MODEL", help="an ONNX file")

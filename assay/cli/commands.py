@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 
 import assay
-from assay.cli.plain import one_line, print_json
+from assay.cli.plain import escaped_json, one_line, print_json
 from assay.errors import UsageError
 
 
@@ -53,15 +53,39 @@ def run_command(arguments: Namespace) -> bool:
 
 
 def check_command(arguments: Namespace) -> bool:
-    from assay.cli.findings import show_check
+    from assay.cli.findings import show_check, show_fixes, show_targets
+    from assay.protocol.bundle import readable_json, request_file
 
-    reports = [(path, assay.check(path)) for path in arguments.paths]
-    for path, report in reports:
+    settings, valid = _settings(arguments), True
+    for path in arguments.paths:  # A mistyped path stops the command before any file is changed.
+        request_file(Path(path))
+    for path in arguments.paths:
+        fixes = assay.fix(path) if arguments.fix else ()
+        report = assay.check(path, store=arguments.store, settings=settings)
+        elaborated = assay.elaborate(path) if arguments.elaborated and report.revision_digest else None
+        valid &= report.valid
         if arguments.json:
-            print_json({"path": path, **asdict(report)})
-        else:
+            more = {"elaborated": elaborated} if arguments.elaborated else {}
+            print_json({"path": path, **asdict(report), "fixes": fixes, **more})
+            continue
+        with redirect_stdout(sys.stderr if arguments.elaborated else sys.stdout):
+            show_fixes(path, fixes)
             show_check(path, report.valid, report.findings)
-    return not all(report.valid for _, report in reports)
+            show_targets(report.targets)
+        if elaborated:
+            print(escaped_json(readable_json(elaborated)))
+    return not valid
+
+
+def rules_command(arguments: Namespace) -> bool:
+    from assay.cli.findings import show_rules
+
+    rules = assay.describe_rules(arguments.code)
+    if arguments.json:
+        print_json({"rules": rules})
+    else:
+        show_rules(rules)
+    return False
 
 
 def import_command(arguments: Namespace) -> bool:

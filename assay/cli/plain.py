@@ -14,6 +14,13 @@ def one_line(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def escaped_json(text: str) -> str:
+    """The same JSON in ASCII, which no terminal acts on and no encoding spoils."""
+    import json
+
+    return re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), text)
+
+
 def print_json(content: Any) -> None:
     """One line of strict JSON. NaN and the infinities are strings, as in a graph document."""
     import json

@@ -1,0 +1,41 @@
+"""Bring a bundle's `stored` files to this machine, since the sandbox has no credentials for the store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from assay.protocol.bundle import read_bundle
+from assay.protocol.findings import DocumentError
+from assay.protocol.hashing import is_digest
+from assay.protocol.pointers import follow
+from assay.tasks.records import Found, Job
+from assay.tasks.workspace import workspace_of
+
+
+@contextmanager
+def stored_files(job: Job, found: Found, request_file: Path) -> Iterator[dict[str, Path] | None]:
+    """Those that the store has, by digest. None when there is no store to ask."""
+    if job.store is None or not job.settings.allow_stored:
+        yield None
+        return
+    store, workspace, paths = job.store, workspace_of(job.run_id), {}
+    digests = workspace.own_work(job.settings.for_model(found.id), _stored_digests, request_file)
+
+    def fill(folder: Path) -> None:
+        paths.update({digest: path for digest in digests if (path := store.blob_file(digest, folder))})
+
+    with workspace.folder(("stored", found.id), fill, job.settings.cache_size):
+        yield paths
+
+
+def _stored_digests(request_file: Path) -> list[str]:
+    """The request is not checked yet, so it may have any form."""
+    try:
+        files = follow(read_bundle(request_file).request, ["files"])[1]
+    except DocumentError:
+        return []
+    return [
+        file["digest"]
+        for file in (files.values() if isinstance(files, dict) else ())
+        if follow(file, ["location", "kind"]) == (2, "stored") and is_digest(file.get("digest"))
+    ]
