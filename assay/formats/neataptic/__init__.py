@@ -1,0 +1,1 @@
+"""The ONNX-like JSON of NeatapticTS, in and out. Recognising a file needs none of the rest."""
