@@ -8,7 +8,10 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 UV_VERSION := 0.13.15
 UV := .tools/uv-$(UV_VERSION)/bin/uv
 
-.PHONY: help install minio demo test lint format wheel-check rules-page lock clean
+# On Linux a plain torch==VERSION can be a CUDA build of several gigabytes. macOS has CPU builds only.
+TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
+
+.PHONY: help install minio torch demo test lint format wheel-check rules-page lock clean
 
 help:
 	@echo "make demo         install, then run the nightly on a small fleet"
@@ -34,10 +37,15 @@ install: .venv/installed
 minio: install
 	@$(BIN)/python scripts/install_minio.py
 
+# A failure is no error here: the Torch tests then skip, or in CI fail.
+torch: install
+	$(PIP) install --quiet --constraint requirements.lock '$(TORCH)' || \
+		echo "pip could not install $(TORCH). docs/torch.md says how to get it." >&2
+
 demo: install
 	$(BIN)/assay demo
 
-test: install minio
+test: install minio torch
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: install

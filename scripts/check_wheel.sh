@@ -24,7 +24,12 @@ import assay
 
 for module in pkgutil.walk_packages(assay.__path__, "assay."):
     if not module.name.endswith(".__main__"):
-        importlib.import_module(module.name)
+        try:
+            importlib.import_module(module.name)
+        except ModuleNotFoundError as error:
+            # Only the inner modules of torch_graphs may need the extra.
+            if error.name != "torch" or not module.name.startswith("assay.runtime.torch_graphs."):
+                raise
 PYTHON
 
 venv/bin/assay demo
