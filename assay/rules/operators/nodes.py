@@ -6,11 +6,10 @@ from functools import partial
 
 from msgspec import UNSET
 
+from assay.protocol.constraints import function_vocabulary
 from assay.protocol.findings import Place, counted, quote, quote_all
-from assay.protocol.model.functions import Function
 from assay.protocol.model.graph import Node, TorchArgument
 from assay.protocol.model.operators import TorchApi, TorchModule, TorchOperator
-from assay.protocol.tensor_types import parse_type
 from assay.rules.applications import Application, applications, in_own_system
 from assay.rules.context import Context, GraphFunction, derived
 from assay.rules.local_calls import Definition, called_definition, identity
@@ -127,7 +126,7 @@ def _tensors(argument: TorchArgument) -> list[str]:
 
 def _size_faults(use: GraphFunction, context: Context) -> Iterator[Fault]:
     nodes = _torch_nodes(context).get(use.body.graph)
-    symbols = _symbols(use.function) if nodes else set()
+    symbols = function_vocabulary(use.function).symbols if nodes else set()
     for node, at, _ in nodes or ():
         for name, argument in (node.arguments or {}).items():
             size = argument.size
@@ -140,10 +139,3 @@ def _size_faults(use: GraphFunction, context: Context) -> Iterator[Fault]:
                     yield Fault(place, f"{quote(extent)} is not a dimension of {quote(use.name)}.", repair)
                 elif isinstance(extent, int) and extent < -1:
                     yield Fault(place, f"{extent} is not an extent.", 'Write -1 or more, or pass a "value".')
-
-
-def _symbols(function: Function) -> set[str]:
-    types = [*(port.type for port in function.inputs.values()), *function.outputs.values()]
-    types += (port.type for port in function.weights.values())
-    extents = (extent for text in types if isinstance(text, str) for extent in parse_type(text).shape)
-    return {extent for extent in extents if isinstance(extent, str)} | function.dimensions.keys()

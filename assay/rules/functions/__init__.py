@@ -1,0 +1,1 @@
+"""The FUNCTIONS family: dimensions, steps, state, and the ports of graph bodies."""

@@ -1,0 +1,1 @@
+"""Reasoning about whole numbers: what ranges, sums and constraints prove about extents."""

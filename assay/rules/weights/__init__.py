@@ -1,0 +1,1 @@
+"""The WEIGHTS family: ports, slots, and the bindings and ties between them."""
