@@ -3,6 +3,7 @@
     python benchmarks/round_trips.py FLEET...
 
 A model counts when ONNX Runtime runs it, on its samples or on made-up inputs. Exits 1 on any miss.
+These are the steps of `assay import` in one process: the command starts a sandbox for each model.
 """
 
 import argparse
@@ -12,17 +13,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import assay
-from assay.errors import AssayError
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
-from assay.formats.onnx_file import open_model
+from assay.formats.onnx_export import structural_difference
+from assay.formats.onnx_file import OnnxModel, open_model
+from assay.formats.onnx_import import convert_onnx
 from assay.formats.onnx_import.outline import OUTLINE_FILE
-from assay.formats.samples import is_data_set_file, is_sample_npz, read_example, sample_sets
-from assay.formats.values import Array, Value
+from assay.formats.values import Array, Example, Value
 from assay.protocol.bundle import PRIVATE_FOLDER
-from assay.runtime.made_up import make_up_inputs
 from assay.runtime.session import Session, Target
+from assay.storage.backend import open_backend
+from assay.tasks.discovery import discover
+from assay.tasks.examples import choose_samples, made_up_example, sample_examples
+from assay.tasks.records import Found
 
-Inputs = Sequence[dict[str, Value]]
+IDENTICAL, MISSED, NOT_RUN = "identical", "missed", "not run by ONNX Runtime"
 
 
 def main() -> int:
@@ -30,59 +34,55 @@ def main() -> int:
     parser.add_argument("fleets", type=Path, nargs="+", metavar="FLEET")
     counts: Counter[str] = Counter()
     for fleet in parser.parse_args().fleets:
-        for path in sorted(fleet.rglob("*.onnx")):
-            try:
-                inputs = inputs_of(path)
-                expected = outputs_of(path, inputs)
-            except AssayError:
-                counts["not run by ONNX Runtime"] += 1
-                continue
-            try:
-                miss = round_trip(path, inputs, expected)
-            except AssayError as error:
-                miss = str(error)
-            counts["missed" if miss else "identical"] += 1
-            if miss:
-                print(f"{path}: {miss}", flush=True)
-    print(", ".join(f"{counts[key]} {key}" for key in ("identical", "missed", "not run by ONNX Runtime")))
-    return 1 if counts["missed"] or not counts["identical"] else 0
+        models = discover(open_backend(str(fleet)).list("")).models
+        counts.update(outcome_of(fleet / found.key, found) for found in models if found.kind == "onnx")
+    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in (IDENTICAL, MISSED, NOT_RUN)))
+    return 1 if counts[MISSED] or not counts[IDENTICAL] else 0
 
 
-def inputs_of(path: Path) -> Inputs:
-    model, folder = open_model(path), path.parent
-    files = [file.name for file in folder.iterdir() if is_sample_npz(file.name)]
-    files += [
-        f"{file.parent.name}/{file.name}"
-        for file in folder.glob("*/*")
-        if is_data_set_file(file.parent.name, file.name)
-    ]
-    examples = [read_example(model, samples, references=False) for samples in sample_sets(files)]
-    return [dict(example.inputs) for example in examples] or [make_up_inputs(model).values]
+def outcome_of(path: Path, found: Found) -> str:
+    try:
+        model = open_model(path)
+        examples = list(sample_examples(model, found, choose_samples(model, found), assay.ModelSettings()))
+        examples = examples or [made_up_example(model, found.id, assay.Settings())]
+        expected = outputs_of(path, examples)
+    except assay.AssayError:
+        return NOT_RUN
+    try:
+        with tempfile.TemporaryDirectory(prefix="assay-round-trip-") as scratch:
+            miss = round_trip(model, examples, expected, Path(scratch))
+    except assay.AssayError as error:
+        miss = str(error)
+    if miss:
+        print(f"{path}: {miss}", flush=True)
+    return MISSED if miss else IDENTICAL
 
 
-def outputs_of(path: Path, inputs: Inputs) -> list[Value]:
+def round_trip(model: OnnxModel, examples: Sequence[Example], expected: Value, scratch: Path) -> str | None:
+    """What went wrong, if anything."""
+    bundle, whole, bare = (scratch / name for name in ("bundle", "whole.onnx", "bare.onnx"))
+    conversion = convert_onnx(model, name="model", examples=examples)
+    if difference := structural_difference(model, conversion):
+        return difference
+    conversion.write(bundle)
+    if not (report := assay.check(bundle)).valid:
+        return " ".join(f"{one.code}: {one.message}" for one in report.findings if one.severity == "error")
+    assay.export_model(bundle, whole)
+    # The outline is close to a copy of the source. Without it, the documents must state everything.
+    (bundle / PRIVATE_FOLDER / OUTLINE_FILE).unlink()
+    assay.export_model(bundle, bare)
+    for exported in (whole, bare):
+        if not identical(outputs_of(exported, examples), expected):
+            return f"The outputs of the {exported.stem} export differ."
+    return None
+
+
+def outputs_of(path: Path, examples: Sequence[Example]) -> Value:
     import onnxruntime  # Only after assay, which switches its telemetry off.
 
     onnxruntime.set_seed(0)  # Random operators then repeat in a new session.
     session = Session(path, Target())
-    return [session.run(values) for values in inputs]
-
-
-def round_trip(path: Path, inputs: Inputs, expected: list[Value]) -> str | None:
-    """What went wrong, if anything."""
-    with tempfile.TemporaryDirectory(prefix="assay-round-trip-") as scratch:
-        bundle, whole, bare = (Path(scratch) / name for name in ("bundle", "whole.onnx", "bare.onnx"))
-        imported = assay.import_model(path, bundle)
-        if not imported.valid:
-            return "; ".join(f"{f.code} {f.message}" for f in imported.findings if f.severity == "error")
-        assay.export_model(bundle, whole)
-        # The outline is close to a copy of the source. Without it, the documents must state everything.
-        (bundle / PRIVATE_FOLDER / OUTLINE_FILE).unlink()
-        assay.export_model(bundle, bare)
-        for exported in (whole, bare):
-            if not identical(outputs_of(exported, inputs), expected):
-                return f"The outputs of the {exported.stem} export differ."
-    return None
+    return [session.run(example.inputs) for example in examples]
 
 
 def identical(outputs: Value, expected: Value) -> bool:
