@@ -11,12 +11,12 @@ def binding_faults(
 ) -> Iterator[Fault]:
     """`what` completes "X is not ...", and `how` says how to bind a name. A misspelling is one fault."""
     unbound = {name: None for name in due if name not in bound}
-    for name in bound:
-        if name not in due:
-            meant = speller.closest(name, unbound)
-            unbound.pop(meant or "", None)
-            repair = f"Did you mean {quote(meant)}? Rename the entry." if meant else "Remove the entry."
-            yield Fault((*at, name), f"{quote(name)} is not {what}.", repair)
+    strays = [name for name in bound if name not in due]
+    for name in strays:
+        meant = next(iter(unbound)) if len(strays) == len(unbound) == 1 else speller.closest(name, unbound)
+        unbound.pop(meant or "", None)
+        repair = f"Did you mean {quote(meant)}? Rename the entry." if meant else "Remove the entry."
+        yield Fault((*at, name), f"{quote(name)} is not {what}.", repair)
     if unbound:
         each = "each " if len(unbound) > 1 else ""
         yield Fault(at, f"Nothing is bound to {quote_all(unbound)}, {each}{what}.", how)
