@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from assay.fidelity.verdicts import Measurement as Measurement
     from assay.fidelity.verdicts import Status as Status
     from assay.flows.bundles import Imported as Imported
-    from assay.flows.bundles import export_model as export_model
     from assay.flows.bundles import import_model as import_model
     from assay.flows.checking import check as check
     from assay.flows.checking import elaborate as elaborate
     from assay.flows.demo import demo as demo
+    from assay.flows.exporting import export_model as export_model
     from assay.flows.nightly import nightly as nightly
     from assay.flows.single import ModelRun as ModelRun
     from assay.flows.single import run as run
@@ -56,9 +56,10 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "errors": ["AssayError", "InvalidModelError", "StorageError", "UsageError"],
     "fidelity.verdicts": ["Measurement", "Status"],
-    "flows.bundles": ["Imported", "export_model", "import_model"],
+    "flows.bundles": ["Imported", "import_model"],
     "flows.checking": ["check", "elaborate"],
     "flows.demo": ["demo"],
+    "flows.exporting": ["export_model"],
     "flows.nightly": ["nightly"],
     "flows.single": ["ModelRun", "run"],
     "protocol.findings": ["Finding"],

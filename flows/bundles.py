@@ -1,4 +1,4 @@
-"""Convert one model to a bundle on disk, and back."""
+"""Convert one model to a bundle on disk."""
 
 import os
 from dataclasses import dataclass
@@ -7,16 +7,15 @@ from pathlib import Path
 
 from assay.errors import InvalidModelError, MissingValueError, UsageError
 from assay.flows.single import one_model
-from assay.formats.onnx_export import export_onnx
 from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
-from assay.protocol.bundle import read_bundle
 from assay.protocol.findings import Finding
 from assay.rules.check import check
 from assay.settings import Settings
 from assay.tasks.checkout import checkout
 from assay.tasks.convert import with_data_files
 from assay.tasks.examples import choose_samples, made_up_example, sample_examples
+from assay.tasks.onnx_form import onnx_checkout, repair_warnings
 from assay.tasks.source_evidence import with_source_evidence
 from assay.tasks.workspace import workspace_of
 
@@ -43,12 +42,14 @@ def import_model(
         if case.verdict:
             raise InvalidModelError(case.verdict.message)
         if case.found.kind == "bundle":
-            raise UsageError(f"{model} is a workload already. `assay export` turns one into an ONNX file.")
-        with checkout(job, case.found) as path:
+            raise UsageError(
+                f"{model} is no ONNX or NeatapticTS model. If it is a workload, `assay export` takes it."
+            )
+        with checkout(job, case.found) as path, onnx_checkout(job, case.found) as onnx_path:
             case = with_data_files(job, case, path)
-            found, opened = case.found, open_model(path)
+            found, opened = case.found, open_model(onnx_path)
             uses = choose_samples(opened, found)
-            warnings = [use.misfit for use in uses if use.misfit]
+            warnings = [*repair_warnings(found, onnx_path), *(use.misfit for use in uses if use.misfit)]
             examples = list(sample_examples(opened, found, uses, settings.for_model(found.id)))
             try:
                 examples = examples or [made_up_example(opened, found.id, settings)]
@@ -62,7 +63,7 @@ def import_model(
                 publish_samples=settings.publish_samples,
             )
             contain = partial(workspace_of(job.run_id).own_work, settings.for_model(found.id))
-            conversion = with_source_evidence(conversion, examples, case.model_digest, contain)
+            conversion = with_source_evidence(conversion, examples, case.model_digest, contain, found.kind)
             conversion.write(folder)
     report = check(folder)
     return Imported(
@@ -72,8 +73,3 @@ def import_model(
         findings=tuple(report.findings),
         warnings=(*warnings, *conversion.warnings),
     )
-
-
-def export_model(bundle: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
-    """Write a bundle whose entrypoint is one ONNX graph as an ONNX file, with its weights in place."""
-    export_onnx(read_bundle(Path(bundle)), Path(out))

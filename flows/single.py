@@ -11,13 +11,15 @@ from assay.errors import UsageError
 from assay.fidelity.verdicts import Measurement, Status
 from assay.flows.stages import MODEL_STAGES
 from assay.formats.archives import is_archive
+from assay.formats.neataptic.recognition import Content
 from assay.runtime.session import Target
 from assay.settings import Settings, matches
 from assay.storage.backend import Backend, Entry, open_backend
 from assay.storage.runs import new_run_id
-from assay.tasks.discovery import WORKLOAD_FILE, is_model_name, may_hold_parts
+from assay.tasks.discovery import WORKLOAD_FILE, is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.execute import probe_device
 from assay.tasks.ingest import ingest
+from assay.tasks.json_contents import content_of
 from assay.tasks.records import Case, Claim, Found, Item, Job, Outcome
 from assay.tasks.workspace import close_workspace
 from assay.text import some
@@ -106,7 +108,10 @@ def _cases(job: Job, entry: Entry | None) -> list[Case]:
         return ingest(job, in_turn, job.source.list())[0]
     if is_archive(entry.key):
         return ingest(job, in_turn, [entry])[0]
-    if is_model_name(entry.key):
+    content = content_of(job.source, entry) if may_be_neataptic(entry.key) else Content.OTHER
+    if content is Content.UNREADABLE:
+        return [Case(Found(id=entry.key, kind="neataptic", key=entry.key, files=(entry,)))]
+    if is_model_name(entry.key) or content is Content.MODEL:
         return ingest(job, in_turn, (one for one in _near(job.source) if not is_archive(one.key)))[0]
     is_json = entry.key.lower().endswith(".json")
     return [Case(Found(id=entry.key, kind="bundle" if is_json else "onnx", key=entry.key, files=(entry,)))]

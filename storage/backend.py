@@ -51,6 +51,10 @@ class Backend(ABC):
         """The whole file, or `NotFoundError`."""
 
     @abstractmethod
+    def read_start(self, key: str, size: int) -> bytes:
+        """At most the first `size` bytes of a file that is not empty, or `NotFoundError`."""
+
+    @abstractmethod
     def download(self, entry: Entry, target: Path) -> None:
         """Stream a file to the path `target`, which appears whole or not at all.
 

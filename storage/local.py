@@ -60,10 +60,13 @@ class LocalBackend(Backend):
         return None if status is None else _entry(key, status)
 
     def read(self, key: str) -> bytes:
+        return self.read_start(key, -1)
+
+    def read_start(self, key: str, size: int) -> bytes:
         path = self.local_path(key)
         try:
             with explained("read", path), open_file(path) as file:
-                return file.read()
+                return file.read(size)
         except NotFoundError:
             self._require_root()
             raise

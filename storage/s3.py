@@ -92,15 +92,24 @@ class S3Backend(Backend):
         return request("read", self._url(key), head)
 
     def read(self, key: str) -> bytes:
+        return self._read(key, None)
+
+    def read_start(self, key: str, size: int) -> bytes:
+        return self._read(key, size)
+
+    def _read(self, key: str, size: int | None) -> bytes:
+        part: dict[str, Any] = {} if size is None else {"Range": f"bytes=0-{size - 1}"}
+
         def get(client: Client) -> bytes:
             try:
-                reply = client.get_object(Bucket=self._bucket, Key=self._root + key)
+                reply = client.get_object(Bucket=self._bucket, Key=self._root + key, **part)
             except ClientError as error:
                 if is_missing(error):
                     raise NotFoundError(f"{shown(self._url(key))} does not exist.") from None
                 raise
             with closing(reply["Body"]) as body:
-                return body.read()
+                # A server that ignores Range sends it all. Only a whole read is checked for its length.
+                return body.read() if size is None or reply["ContentLength"] <= size else body.read(size)
 
         return request("read", self._url(key), get)
 

@@ -10,6 +10,7 @@ from assay.errors import ChangedError, RunError, StorageError
 from assay.formats.archives import unpack
 from assay.storage.backend import Entry, path_under
 from assay.tasks.discovery import is_model_name
+from assay.tasks.json_contents import is_model_member
 from assay.tasks.records import Found, Job
 from assay.tasks.workspace import workspace_of
 
@@ -64,7 +65,7 @@ def _unpack(job: Job, archive: Entry, folder: Path) -> None:
             packed = work / "packed" / archive.key.rpartition("/")[2]
             with _reading_source():
                 job.source.download(archive, packed)
-        unpack(packed, work / "content", is_model_name)
+        unpack(packed, work / "content", is_model_name, is_model_member)
         if job.source.local_path(archive.key):
             _require_unchanged(job, (archive,))
         (work / "content").rename(folder / "content")

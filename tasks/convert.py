@@ -12,6 +12,7 @@ from assay.protocol.hashing import digest_bytes, digest_file
 from assay.runtime.sandbox import SandboxError
 from assay.tasks.checkout import checkout, entries_beside
 from assay.tasks.drafts import draft_of
+from assay.tasks.onnx_form import onnx_checkout, repair_warnings
 from assay.tasks.records import Case, Claim, Job, SampleUse, Spread, advance
 from assay.tasks.workspace import workspace_of
 
@@ -27,7 +28,8 @@ def _convert_model(job: Job, case: Case) -> Case:
         # The outer checkout keeps the download from being dropped between the steps.
         with checkout(job, case.found) as path:
             case = with_data_files(job, case, path)
-            with draft_of(job, case) as draft:
+            with onnx_checkout(job, case.found) as onnx_path, draft_of(job, case) as draft:
+                case = case.warned(*repair_warnings(case.found, onnx_path))
                 summary = draft.summary()
     except AssayError as error:
         return case.ended_by(error)
@@ -37,6 +39,8 @@ def _convert_model(job: Job, case: Case) -> Case:
 def with_data_files(job: Job, case: Case, path: Path) -> Case:
     """The case with the model's digest, and its external data among its files."""
     found, case = case.found, replace(case, model_digest=_digest(path))
+    if found.kind == "neataptic":
+        return case
     try:
         locations = workspace_of(job.run_id).own_work(job.settings.for_model(found.id), _data_locations, path)
     except SandboxError as fault:
@@ -81,7 +85,7 @@ def _settled(case: Case, takers: defaultdict[tuple[str, str], int]) -> Case:
             cause = f"{use.samples.name} fits none of the models in this folder. For this one: {use.misfit}"
             case = case.ended_by(InvalidModelError(cause))
         elif case.found.claim is Claim.BORROWER and use.misfit:
-            case = case.warned(f"It does not run on the samples of model.onnx. {use.misfit}")
+            case = case.warned(f"It does not run on the samples of its folder. {use.misfit}")
         uses.append(replace(use, contested=use.references and count > 1))
     return replace(case, uses=tuple(uses))
 

@@ -1,10 +1,12 @@
-"""Tell from a listing alone which files are models, and which files belong to each."""
+"""Tell from a listing, and what its JSON files hold, which files are models and which belong to each."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from assay.formats.archives import is_archive
+from assay.formats.neataptic.recognition import Content, is_json_name
 from assay.formats.samples import TOLERANCE_FILE, is_data_set_file, is_sample_npz, sample_sets
 from assay.storage.backend import Entry
 from assay.tasks.records import Claim, Found
@@ -15,6 +17,10 @@ WORKLOAD_FILE = "workload.json"
 # .no_exist is where a Hugging Face cache notes, as empty files, the models that a repository lacks.
 _LITTER_FOLDERS = {".git", ".ipynb_checkpoints", ".no_exist", "__MACOSX"}
 _BUNDLE_FOLDERS = ("objects", "private")
+_COMPANION = re.compile(
+    r"tokenizer|(config|tokens|tokens_map|vocab|labels|classes|metadata|index|template|^data)\.json$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -29,10 +35,26 @@ class _Folder:
     models: list[Entry] = field(default_factory=list)
     samples: list[Entry] = field(default_factory=list)
     tolerances: Entry | None = None
+    unreadable: list[Entry] = field(default_factory=list)
+    """JSON files that are too damaged to say whether they were models."""
 
 
 def is_model_name(key: str) -> bool:
     return (key.lower().endswith(".onnx") or key.rpartition("/")[2] == WORKLOAD_FILE) and not _is_litter(key)
+
+
+def may_be_neataptic(key: str) -> bool:
+    return is_json_name(key) and _split(key)[1] != WORKLOAD_FILE and not _is_litter(key)
+
+
+def is_companion(key: str) -> bool:
+    """Whether a JSON file is named like those that lie beside models, such as tokenizer.json."""
+    return _COMPANION.search(_split(key)[1]) is not None
+
+
+def json_files(entries: Iterable[Entry]) -> list[Entry]:
+    """The files whose contents `discover` needs."""
+    return [entry for entry in _split_bundles(list(entries))[1] if may_be_neataptic(entry.key)]
 
 
 def may_hold_parts(folder: str) -> bool:
@@ -40,8 +62,11 @@ def may_hold_parts(folder: str) -> bool:
     return folder in _BUNDLE_FOLDERS or is_data_set_file(folder, ".pb")
 
 
-def discover(entries: Iterable[Entry], archive: Entry | None = None) -> Discovery:
+def discover(
+    entries: Iterable[Entry], archive: Entry | None = None, contents: Mapping[Entry, Content] | None = None
+) -> Discovery:
     """The models in a source, or in the unpacked `archive`."""
+    contents = contents or {}
     discovery = Discovery()
     folders: defaultdict[str, _Folder] = defaultdict(_Folder)
     bundles, loose = _split_bundles([entry for entry in entries if not _is_litter(entry.key)])
@@ -53,8 +78,10 @@ def discover(entries: Iterable[Entry], archive: Entry | None = None) -> Discover
     for entry in loose:
         folder, name = _split(entry.key)
         above, parent = _split(folder.removesuffix("/"))
-        if name.lower().endswith(".onnx"):
+        if name.lower().endswith(".onnx") or contents.get(entry) is Content.MODEL:
             folders[folder].models.append(entry)
+        elif contents.get(entry) is Content.UNREADABLE and not is_companion(name):
+            folders[folder].unreadable.append(entry)
         elif is_data_set_file(parent, name):
             folders[above].samples.append(entry)
         elif is_sample_npz(name):
@@ -64,6 +91,11 @@ def discover(entries: Iterable[Entry], archive: Entry | None = None) -> Discover
         elif is_archive(name):
             discovery.archives.append(entry)
     for path, content in folders.items():
+        discovery.warnings += [
+            f"{_id(entry.key, archive)} is empty, cut short or not readable as JSON. "
+            "If it is a NeatapticTS model, upload it again."
+            for entry in _settle_unreadable(content)
+        ]
         discovery.models.extend(_models_of(path, content, archive))
         if content.samples and not content.models:
             sample = _id(content.samples[0].key, archive)
@@ -71,15 +103,30 @@ def discover(entries: Iterable[Entry], archive: Entry | None = None) -> Discover
     return discovery
 
 
+def _settle_unreadable(folder: _Folder) -> list[Entry]:
+    """Count as models those that stand where one is expected, and return those that remain in doubt."""
+    named = [entry for entry in folder.unreadable if _split(entry.key)[1].lower() == "model.json"]
+    if _has_onnx(folder):
+        return named
+    expected = named or (folder.unreadable if folder.samples and not folder.models else [])
+    folder.models += expected
+    return [entry for entry in folder.unreadable if entry not in expected]
+
+
+def _has_onnx(folder: _Folder) -> bool:
+    return not all(is_json_name(entry.key) for entry in folder.models)
+
+
 def _models_of(path: str, folder: _Folder, archive: Entry | None) -> Iterator[Found]:
     samples = sample_sets(entry.key.removeprefix(path) for entry in folder.samples)
     tolerances = folder.tolerances if samples else None
-    owners = [entry for entry in folder.models if entry.key.removeprefix(path).lower() == "model.onnx"]
+    owner = "model.onnx" if _has_onnx(folder) else "model.json"
+    owners = [entry for entry in folder.models if entry.key.removeprefix(path).lower() == owner]
     for entry in folder.models:
         others = Claim.BORROWER if owners else Claim.PEER
         yield Found(
             id=_id(entry.key, archive),
-            kind="onnx",
+            kind="neataptic" if is_json_name(entry.key) else "onnx",
             key=entry.key,
             archive=archive,
             files=(entry, *folder.samples, *filter(None, [tolerances])),

@@ -23,6 +23,7 @@ from assay.runtime.sandbox_child import checkpoint
 from assay.settings import Settings
 from assay.tasks.checkout import checkout
 from assay.tasks.examples import choose_samples, made_up_example, sample_examples
+from assay.tasks.onnx_form import onnx_checkout
 from assay.tasks.records import Case, Job, SampleUse
 from assay.tasks.source_evidence import with_source_evidence
 from assay.tasks.stored_files import stored_files
@@ -115,7 +116,7 @@ def _fill(job: Job, case: Case, folder: Path) -> None:
     if (folder / _SUMMARY).exists():
         return
     found, draft, own_work = case.found, Draft(folder), workspace_of(job.run_id).own_work
-    with checkout(job, found) as path:
+    with onnx_checkout(job, found) as path:
         try:
             summary = own_work(job.settings.for_model(found.id), _convert, draft, path, case, job.settings)
         except SandboxError as fault:
@@ -146,7 +147,7 @@ def _convert(draft: Draft, path: Path, case: Case, settings: Settings) -> Summar
         )
     except ConversionError as error:
         return Summary(uses, (f"The model has no workload. {error}",))
-    conversion = with_source_evidence(conversion, examples, case.model_digest)
+    conversion = with_source_evidence(conversion, examples, case.model_digest, kind=found.kind)
     # A large file is temporary, and lasts only as long as the conversion.
     objects = {
         name: Path(shutil.move(content, draft.folder / f"object-{name}"))

@@ -10,8 +10,8 @@ from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.runtime.devices import choose_device
 from assay.runtime.sandbox import SandboxError
 from assay.settings import Device, ModelSettings
-from assay.tasks.checkout import checkout
 from assay.tasks.drafts import draft_of
+from assay.tasks.onnx_form import onnx_checkout
 from assay.tasks.onnx_trial import ASK_FOR_SAMPLES, Phase, Trial, try_onnx
 from assay.tasks.outbox import Outbox, empty_outbox
 from assay.tasks.records import Case, Job, Spread, advance
@@ -58,7 +58,7 @@ def _try(job: Job, case: Case, outbox: Outbox) -> Trial:
         )
     sandbox, limits = workspace_of(job.run_id).sandbox, limits_for(job.settings.for_model(case.found.id))
     with ExitStack() as stack:
-        path = stack.enter_context(checkout(job, case.found))
+        path = stack.enter_context(onnx_checkout(job, case.found))
         needs_made_up = case.converted and not any(use.inputs for use in case.uses)
         draft = stack.enter_context(draft_of(job, case)) if needs_made_up else None
         if job.target.device == "cuda":

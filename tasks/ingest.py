@@ -6,21 +6,25 @@ from assay.errors import InvalidModelError, RunError, UsageError
 from assay.settings import matches
 from assay.storage.backend import Entry, open_backend
 from assay.tasks.checkout import unpacked
-from assay.tasks.discovery import discover
+from assay.tasks.discovery import discover, json_files
+from assay.tasks.json_contents import content_of, look_inside
 from assay.tasks.records import Case, Found, Job, Spread
 from assay.text import storable, suggestion
 
 
 def ingest(job: Job, spread: Spread, listing: Iterable[Entry]) -> tuple[list[Case], list[str]]:
     """A case for each model, and warnings that concern no one model."""
-    discovery = discover(listing)
+    entries = list(listing)
+    unknown = json_files(entries)
+    discovery = discover(entries, None, dict(zip(unknown, spread(look_inside, job, unknown), strict=True)))
     cases, warnings = [Case(found) for found in discovery.models], discovery.warnings
     for inner_cases, inner_warnings in spread(_open_archive, job, discovery.archives):
         cases += inner_cases
         warnings += inner_warnings
     if not cases:
         raise UsageError(
-            f"{job.source.location} holds no model: no .onnx file or workload.json, even in an archive."
+            f"{job.source.location} holds no model: no .onnx file, NeatapticTS JSON or workload.json, "
+            f"even in an archive. {' '.join(warnings[:1])}".rstrip()
         )
     return cases, warnings + _idle_patterns(job, [case.found.id for case in cases])
 
@@ -28,7 +32,10 @@ def ingest(job: Job, spread: Spread, listing: Iterable[Entry]) -> tuple[list[Cas
 def _open_archive(job: Job, archive: Entry) -> tuple[list[Case], list[str]]:
     try:
         with unpacked(job, archive) as root:
-            discovery = discover(open_backend(str(root)).list(), archive)
+            folder = open_backend(str(root))
+            entries = list(folder.list())
+            contents = {entry: content_of(folder, entry) for entry in json_files(entries)}
+            discovery = discover(entries, archive, contents)
     except (InvalidModelError, RunError) as error:
         return [Case(Found(id=storable(archive.key), kind="archive", key=archive.key)).ended_by(error)], []
     return [Case(found) for found in discovery.models], discovery.warnings

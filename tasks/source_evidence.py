@@ -45,6 +45,7 @@ def with_source_evidence(
     examples: Sequence[Example],
     model_digest: str | None,
     contain: Callable[..., Tally] = lambda function, *arguments: function(*arguments),
+    kind: str = "onnx",
 ) -> Conversion:
     """`contain` calls a function that runs models, in a sandbox if the caller is not in one already.
 
@@ -76,6 +77,8 @@ def with_source_evidence(
         }
         if tally.outcome == "inconclusive":
             warnings += (f"Nothing shows that the workload computes what the model does. {difference}",)
+    if kind == "neataptic":
+        evidence["procedure"] += " The file here is the NeatapticTS model after Assay's repairs for ONNX."
     request = request | {"knowledge": request.get("knowledge", {}) | {ENTRY: evidence}}
     return replace(conversion, bundle=replace(conversion.bundle, request=request), warnings=warnings)
 

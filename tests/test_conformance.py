@@ -8,7 +8,9 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize(("kind", "cases"), [("rules", "rules.jsonl"), ("fleet", "models")])
+@pytest.mark.parametrize(
+    ("kind", "cases"), [("rules", "rules.jsonl"), ("fleet", "models"), ("fleet", "neataptic")]
+)
 def test_every_case_is_right(shared, kind, cases):
     command = [sys.executable, shared / "conformance/score.py", kind, shared / "conformance" / cases]
     environment = {**os.environ, "ASSAY": shlex.join([sys.executable, "-m", "assay"])}

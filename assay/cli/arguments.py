@@ -75,13 +75,15 @@ def build_parser() -> argparse.ArgumentParser:
     rules.add_argument("code", metavar="CODE", nargs="?", help="a rule, or a family such as GRAPH")
 
     importing = command("import", "Convert a model and its samples to a workload bundle.")
-    importing.add_argument("model", metavar="MODEL", help="an ONNX file")
+    importing.add_argument("model", metavar="MODEL", help="an ONNX or NeatapticTS file")
     importing.add_argument("--out", metavar="BUNDLE", required=True, help="a new or empty folder")
     _add_config(importing)
 
-    exporting = command("export", "Convert a workload bundle to an ONNX file.")
-    exporting.add_argument("bundle", metavar="BUNDLE", help="a bundle whose entrypoint is one ONNX graph")
-    exporting.add_argument("--out", metavar="MODEL.onnx", required=True, help="the file to write")
+    exporting = command("export", "Write a bundle or a model as ONNX, or as NeatapticTS JSON.")
+    exporting.add_argument("source", metavar="SOURCE", help="a bundle of one graph, or a model file")
+    exporting.add_argument("--out", metavar="FILE", required=True, help="the file to write")
+    exporting.add_argument("--format", choices=["onnx", "neataptic"], default="onnx", help="default: onnx")
+    exporting.add_argument("--float16", action="store_true", help="store NeatapticTS weights as float16")
     return parser
 
 

@@ -102,10 +102,14 @@ def import_command(arguments: Namespace) -> bool:
 
 
 def export_command(arguments: Namespace) -> bool:
-    assay.export_model(arguments.bundle, arguments.out)
+    changes = assay.export_model(
+        arguments.source, arguments.out, format=arguments.format, float16=arguments.float16
+    )
     if arguments.json:
-        print_json({"model": arguments.out})
+        print_json({"model": arguments.out, "changes": changes})
     else:
+        for change in changes:
+            print(f"- {one_line(change)}")
         print(f"Wrote {one_line(arguments.out)}")
     return False
 

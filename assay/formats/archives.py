@@ -38,6 +38,9 @@ class _Member:
     """The path that a link leads to, from the archive's root."""
 
 
+_Wanted = Callable[[_Member], bool]
+
+
 @dataclass
 class _Budget:
     bytes: int
@@ -59,8 +62,17 @@ def is_archive(name: str) -> bool:
     return name.lower().endswith((".tar.gz", ".tgz", ".zip")) and not name.rpartition("/")[2].startswith("._")
 
 
-def unpack(archive: Path, target: Path, wanted: Callable[[str], bool]) -> None:
-    """Unpack an archive that has a member which is `wanted`. An archive inside it becomes a folder."""
+def unpack(
+    archive: Path,
+    target: Path,
+    by_name: Callable[[str], bool],
+    by_content: Callable[[str, Callable[[], IO[bytes] | None]], bool] = lambda *_: False,
+) -> None:
+    """Unpack an archive that has a member which either test wants. An archive inside it becomes a folder."""
+
+    def wanted(member: _Member) -> bool:
+        return by_name(member.name) or (member.open is not None and by_content(member.name, member.open))
+
     try:
         _unpack(archive, target, wanted, _Budget(FREE_BYTES + MAX_EXPANSION * archive.stat().st_size), 1)
     except InvalidModelError as error:
@@ -69,7 +81,7 @@ def unpack(archive: Path, target: Path, wanted: Callable[[str], bool]) -> None:
         raise InvalidModelError(f"The archive {archive.name} cannot be read: {error.strerror}.") from None
 
 
-def _unpack(archive: Path, target: Path, wanted: Callable[[str], bool], budget: _Budget, depth: int) -> None:
+def _unpack(archive: Path, target: Path, wanted: _Wanted, budget: _Budget, depth: int) -> None:
     if depth > MAX_DEPTH:
         raise InvalidModelError(f"It nests archives deeper than the limit of {MAX_DEPTH}. Unpack them.")
     impostors.refuse_placeholder(archive, "It")
@@ -88,12 +100,12 @@ def _unpack(archive: Path, target: Path, wanted: Callable[[str], bool], budget: 
         packed.unlink()
 
 
-def _holds(archive: Path, wanted: Callable[[str], bool], most_bytes: int) -> bool:
+def _holds(archive: Path, wanted: _Wanted, most_bytes: int) -> bool:
     # Passing a member of a tar file means decompressing it, so looking has a limit too.
     budget = _Budget(most_bytes, members=100 * MAX_MEMBERS)
     with closing(_members(archive)) as members:
         for member in members:
-            if wanted(member.name) or is_archive(member.name):
+            if wanted(member) or is_archive(member.name):
                 return True
             budget.spend(member)
     return False
