@@ -23,6 +23,13 @@ def keys(backend, prefix=""):
     return [entry.key for entry in backend.list(prefix)]
 
 
+def test_the_start_of_a_file_is_read_alone(backend):
+    backend.create("a", b"0123456789")
+    assert (backend.read_start("a", 4), backend.read_start("a", 99)) == (b"0123", b"0123456789")
+    with pytest.raises(NotFoundError):
+        backend.read_start("b", 4)
+
+
 @pytest.fixture(params=[1000, 11 * MIB], ids=["small", "multipart"])
 def content(request, monkeypatch):
     monkeypatch.setattr(s3_upload, "PART_SIZE", 5 * MIB)
