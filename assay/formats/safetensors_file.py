@@ -104,14 +104,14 @@ class StoredValue:
         if self.format in (RAW, TENSOR):
             return array_from_proto(self.tensor())
         if self.format == SPARSE:
-            return _dense(self.sparse_tensor())
+            return dense_array(self.sparse_tensor())
         return decode_value(Encoded(self.format, self.data()))
 
     def tensor(self) -> TensorProto:
         if self.format == RAW:
             return TensorProto(data_type=self.data_type, dims=self.shape, raw_data=self.data())
         if self.format == SPARSE:
-            return proto_from_array(_dense(self.sparse_tensor()))
+            return proto_from_array(dense_array(self.sparse_tensor()))
         try:
             return TensorProto.FromString(self.data())
         except DecodeError:
@@ -126,7 +126,7 @@ class StoredValue:
             raise InvalidModelError("A stored sparse tensor is corrupt. Import the model again.") from None
 
 
-def _dense(sparse: onnx.SparseTensorProto) -> Array:
+def dense_array(sparse: onnx.SparseTensorProto) -> Array:
     values, indices = array_from_proto(sparse.values), array_from_proto(sparse.indices)
     try:
         if values.ndim != 1 or len(values) != len(indices) or (indices < 0).any():

@@ -69,6 +69,8 @@ def _module_call(definition: TorchModule, key: str) -> Call:
             raise InvalidModelError(
                 f"{quote(origin.callable)} makes no torch.nn.Module. Derive the class from it."
             )
+        if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+            raise InvalidModelError("A lazy module has no shapes to load into. Name its ordinary class.")
         module.requires_grad_(False).eval()
         _load_state(module, definition, state)
         positional, named = _bind(_leading(module.forward), adapt(arguments))

@@ -45,6 +45,7 @@ def call_failure(error: BaseException, place: str, given: str) -> AssayError:
     if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
         return RunError(f"At {place}: Torch ran out of memory. Use smaller shapes or a larger machine.")
     return RunError(
-        f"At {place}: the call raised {type(error).__name__} on {given or 'no tensors'}. Its text is withheld, "
-        "since it may quote a private value. Check the node's arguments, shapes and indices."
+        f"At {place}: the call raised {type(error).__name__} on {given or 'no tensors'}. "
+        "Its text is withheld, since it may quote a private value. "
+        "Check the node's arguments, shapes and indices."
     )

@@ -21,7 +21,7 @@ _CARRIERS = {1: torch.int8, 2: torch.int16}
 
 def tensor_from(array: Array) -> torch.Tensor:
     """A row-major copy: many operators can write to an argument, and no name or flag tells them all."""
-    copy = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+    copy = np.array(array, order="C")
     if copy.dtype in _EXTENDED:
         return torch.from_numpy(copy.view(f"i{copy.itemsize}")).view(_EXTENDED[copy.dtype])
     try:
