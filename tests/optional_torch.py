@@ -1,3 +1,5 @@
+"""The `torch` fixture, for tests that need the extra."""
+
 import importlib.util
 import os
 
