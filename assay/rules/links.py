@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from assay.protocol.findings import pointer, quote, quote_all
 from assay.protocol.pointers import follow, split_pointer
+from assay.protocol.structure import SPOILED
 from assay.rules.context import Context
 from assay.rules.registry import Fault, rule
 from assay.rules.urls import has_credentials, malformation, token_parameters
@@ -44,7 +45,7 @@ def scopes_point_into_the_written_request(context: Context) -> Iterator[Fault]:
     for name, link in context.request.links.items():
         steps = split_pointer(link.scope or "")
         taken, reached = follow(context.written, steps)
-        if taken < len(steps):
+        if taken < len(steps) and getattr(context.request, steps[0], None) is not SPOILED:
             holder = quote(pointer(steps[:taken])) if taken else "The request"
             hint = context.speller.hint(steps[taken], reached) if isinstance(reached, dict) else ""
             repair = (

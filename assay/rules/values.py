@@ -34,7 +34,7 @@ def _weight_faults(
     at: Place, weights: Mapping[str, WeightPort], written: dict[str, Any], spans: Mapping[str, Span]
 ) -> Iterator[Fault]:
     # A lifted port is a copy of the callee's, which has been judged.
-    for key in filter(weights.__contains__, written):
+    for key in (key for key in weights if key in written):
         holder = key if "domain" in written[key] else "*"
         yield from _judged((*at, holder), weights[key].type, weights[key].domain, spans)
 

@@ -5,9 +5,11 @@ import random
 
 import pytest
 
+from assay.protocol.bundle import Bundle
+from assay.protocol.model.request import Request
 from assay.rules.check import check, check_bundle
 from assay.rules.registry import all_rules
-from tests.protocol.mutations import mutants
+from tests.protocol.mutations import mutants, seeds
 from tests.rules.builders import as_text, steps_request
 
 
@@ -33,6 +35,14 @@ def test_a_mutated_request_gets_a_report(seed):
         assert_well_formed(report)
         verdicts.add(report.valid)
     assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("section", Request.__struct_fields__)
+def test_a_section_of_the_wrong_type_is_the_only_error(section):
+    for seed in random.Random(section).sample(seeds(), 8):
+        report = check_bundle(Bundle(seed.request | {section: 7}, seed.objects))
+        errors = [(found.code, found.pointer) for found in report.findings if found.severity == "error"]
+        assert errors == [("SCHEMA.TYPE_INVALID", f"/{section}")]
 
 
 def test_damaged_bytes_get_a_report(tmp_path):

@@ -77,6 +77,11 @@ def scope(pointer):
     return link_to(SITE, scope=pointer)
 
 
+@breaks("SCHEMA.TYPE_INVALID", at="/source")
+def scope_in_an_unreadable_section_is_no_second_fault():
+    return link_to(SITE, scope="/source/name") | {"source": "program"}
+
+
 @keeps("LINKS.SCOPE_NOT_FOUND")
 def scope_with_escapes():
     request = link_to(SITE, scope="/source/configuration/values/a~1b~01")
