@@ -53,5 +53,5 @@ def test_a_condition_is_decided_as_soon_as_the_known_values_allow(text, answer):
 
 
 def test_a_syntax_error_gives_the_column_and_the_repair():
-    with pytest.raises(ExpressionError, match='"=" at column 3. Compare with "=="'):
+    with pytest.raises(ExpressionError, match=r'"=" at column 3\. Compare with "=="'):
         parse_condition("N = 4")

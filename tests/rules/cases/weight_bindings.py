@@ -64,6 +64,16 @@ def declared_port_lifted_into_a_port(source, receiver):
     return request
 
 
+@breaks(
+    "WEIGHTS.LIFT_INVALID",
+    at=f"{FIRST}/*",
+    each={"symbolic type": ("first", "float[K]"), "long name": ("p" * 127, SQUARE)},
+)
+@keeps("WEIGHTS.LIFT_INVALID", each={"no prefix": ("", SQUARE), "longest name": ("p" * 126, SQUARE)})
+def lifted_port(prefix, stated):
+    return bound_to({"*": {"lift": prefix}}, {"type": stated})
+
+
 @keeps(DIMENSION, each=["float[K,3]", "float[]"])
 @breaks(DIMENSION, at="/functions/main/weights/w/type", each=["float[N]", "float[?]"])
 def port_extents(stated):
