@@ -27,7 +27,7 @@ def domains_can_be_met(context: Context) -> Iterator[Fault]:
         # A slot has no type but that of the ports that read and write it.
         at, ports = ("state", name), slot_uses(context).get(name, ())
         faults = (_judged(at, port.type, slot.domain, port.signature.spans) for port in ports)
-        yield from _judged(at, None, slot.domain, {}) or next(filter(None, faults), ())
+        yield from _judged(at, None, slot.domain, {}) or next(filter(None, faults), [])
 
 
 def _weight_faults(
