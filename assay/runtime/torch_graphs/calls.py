@@ -59,7 +59,9 @@ def _api_call(name: str) -> Call:
 def _module_call(definition: TorchModule, key: str) -> Call:
     origin = definition.implementation
     layer = layer_class(origin.callable) if isinstance(origin, TorchApi) else None
-    load = _source_loader(origin, key) if isinstance(origin, TorchSource) else lambda: layer
+    load: Callable[[], Any] = (
+        _source_loader(origin, key) if isinstance(origin, TorchSource) else lambda: layer
+    )
     adapt: Callable[[Arguments], Arguments] = _for_torch if layer else dict
 
     def call(arguments: Arguments, state: State) -> Any:
@@ -153,7 +155,8 @@ def _leading(target: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def _bind(leading: tuple[str, ...], arguments: Arguments) -> tuple[list[Any], Arguments]:
-    positional, named = [], dict(arguments)
+    positional: list[Any] = []
+    named = dict(arguments)
     for parameter in leading:
         if (name := parameter.removeprefix("*")) not in named:
             break

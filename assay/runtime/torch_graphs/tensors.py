@@ -36,7 +36,7 @@ def array_from(tensor: torch.Tensor) -> Array:
     try:
         if tensor.dtype in _EXTENDED_BACK:
             bits = tensor.detach().resolve_neg().view(_CARRIERS[tensor.element_size()])
-            return np.asarray(bits.numpy(force=True)).view(_EXTENDED_BACK[tensor.dtype])
+            return np.asarray(bits.numpy(force=True).view(_EXTENDED_BACK[tensor.dtype]))
         return np.asarray(tensor.numpy(force=True))
     except (TypeError, RuntimeError):
         raise UnsupportedModelError(
