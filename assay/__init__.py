@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from assay.flows.demo import demo as demo
     from assay.flows.exporting import export_model as export_model
     from assay.flows.nightly import nightly as nightly
+    from assay.flows.sessions import Session as Session
     from assay.flows.single import ModelRun as ModelRun
     from assay.flows.single import run as run
     from assay.protocol.findings import Finding as Finding
@@ -61,6 +62,7 @@ _EXPORTS = {
     "flows.demo": ["demo"],
     "flows.exporting": ["export_model"],
     "flows.nightly": ["nightly"],
+    "flows.sessions": ["Session"],
     "flows.single": ["ModelRun", "run"],
     "protocol.findings": ["Finding"],
     "rules.check": ["CheckReport"],

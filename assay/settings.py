@@ -71,6 +71,10 @@ class Settings:
     """Whether a workload's file may have a `stored` location."""
     allow_urls: bool = True
     """Whether a workload's file may have a `url` location."""
+    fetch_urls: bool = False
+    """Whether a run downloads the files that have a `url` location."""
+    allow_inline_source: bool = False
+    """Whether a run executes the Python source that a Torch graph carries."""
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
     """By a model's id, a folder, or a glob. Where several match, the later one wins."""
 

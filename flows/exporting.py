@@ -13,6 +13,7 @@ from assay.formats.onnx_export import export_onnx
 from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.protocol.bundle import read_bundle
+from assay.runtime.generators import generate
 from assay.storage.disk import explained, replacing
 from assay.tasks.discovery import may_be_neataptic
 
@@ -47,12 +48,12 @@ def export_model(
         if format == "neataptic":
             if kind == "bundle":
                 bundle, path = read_bundle(path), Path(scratch) / "model.onnx"
-                export_onnx(bundle, path)
+                export_onnx(bundle, path, generate=generate)
             return _write_json(open_model(path), target, float16)
         if kind == "onnx":  # By way of a bundle, which gathers its external data.
             convert_onnx(open_model(path), name=path.name).write(Path(scratch))
             path = Path(scratch)
-        export_onnx(read_bundle(path), target)
+        export_onnx(read_bundle(path), target, generate=generate)
     return ()
 
 

@@ -21,6 +21,7 @@ from assay.tasks.execute import probe_device
 from assay.tasks.ingest import ingest
 from assay.tasks.json_contents import content_of
 from assay.tasks.records import Case, Claim, Found, Item, Job, Outcome
+from assay.tasks.run_evidence import file_to_record, record_run
 from assay.tasks.workspace import close_workspace
 from assay.text import some
 
@@ -35,14 +36,18 @@ class ModelRun:
     device: str
     runtime_version: str
     metrics: tuple[Measurement, ...]
+    recorded: str | None = None
+    """The version that `record` wrote."""
 
 
-def run(path: str | os.PathLike[str], *, settings: Settings | None = None) -> ModelRun:
+def run(path: str | os.PathLike[str], *, settings: Settings | None = None, record: bool = False) -> ModelRun:
     """Run one model on the samples beside it, or on made-up inputs. Nothing is stored.
 
     `path` is a model, a bundle, or a folder or archive that holds one model. It may be an s3:// URL.
+    `record` writes the result into a new revision of a bundle, in place.
     """
     with one_model(os.fspath(path), settings or Settings()) as (job, cases, index):
+        request_file = file_to_record(job, cases[index].found) if record else None
         device, runtime_version = probe_device(job.run_id, job.settings.device)
         job = replace(job, target=Target(device, threads=0), runtime_version=runtime_version)
         # The other models of its folder go only as far as it takes to know whose the samples are.
@@ -50,6 +55,11 @@ def run(path: str | os.PathLike[str], *, settings: Settings | None = None) -> Mo
         cases = [convert(job, in_turn, cases)[index]]
         for stage in later_stages:
             cases = stage(job, in_turn, cases)
+    recorded = None
+    if request_file and cases[0].examples:
+        recorded = record_run(request_file, cases[0], f"ONNX Runtime {runtime_version} on {device}")
+    elif request_file:
+        cases = [cases[0].warned("Nothing was recorded, since no example ran to a verdict.")]
     result = cases[0].result()
     return ModelRun(
         model=result.model,
@@ -60,6 +70,7 @@ def run(path: str | os.PathLike[str], *, settings: Settings | None = None) -> Mo
         device=device,
         runtime_version=runtime_version,
         metrics=cases[0].measurements,
+        recorded=recorded,
     )
 
 

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Literal
 
-from assay.errors import AssayError, UnsupportedModelError, UsageError
+from assay.errors import AssayError, UsageError
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.runtime.devices import choose_device
 from assay.runtime.sandbox import SandboxError
 from assay.settings import Device, ModelSettings
-from assay.tasks.drafts import draft_of
+from assay.tasks.bundle_trial import try_bundle
+from assay.tasks.drafts import draft_of, workload_of
 from assay.tasks.onnx_form import onnx_checkout
 from assay.tasks.onnx_trial import ASK_FOR_SAMPLES, Phase, Trial, try_onnx
 from assay.tasks.outbox import Outbox, empty_outbox
@@ -53,9 +54,7 @@ def _execute_model(job: Job, case: Case) -> Case:
 
 def _try(job: Job, case: Case, outbox: Outbox) -> Trial:
     if case.found.kind == "bundle":
-        raise UnsupportedModelError(
-            "Assay checks bundles and does not run them. Export it with `assay export`."
-        )
+        return _try_bundle(job, case, outbox)
     sandbox, limits = workspace_of(job.run_id).sandbox, limits_for(job.settings.for_model(case.found.id))
     with ExitStack() as stack:
         path = stack.enter_context(onnx_checkout(job, case.found))
@@ -64,6 +63,16 @@ def _try(job: Job, case: Case, outbox: Outbox) -> Trial:
         if job.target.device == "cuda":
             stack.enter_context(_gpu)
         return sandbox.call(limits, try_onnx, path, case, draft, job.settings, job.target, outbox)
+
+
+def _try_bundle(job: Job, case: Case, outbox: Outbox) -> Trial:
+    workspace, limits = workspace_of(job.run_id), limits_for(job.settings.for_model(case.found.id))
+    with ExitStack() as stack:
+        bundle = stack.enter_context(workload_of(job, case))
+        downloads = stack.enter_context(workspace.folder(("fetched", case.found.id), lambda _: None, 0))
+        if job.target.device == "cuda":
+            stack.enter_context(_gpu)
+        return workspace.sandbox.call(limits, try_bundle, bundle, downloads, job.settings, job.target, outbox)
 
 
 def _verdict_on_fault(fault: SandboxError) -> Verdict:

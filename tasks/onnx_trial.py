@@ -72,7 +72,7 @@ def try_onnx(
             outputs = run()
             judgement = judge_example(example, outputs, Randomness(operators, run) if operators else None)
         except AssayError as error:
-            judgement = Judgement(_verdict_on_failure(example, error))
+            judgement = Judgement(verdict_on_failure(example, error))
         if example.name in contested and judgement.verdict.status is Status.FAIL:
             judgement = _without_blame(example, outputs, judgement)
         trial.note(example, outputs, judgement, private=private)
@@ -85,7 +85,7 @@ def _examples(model: OnnxModel, case: Case, draft: Draft | None, settings: Setti
     return [(draft and draft.made_up()) or made_up_example(model, case.found.id, settings)]
 
 
-def _verdict_on_failure(example: Example, error: AssayError) -> Verdict:
+def verdict_on_failure(example: Example, error: AssayError) -> Verdict:
     if example.made_up and isinstance(error, RunError):
         return Verdict(Status.SKIPPED, f"On made-up inputs, {error} {ASK_FOR_SAMPLES}")
     verdict = verdict_for(error)

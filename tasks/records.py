@@ -116,7 +116,7 @@ class Case:
             model=self.found.id,
             status=verdict.status,
             message=storable(verdict.message),
-            compared=any(row.comparison for row in self.measurements),
+            compared=any(row.comparison == "reference" for row in self.measurements),
             warnings=tuple(map(storable, self.warnings)),
             model_digest=self.model_digest,
             contract_digest=self.contract_digest,

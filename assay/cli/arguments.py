@@ -63,6 +63,9 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "Run one model and show its metrics. Nothing is stored.")
     run.add_argument("path", metavar="PATH", help="a model, a bundle, or a folder or archive with one model")
     _add_running(run)
+    run.add_argument(
+        "--record", action="store_true", help="write the result into a new revision of the bundle"
+    )
 
     check = command("check", "Check workloads against the protocol's rules, without running them.")
     check.add_argument("paths", metavar="PATH", nargs="+", help="a bundle, or a request as one JSON file")
@@ -97,3 +100,9 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
         "--device", choices=["auto", "cpu", "cuda"], help="default: auto, CUDA where it works"
     )
     parser.add_argument("--timeout", metavar="S", help="seconds for each model (default: 600)")
+    parser.add_argument(
+        "--allow-inline-source",
+        action="store_const",
+        const=True,
+        help="run the Python source in a bundle's Torch graphs, with your permissions",
+    )

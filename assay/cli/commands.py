@@ -42,7 +42,7 @@ def nightly_command(arguments: Namespace) -> bool:
 
 
 def run_command(arguments: Namespace) -> bool:
-    outcome = assay.run(arguments.path, settings=_settings(arguments))
+    outcome = assay.run(arguments.path, settings=_settings(arguments), record=arguments.record)
     if arguments.json:
         print_json(outcome)
     else:

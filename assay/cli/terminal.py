@@ -78,7 +78,8 @@ def show_model(outcome: "ModelRun") -> None:
     console = _console()
     outputs: dict[tuple[str, str], dict[str, float]] = {}
     for row in outcome.metrics:
-        outputs.setdefault((row.example, row.output), {})[row.metric] = row.value
+        output = f"{row.output} against float" if row.comparison == "baseline" else row.output
+        outputs.setdefault((row.example, output), {})[row.metric] = row.value
     if outputs:
         table = _table(*(Column(name, overflow="fold") for name in ("Example", "Output", "Metrics")))
         for (example, output), metrics in outputs.items():
@@ -87,6 +88,8 @@ def show_model(outcome: "ModelRun") -> None:
         console.print(table)
     _show_warnings(console, list(outcome.warnings))
     console.print(_status(outcome.status) + _text(f" {outcome.model}: {_why(outcome)}"), soft_wrap=True)
+    if outcome.recorded:
+        console.print(f"Recorded as version {outcome.recorded}.")
 
 
 def _console() -> Console:

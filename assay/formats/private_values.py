@@ -98,6 +98,11 @@ def stored_npz_member(source: Path | bytes, key: str, label: str) -> StoredValue
         return None
 
 
+def npz_keys(source: Path | bytes, label: str) -> list[str]:
+    with _reading(source, label), open_bytes(source) as file, zipfile.ZipFile(file) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
 def _reloading(load: Callable[[], Array], label: str) -> StoredValue:
     """A large array is dropped and read again when needed, so that a checkpoint is never all in memory."""
     array = load()

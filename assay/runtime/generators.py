@@ -15,7 +15,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from assay.errors import InvalidModelError
 from assay.formats.values import Array, element_name
-from assay.protocol.seeds import check_seed
+from assay.protocol.model.sources import GeneratedSource, IntegerSource, UniformSource
+from assay.protocol.seeds import check_seed, derive_seed
 
 _Words = NDArray[np.uint64]
 
@@ -25,6 +26,18 @@ _iinfo: Callable[..., Any] = ml_dtypes.iinfo
 
 _CHUNK = 1 << 16
 """Elements made at a time, so that the 64-bit intermediates stay small beside the result."""
+
+
+def generate(
+    source: GeneratedSource, shape: Sequence[int], dtype: DTypeLike, member: str | None = None
+) -> Array:
+    """The value of a source, or of the weight `member` of a group that has this source."""
+    seed = source.seed if member is None else derive_seed(source.seed, member)
+    if isinstance(source, UniformSource):
+        return uniform(shape, dtype, seed=seed, lower=source.lower, upper=source.upper)
+    if isinstance(source, IntegerSource):
+        return integer(shape, dtype, seed=seed, lower=source.lower, upper=source.upper)
+    return fixed(shape, dtype, value=source.value)
 
 
 def uniform(shape: Sequence[int], dtype: DTypeLike, *, seed: int, lower: float, upper: float) -> Array:

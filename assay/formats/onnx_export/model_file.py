@@ -34,12 +34,9 @@ def write_model(
     outline: onnx.ModelProto, weight: Callable[[str], StoredValue], constants: ConstantFiles, target: Path
 ) -> None:
     """Every value is found, and its type checked, before anything is written."""
-    pending = [(tensor, constants.stored(tensor)) for tensor in all_tensors(outline) if is_external(tensor)]
-    for holder in list(_holders(outline)):
-        if port := port_of(holder):
-            pending += _place(holder, weight(port))
+    pending = _pending(outline, weight, constants)
     try:
-        if outline.ByteSize() + sum(_most_bytes(*entry) for entry in pending) > MAX_FILE_BYTES:
+        if _is_too_large(outline, pending):
             location = f"{target.name}.data"
             with replacing(target.with_name(location)) as file:
                 _write_external(pending, file, location)
@@ -52,15 +49,46 @@ def write_model(
         raise StorageError(f"{target} cannot be written: {error.strerror}.") from error
 
 
+def model_bytes(
+    outline: onnx.ModelProto, weight: Callable[[str], StoredValue], constants: ConstantFiles
+) -> bytes | None:
+    """The whole model in memory. None when it needs external data, which `write_model` can still write."""
+    pending = _pending(outline, weight, constants)
+    if _is_too_large(outline, pending):
+        return None
+    for tensor, value in pending:
+        _fill(tensor, value, None)
+    return _serialized(outline)
+
+
+def _pending(
+    outline: onnx.ModelProto, weight: Callable[[str], StoredValue], constants: ConstantFiles
+) -> _Pending:
+    pending = [(tensor, constants.stored(tensor)) for tensor in all_tensors(outline) if is_external(tensor)]
+    for holder in list(_holders(outline)):
+        if port := port_of(holder):
+            pending += _place(holder, weight(port))
+    return pending
+
+
+def _is_too_large(outline: onnx.ModelProto, pending: _Pending) -> bool:
+    return outline.ByteSize() + sum(_most_bytes(*entry) for entry in pending) > MAX_FILE_BYTES
+
+
 def _write(model: onnx.ModelProto, target: Path) -> None:
+    data = _serialized(model)
+    with replacing(target) as file:
+        file.write(data)
+
+
+def _serialized(model: onnx.ModelProto) -> bytes:
     try:
         data = model.SerializeToString(deterministic=True)
     except EncodeError:
         data = None
     if data is None or len(data) > MAX_FILE_BYTES:
         raise ConversionError("The model is too large or too deep for an ONNX file, even with external data.")
-    with replacing(target) as file:
-        file.write(data)
+    return data
 
 
 def _holders(model: onnx.ModelProto) -> Iterator[Holder]:

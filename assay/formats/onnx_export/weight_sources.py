@@ -1,21 +1,18 @@
 """Find the value that an example gives each weight port."""
 
 from collections.abc import Callable, Set
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from msgspec import UNSET
 
-from assay.errors import ConversionError, InvalidModelError, MissingValueError
-from assay.formats.onnx_export.constants import file_data
+from assay.errors import ConversionError, MissingValueError
+from assay.formats.file_values import FileValues
 from assay.formats.onnx_export.value_types import DATA_TYPES
 from assay.formats.onnx_import.value_types import ELEMENTS
-from assay.formats.private_values import PrivateValues, stored_npy, stored_npz_member
-from assay.formats.safetensors_file import StoredValue, open_bytes, read_chunks, read_safetensors
-from assay.formats.tensor_protos import parse_value
+from assay.formats.private_values import PrivateValues
+from assay.formats.safetensors_file import StoredValue
 from assay.formats.values import Array
 from assay.protocol.model import sources
 from assay.protocol.model.examples import PORT_GROUP, Example
@@ -42,7 +39,7 @@ class WeightSources:
         self._defaults = defaults
         self._generate = generate
         self._private = PrivateValues(workload.bundle.private)
-        self._headers: dict[str, dict[str, StoredValue]] = {}
+        self._files = FileValues(workload)
         self._example = self._first_example() if example is None else workload.request.examples[example]
 
     def stored(self, port: str) -> StoredValue:
@@ -93,14 +90,16 @@ class WeightSources:
                 )
             case sources.FileSource():
                 key = port if grouped else None if source.key is UNSET else source.key
-                return self._whole(source.file, kind) if key is None else self._member(source.file, key)
+                if self._files.is_raw(source.file, key):
+                    return self._files.raw(source.file, kind, f"the weight {port}")
+                return self._files.typed(source.file, key)
             case sources.ConstantSource():
                 origin = self._workload.request.constants[source.constant].source
                 if not isinstance(origin, sources.FileSource):
                     raise ConversionError(
                         f"The weight {port} comes from an extension, which Assay cannot read."
                     )
-                return self._raw(origin.file, kind)
+                return self._files.raw(origin.file, kind, f"the weight {port}")
         if self._generate is None:
             raise MissingValueError(
                 f"The weight {port} is generated. Give it a file or a local value to export."
@@ -108,53 +107,3 @@ class WeightSources:
         shape = tuple(map(int, kind.shape))
         dtype = onnx.helper.tensor_dtype_to_np_dtype(DATA_TYPES[kind.element])
         return StoredValue.of(self._generate(source, shape, dtype, port if grouped else None))
-
-    def _member(self, name: str, key: str) -> StoredValue:
-        data, label = file_data(self._workload, name), f"objects/{name}"
-        if name not in self._headers and self._kind_of(name, data) == "npz":
-            found = stored_npz_member(data, key, label)
-        else:
-            if name not in self._headers:
-                self._headers[name] = read_safetensors(data, label)
-            found = self._headers[name].get(key)
-        if found is None:
-            raise MissingValueError(
-                f"{label} has no tensor {key!r}. Add it, or give the weight its own source."
-            )
-        return found
-
-    def _whole(self, name: str, kind: ParsedType) -> StoredValue:
-        data, label = file_data(self._workload, name), f"objects/{name}"
-        match self._kind_of(name, data):
-            case "npy":
-                return stored_npy(data, label)
-            case "onnx":
-                try:
-                    content = data.read_bytes() if isinstance(data, Path) else data
-                    return StoredValue.of(parse_value(content, onnx.TypeProto())[1])
-                except InvalidModelError as error:
-                    raise InvalidModelError(f"{label} cannot be used. {error}") from None
-            case "raw":
-                return self._raw(name, kind)
-            case _:
-                raise ConversionError(f"{label} holds many tensors. Give the source a key that names one.")
-
-    def _raw(self, name: str, kind: ParsedType) -> StoredValue:
-        data, size = file_data(self._workload, name), self._workload.files[name].size
-        if size != kind.byte_count:
-            raise ConversionError(
-                f"objects/{name} has {size:,} bytes, which do not fit the type of its weight."
-            )
-        chunks = partial(read_chunks, data, 0, size, f"objects/{name}")
-        return StoredValue(DATA_TYPES[kind.element], tuple(map(int, kind.shape)), size, chunks)
-
-    def _kind_of(self, name: str, data: bytes | Path) -> str:
-        """A media type is only a label, so one that says nothing leaves it to the file's first bytes."""
-        label = self._workload.request.files[name].format
-        if label.startswith("onnx/TensorProto@") or label.endswith("x-onnx-tensor"):
-            return "onnx"
-        if named := next((kind for kind in ("npy", "npz", "safetensors") if label.endswith(kind)), None):
-            return named
-        with open_bytes(data) as file:
-            head = file.read(6)
-        return "npy" if head == b"\x93NUMPY" else "npz" if head.startswith(b"PK\x03\x04") else "raw"

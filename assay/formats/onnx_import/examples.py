@@ -12,6 +12,7 @@ from assay.formats.tensor_files import NPY, encode_value
 from assay.formats.values import Example, Value
 
 SAMPLES_BINDING = "samples"
+MADE_UP_NOTE = "The inputs are made up."
 
 
 class ExampleWriter:
@@ -52,7 +53,7 @@ class ExampleWriter:
             outputs[port.name] = self._binding(f"{name}.{port.name}", value, self._public)
             if tolerance := example.tolerances.get(key):
                 outputs[port.name]["tolerance"] = tolerance
-        note = "The inputs are made up." if example.made_up else ""
+        note = MADE_UP_NOTE if example.made_up else ""
         optional = {"weights": bound, "outputs": outputs, "note": note}
         return {"entrypoint": FUNCTION, "inputs": inputs} | {
             key: part for key, part in optional.items() if part

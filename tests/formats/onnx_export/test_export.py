@@ -192,7 +192,7 @@ REFUSALS = {
     ),
     "bound to no input": lambda r: r["functions"]["f"]["body"].pop("weights"),
     "do not fit the type": lambda r: r["functions"]["f"]["weights"]["gain"].update(type="float[3]"),
-    "holds many tensors": lambda r: r["files"]["w"].update(format=SAFETENSORS),
+    "objects/w is truncated": lambda r: r["files"]["w"].update(format=SAFETENSORS),
     "cannot be exported": lambda r: r.pop("entrypoints"),
 }
 

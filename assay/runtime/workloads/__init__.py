@@ -1,0 +1,1 @@
+"""Run workloads: graphs, steps, weights, state and quantization overlays."""
