@@ -20,8 +20,18 @@ if TYPE_CHECKING:
     from assay.errors import InvalidModelError as InvalidModelError
     from assay.errors import StorageError as StorageError
     from assay.errors import UsageError as UsageError
+    from assay.fidelity.history import Acceptance as Acceptance
+    from assay.fidelity.results import Agreement as Agreement
+    from assay.fidelity.results import BaselineResult as BaselineResult
+    from assay.fidelity.results import ExampleResult as ExampleResult
+    from assay.fidelity.results import ModelResult as ModelResult
+    from assay.fidelity.results import Provenance as Provenance
+    from assay.fidelity.results import Regression as Regression
+    from assay.fidelity.results import Run as Run
+    from assay.fidelity.results import StoredValue as StoredValue
     from assay.fidelity.verdicts import Measurement as Measurement
     from assay.fidelity.verdicts import Status as Status
+    from assay.flows.accepting import accept as accept
     from assay.flows.bundles import Imported as Imported
     from assay.flows.bundles import import_model as import_model
     from assay.flows.checking import check as check
@@ -47,16 +57,24 @@ if TYPE_CHECKING:
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings
     from assay.settings_file import load_settings as load_settings
-    from assay.storage.runs import ExampleResult as ExampleResult
-    from assay.storage.runs import ModelResult as ModelResult
-    from assay.storage.runs import Run as Run
-    from assay.storage.runs import StoredValue as StoredValue
     from assay.storage.runs import load_run as load_run
 
 # Each name is imported on first use, so that `assay --help` and `assay check` start without Dask.
 _EXPORTS = {
     "errors": ["AssayError", "InvalidModelError", "StorageError", "UsageError"],
+    "fidelity.history": ["Acceptance"],
+    "fidelity.results": [
+        "Agreement",
+        "BaselineResult",
+        "ExampleResult",
+        "ModelResult",
+        "Provenance",
+        "Regression",
+        "Run",
+        "StoredValue",
+    ],
     "fidelity.verdicts": ["Measurement", "Status"],
+    "flows.accepting": ["accept"],
     "flows.bundles": ["Imported", "import_model"],
     "flows.checking": ["check", "elaborate"],
     "flows.demo": ["demo"],
@@ -73,7 +91,7 @@ _EXPORTS = {
     "rules.optimize.report": ["QuantizationEntry", "TargetReport"],
     "settings": ["InputSettings", "ModelSettings", "Settings"],
     "settings_file": ["load_settings"],
-    "storage.runs": ["ExampleResult", "ModelResult", "Run", "StoredValue", "load_run"],
+    "storage.runs": ["load_run"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

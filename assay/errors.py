@@ -21,6 +21,10 @@ class ChangedError(StorageError):
     """A file changed between being listed and being read."""
 
 
+class DamagedError(StorageError):
+    """A file of the store is there, and does not hold what its name says."""
+
+
 class InvalidModelError(AssayError):
     """A model, or a file that belongs to it, is not usable."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from assay.errors import UsageError
+from assay.errors import InvalidModelError, UsageError
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -34,14 +34,30 @@ class ModelSettings:
     memory_limit: int | None = None
     rtol: float | None = None
     atol: float | None = None
+    baseline: str | None = None
+    """A model's id, or a file in this model's folder. Empty for none."""
+    fidelity: str | None = None
+    """Limits against the baseline, such as "cosine >= 0.99". Empty to judge by history."""
+    max_latency: float | None = None
     dimensions: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, InputSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _require_positive(timeout=self.timeout, memory_limit=self.memory_limit)
+        _require_positive(timeout=self.timeout, memory_limit=self.memory_limit, max_latency=self.max_latency)
+        if self.fidelity:
+            from assay.fidelity.tolerances import parse_tolerance  # It brings numpy.
+
+            try:
+                parse_tolerance(self.fidelity)
+            except InvalidModelError as error:
+                raise UsageError(str(error)) from None
         for name, number in {"rtol": self.rtol, "atol": self.atol, **self.dimensions}.items():
             if number is not None and not 0 <= number < math.inf:
                 raise UsageError(f"{name} must be a finite number, 0 or more.")
+
+    @property
+    def stated_closeness(self) -> dict[str, float]:
+        return {key: value for key in ("rtol", "atol") if (value := getattr(self, key)) is not None}
 
     def over(self, below: "ModelSettings") -> "ModelSettings":
         stated = {key.name: value for key in fields(self) if (value := getattr(self, key.name)) is not None}

@@ -18,6 +18,7 @@ Record = TypeVar("Record", Settings, ModelSettings, InputSettings)
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 _SIZE_KEYS = ("memory_limit", "cache_size")
+_TEXT_KEYS = ("scheduler", "baseline", "fidelity")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _NESTED: dict[str, type[ModelSettings | InputSettings]] = {"models": ModelSettings, "inputs": InputSettings}
@@ -26,6 +27,9 @@ _EXPECTED = {
     "scheduler": "an address such as tcp://host:8786",
     "device": "auto, cpu or cuda",
     "timeout": "a number of seconds",
+    "max_latency": "a number of seconds",
+    "baseline": 'a model, such as "model.onnx"',
+    "fidelity": 'limits, such as "cosine >= 0.99 and max_abs <= 0.1"',
     "rtol": "a number",
     "atol": "a number",
     "dimensions": "a table of whole numbers, such as { batch = 2 }",
@@ -77,7 +81,7 @@ def _values(record: type[Record], table: dict[str, Any], label: Callable[[str], 
             expected = _EXPECTED.get(key, "true or false")
             raise UsageError(f"{label(key)} must be {expected}, not {written!r}.") from None
         except UsageError as error:
-            raise UsageError(f"{label(key)} is out of range: {error}") from None
+            raise UsageError(f"{label(key)} is not usable: {error}") from None
     return values
 
 
@@ -94,7 +98,7 @@ def _typed(key: str, written: Any, kind: Any) -> Any:
     if key in _SIZE_KEYS and isinstance(written, str) and (size := _SIZE.fullmatch(written)):
         power = " kmgt".index((size[2] or " ").lower())
         written = int(float(size[1]) * (1024 if size[3] else 1000) ** power)
-    if isinstance(written, str) and key != "scheduler":
+    if isinstance(written, str) and key not in _TEXT_KEYS:
         written = _SWITCHES.get(written.strip().lower(), written.strip().lower())
     value = msgspec.convert(written, kind, strict=False)
     if key == "memory_limit" and value < _SMALLEST_MEMORY_LIMIT:

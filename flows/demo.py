@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from assay.fidelity.results import Run
 from assay.flows.nightly import Progress, nightly
 from assay.formats.values import Array
 from assay.settings import Settings
-from assay.storage.runs import Run
 
 _HEADER = '<ir_version: 8, opset_import: ["" : 18, "com.example" : 1]>\n'
 _CLASSIFIER = """

@@ -5,18 +5,22 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
+from assay.fidelity.results import Run
 from assay.flows.cluster import Cluster, open_cluster
 from assay.flows.stages import MODEL_STAGES
 from assay.flows.tracking import Track, run_flow
 from assay.runtime.session import Target
 from assay.settings import Settings
 from assay.storage.backend import open_backend
-from assay.storage.runs import Run, new_run_id
+from assay.storage.ledger import read_ledger
+from assay.storage.runs import new_run_id
 from assay.storage.store import Store
 from assay.tasks.execute import probe_device
 from assay.tasks.ingest import ingest
+from assay.tasks.provenance import with_history
 from assay.tasks.record import record
 from assay.tasks.records import Job, Spread
+from assay.text import storable
 
 Progress = Callable[[str, int, int], None]
 """Told the stage's name, how many of its models are done, and how many it has."""
@@ -50,15 +54,17 @@ def nightly(
             target=Target(device, cluster.threads),
             runtime_version=runtime_version,
         )
-        body = partial(_stages, job, cluster, progress or (lambda *_: None))
+        body = partial(_stages, job, opened_store, cluster, progress or (lambda *_: None))
         return run_flow("assay-nightly", run_id, body, embedded=settings.prefect)
 
 
-def _stages(job: Job, cluster: Cluster, progress: Progress, track: Track) -> Run:
+def _stages(job: Job, store: Store, cluster: Cluster, progress: Progress, track: Track) -> Run:
     def spread(stage: str) -> Spread:
         return partial(cluster.spread, on_progress=partial(progress, stage))
 
     cases, warnings = track("ingest", lambda: ingest(job, spread("ingest"), job.source.list()))
+    ledger = read_ledger(store, storable(job.source.location), warnings)
+    cases = with_history(job, ledger, cases)
     for stage in MODEL_STAGES:
         cases = track(stage.__name__, partial(stage, job, spread(stage.__name__), cases))
-    return track("record", partial(record, job, cases, warnings))
+    return track("record", partial(record, job, ledger, cases, warnings))

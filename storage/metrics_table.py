@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from assay.fidelity.results import Run
 from assay.fidelity.verdicts import Measurement
-from assay.storage.runs import Run
 from assay.storage.store import Store
 
 _OF_RUN = {
@@ -26,6 +26,8 @@ _OF_MODEL = {
     "cached": pa.bool_(),
     "model_digest": pa.string(),
     "contract_digest": pa.string(),
+    "latency_seconds": pa.float64(),
+    "peak_memory_bytes": pa.int64(),
 }
 _OF_MEASUREMENT = {
     "example": pa.string(),

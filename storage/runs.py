@@ -2,73 +2,12 @@
 
 import os
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 
-from assay.errors import NotFoundError, StorageError
-from assay.fidelity.verdicts import Status
+from assay.errors import DamagedError, NotFoundError, StorageError
+from assay.fidelity.results import Run
 from assay.storage.store import Store
-
-
-class StoredValue(msgspec.Struct, frozen=True, kw_only=True):
-    """A sample or an output, by the digest of its encoding. A private one has no blob."""
-
-    digest: str
-    format: str
-    private: bool = False
-
-
-class ExampleResult(msgspec.Struct, frozen=True, kw_only=True):
-    name: str
-    status: Status
-    message: str = ""
-    made_up: bool = False
-    inputs: dict[str, StoredValue] = {}
-    references: dict[str, StoredValue] = {}
-    tolerances: dict[str, str] = {}
-    outputs: dict[str, StoredValue] = {}
-
-
-class ModelResult(msgspec.Struct, frozen=True, kw_only=True):
-    model: str
-    status: Status
-    message: str = ""
-    compared: bool = False
-    """Whether any output was measured against a reference."""
-    cached: bool = False
-    warnings: tuple[str, ...] = ()
-    model_digest: str | None = None
-    contract_digest: str | None = None
-    revision_digest: str | None = None
-    name: str | None = None
-    version: str | None = None
-    """With `name`, what the store calls that revision."""
-    workload: str | None = None
-    """The digest of the blob that holds the workload request."""
-    files: dict[str, str] = {}
-    """The digests of the workload's files that have a blob, by name."""
-    examples: tuple[ExampleResult, ...] = ()
-
-
-class Run(msgspec.Struct, frozen=True, kw_only=True):
-    run_id: str
-    started_at: datetime
-    finished_at: datetime
-    source: str
-    assay_version: str
-    runtime_version: str
-    device: str
-    metrics: str
-    """The key of the run's Parquet file."""
-    warnings: tuple[str, ...] = ()
-    models: tuple[ModelResult, ...]
-    """Worst first."""
-    regressions: tuple[dict[str, Any], ...] = ()
-
-    @property
-    def is_bad(self) -> bool:
-        return bool(self.regressions) or any(model.status.is_bad for model in self.models)
 
 
 def new_run_id(started_at: datetime) -> str:
@@ -97,7 +36,11 @@ def read_run(store: Store, run_id: str | None = None) -> Run:
     except NotFoundError:
         raise NotFoundError(f"{store.location} has no run {run_id!r}.") from None
     except msgspec.DecodeError as error:
-        raise StorageError(f"{store.location}/{_key(run_id)} is damaged: {error}.") from None
+        raise DamagedError(f"{store.location}/{_key(run_id)} is damaged: {error}.") from None
+
+
+def has_run(store: Store, run_id: str) -> bool:
+    return store.backend.stat(_key(run_id)) is not None
 
 
 def run_ids(store: Store) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from assay.errors import NotFoundError, StorageError, UsageError
+from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
 from assay.storage.backend import Backend, open_backend
 from assay.storage.disk import CHUNK_SIZE, shown
@@ -68,8 +68,8 @@ class Store:
             raise self._damaged(digest)
         return path
 
-    def _damaged(self, digest: str) -> StorageError:
-        return StorageError(
+    def _damaged(self, digest: str) -> DamagedError:
+        return DamagedError(
             f"{shown(self.location)}/{blob_key(digest)} is damaged: its bytes do not match its name. "
             "Restore it from a backup, or delete it so that it can be stored again."
         )

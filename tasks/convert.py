@@ -8,11 +8,12 @@ from assay.errors import AssayError, InvalidModelError, RunError
 from assay.formats import external_data
 from assay.formats.onnx_file import read_structure
 from assay.protocol.canonical import canonical_json
-from assay.protocol.hashing import digest_bytes, digest_file
+from assay.protocol.hashing import digest_bytes
 from assay.runtime.sandbox import SandboxError
 from assay.tasks.checkout import checkout, entries_beside
 from assay.tasks.drafts import draft_of
 from assay.tasks.onnx_form import onnx_checkout, repair_warnings
+from assay.tasks.provenance import readable_digest, samples_digest
 from assay.tasks.records import Case, Claim, Job, SampleUse, Spread, advance
 from assay.tasks.workspace import workspace_of
 
@@ -27,7 +28,9 @@ def _convert_model(job: Job, case: Case) -> Case:
     try:
         # The outer checkout keeps the download from being dropped between the steps.
         with checkout(job, case.found) as path:
+            case = case.traced(samples=samples_digest(case.found, path.parent))
             case = with_data_files(job, case, path)
+            case = case.traced(model=case.model_digest)
             with onnx_checkout(job, case.found) as onnx_path, draft_of(job, case) as draft:
                 case = case.warned(*repair_warnings(case.found, onnx_path))
                 summary = draft.summary()
@@ -38,7 +41,7 @@ def _convert_model(job: Job, case: Case) -> Case:
 
 def with_data_files(job: Job, case: Case, path: Path) -> Case:
     """The case with the model's digest, and its external data among its files."""
-    found, case = case.found, replace(case, model_digest=_digest(path))
+    found, case = case.found, replace(case, model_digest=readable_digest(path))
     if found.kind == "neataptic":
         return case
     try:
@@ -49,23 +52,13 @@ def with_data_files(job: Job, case: Case, path: Path) -> Case:
         return case
     found = replace(found, files=(*found.files, *entries_beside(job, found, locations)))
     with checkout(job, found):
-        data = {location: _digest(external_data.locate(path, location)) for location in locations}
+        data = {location: readable_digest(external_data.locate(path, location)) for location in locations}
     digest = digest_bytes(canonical_json({"model": case.model_digest, "external_data": data}))
     return replace(case, found=found, model_digest=digest)
 
 
 def _data_locations(path: Path) -> list[str]:
     return list(read_structure(path).data_files)
-
-
-def _digest(path: Path) -> str:
-    try:
-        return digest_file(path)
-    except OSError as error:
-        cause = (
-            "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
-        )
-        raise InvalidModelError(f"{path.name} cannot be read: {cause}.") from None
 
 
 def _settle_claims(cases: list[Case]) -> list[Case]:

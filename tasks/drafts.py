@@ -102,11 +102,17 @@ def draft_of(job: Job, case: Case) -> Iterator[Draft]:
 
 
 @contextmanager
+def written_bundle(job: Job, case: Case) -> Iterator[WrittenBundle]:
+    with checkout(job, case.found) as path, stored_files(job, case.found, path) as stored:
+        yield WrittenBundle(path, job.settings.publish_samples, stored)
+
+
+@contextmanager
 def workload_of(job: Job, case: Case) -> Iterator[Draft | WrittenBundle]:
     """A handle that is cheap to send to the sandbox, which then loads the workload."""
     if case.found.kind == "bundle":
-        with checkout(job, case.found) as path, stored_files(job, case.found, path) as stored:
-            yield WrittenBundle(path, job.settings.publish_samples, stored)
+        with written_bundle(job, case) as bundle:
+            yield bundle
     else:
         with draft_of(job, case) as draft:
             yield draft

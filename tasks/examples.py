@@ -40,7 +40,7 @@ def sample_examples(
     stated = {}
     if found.tolerance_file and any(use.references for use in uses):
         stated = read_tolerances(model.path.parent / found.tolerance_file)
-    stated |= {key: value for key in ("rtol", "atol") if (value := getattr(settings, key)) is not None}
+    stated |= settings.stated_closeness
     for use in uses:
         if use.inputs:
             example = read_example(model, use.samples, references=use.references)

@@ -1,22 +1,27 @@
 """Execute: run each model's examples on ONNX Runtime, in a sandbox, and judge what comes out."""
 
 import threading
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from assay.errors import AssayError, UsageError
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.runtime.devices import choose_device
+from assay.runtime.machine import describe_device, with_peak_memory
 from assay.runtime.sandbox import SandboxError
 from assay.settings import Device, ModelSettings
+from assay.tasks.bundle_subject import bundle_subject
 from assay.tasks.bundle_trial import try_bundle
-from assay.tasks.drafts import draft_of, workload_of
-from assay.tasks.onnx_form import onnx_checkout
-from assay.tasks.onnx_trial import ASK_FOR_SAMPLES, Phase, Trial, try_onnx
-from assay.tasks.outbox import Outbox, empty_outbox
+from assay.tasks.onnx_trial import try_onnx
+from assay.tasks.outbox import empty_outbox
 from assay.tasks.records import Case, Job, Spread, advance
+from assay.tasks.subjects import Subject, onnx_subject
+from assay.tasks.trial import ASK_FOR_SAMPLES, Phase, Trial
 from assay.tasks.workspace import limits_for, workspace_of
+
+Result = TypeVar("Result")
 
 # The threads of one process share one GPU, and two models could exhaust its memory.
 _gpu = threading.Lock()
@@ -37,42 +42,48 @@ def probe_device(run_id: str, wanted: Device) -> tuple[Literal["cpu", "cuda"], s
     return probe_device(run_id, "cpu")
 
 
+def run_contained(
+    job: Job, case: Case, work: Callable[..., Result], *arguments: Any, runs: int = 1
+) -> Result:
+    """Work that loads a model as many times as `runs`, in the sandbox and within that model's limits."""
+    limits = limits_for(job.settings.for_model(case.found.id))
+    with _gpu if job.target.device == "cuda" else nullcontext():
+        return workspace_of(job.run_id).sandbox.call(
+            replace(limits, seconds=runs * limits.seconds), work, *arguments
+        )
+
+
+def subject_of(job: Job, case: Case) -> AbstractContextManager[Subject]:
+    return bundle_subject(job, case) if case.found.kind == "bundle" else onnx_subject(job, case)
+
+
 def _execute_model(job: Job, case: Case) -> Case:
+    case = case.traced(
+        runtime=f"ONNX Runtime {job.runtime_version}", device=describe_device(job.target.device)
+    )
+    work = try_bundle if case.found.kind == "bundle" else try_onnx
     with empty_outbox(job) as outbox:
+        trial = Trial(outbox, job.settings.for_model(case.found.id).max_latency)
         try:
-            trial = _try(job, case, outbox)
+            with subject_of(job, case) as subject:
+                trial, peak = run_contained(job, case, with_peak_memory, work, subject, trial)
         except SandboxError as fault:
             return replace(case, verdict=_verdict_on_fault(fault))
         except AssayError as error:
             return case.ended_by(error)
         trial.outbox.deliver(job)
-    verdict = worst(Verdict(example.status, example.message) for example in trial.examples)
+    verdicts = [Verdict(example.status, example.message) for example in trial.examples]
+    if trial.latency and trial.max_latency and trial.latency > trial.max_latency:
+        message = f"A call takes {trial.latency:.3g} s, and its max_latency is {trial.max_latency:g} s."
+        verdicts.append(Verdict(Status.FAIL, f"{message} Find what slowed it, or raise the limit."))
     return replace(
-        case, verdict=verdict, examples=tuple(trial.examples), measurements=tuple(trial.measurements)
+        case,
+        verdict=worst(verdicts),
+        examples=tuple(trial.examples),
+        measurements=tuple(trial.measurements),
+        latency_seconds=trial.latency,
+        peak_memory_bytes=peak,
     )
-
-
-def _try(job: Job, case: Case, outbox: Outbox) -> Trial:
-    if case.found.kind == "bundle":
-        return _try_bundle(job, case, outbox)
-    sandbox, limits = workspace_of(job.run_id).sandbox, limits_for(job.settings.for_model(case.found.id))
-    with ExitStack() as stack:
-        path = stack.enter_context(onnx_checkout(job, case.found))
-        needs_made_up = case.converted and not any(use.inputs for use in case.uses)
-        draft = stack.enter_context(draft_of(job, case)) if needs_made_up else None
-        if job.target.device == "cuda":
-            stack.enter_context(_gpu)
-        return sandbox.call(limits, try_onnx, path, case, draft, job.settings, job.target, outbox)
-
-
-def _try_bundle(job: Job, case: Case, outbox: Outbox) -> Trial:
-    workspace, limits = workspace_of(job.run_id), limits_for(job.settings.for_model(case.found.id))
-    with ExitStack() as stack:
-        bundle = stack.enter_context(workload_of(job, case))
-        downloads = stack.enter_context(workspace.folder(("fetched", case.found.id), lambda _: None, 0))
-        if job.target.device == "cuda":
-            stack.enter_context(_gpu)
-        return workspace.sandbox.call(limits, try_bundle, bundle, downloads, job.settings, job.target, outbox)
 
 
 def _verdict_on_fault(fault: SandboxError) -> Verdict:

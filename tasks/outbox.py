@@ -6,12 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from assay.fidelity.results import StoredValue
+from assay.fidelity.sketches import Sketch, sealing_key
 from assay.formats.tensor_files import encode_value
-from assay.formats.values import Value
+from assay.formats.values import Example, Value
 from assay.protocol.hashing import digest_bytes
-from assay.storage.runs import StoredValue
 from assay.tasks.records import Job
 from assay.tasks.workspace import workspace_of
+
+Stored = dict[str, StoredValue]
 
 _MOST_IN_MEMORY = 8 * 2**20
 
@@ -36,8 +41,19 @@ class Outbox:
             path.write_bytes(data)
         return digest
 
-    def add_values(self, values: Mapping[str, Value], *, private: bool) -> dict[str, StoredValue]:
-        """Of a private value only the digest leaves the sandbox."""
+    def add_example(
+        self, example: Example, outputs: Mapping[str, Value], *, private: bool
+    ) -> tuple[Stored, Stored, Stored]:
+        """Its inputs, references and outputs. If private, only digests and sketches leave the sandbox."""
+        sides = example.inputs, example.references, outputs
+        inputs, references, stored = (self._add_values(side, private) for side in sides)
+        if private and self.folder and outputs:
+            key = key_of(example)
+            for name, value in stored.items():
+                stored[name] = replace(value, sketch=Sketch.of(outputs[name]).sealed(key, value.digest))
+        return inputs, references, stored
+
+    def _add_values(self, values: Mapping[str, Value], private: bool) -> Stored:
         stored = {}
         for name, value in values.items():
             encoded = encode_value(value)
@@ -49,6 +65,10 @@ class Outbox:
         if job.store:
             for blob in self.blobs.values():
                 job.store.put_blob(blob)
+
+
+def key_of(example: Example) -> bytes:
+    return sealing_key(encode_value(example.inputs[name]).data for name in sorted(example.inputs))
 
 
 @contextmanager

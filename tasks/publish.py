@@ -3,12 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from assay.errors import InvalidModelError, RunError
 from assay.protocol.canonical import canonical_json
 from assay.protocol.workload import stated_digests
 from assay.storage.revisions import Revision, claim, find_revision, number_of, revisions_of
 from assay.storage.store import Store
 from assay.tasks.drafts import Workload, workload_of
+from assay.tasks.fidelity_evidence import with_fidelity_evidence
 from assay.tasks.records import Case, Job, Spread, advance
 from assay.text import storable
 
@@ -36,7 +39,7 @@ def _publish_workload(job: Job, case: Case) -> Case:
         revision = _claim(store, request, source, digest)
         if revision.revision_digest != digest:
             return case.ended_by(_refusal(revision))
-    return replace(
+    case = replace(
         case,
         name=revision.name,
         version=revision.version,
@@ -44,6 +47,11 @@ def _publish_workload(job: Job, case: Case) -> Case:
         workload=revision.workload,
         files=tuple(files.items()),
     )
+    published = request | {"version": revision.version, "previous": revision.previous}
+    if case.baseline and (evidence := with_fidelity_evidence(job, case, published)):
+        stored = store.put_blob(canonical_json(evidence))
+        case = replace(case, baseline=msgspec.structs.replace(case.baseline, evidence=stored))
+    return case
 
 
 def _store_files(store: Store, workload: Workload) -> dict[str, str]:

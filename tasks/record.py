@@ -1,16 +1,20 @@
-"""Record: gather the cases into a run, write its measurements to Parquet, and its manifest last."""
+"""Record: find the regressions, and write the measurements, the ledger and, last, the manifest."""
 
 from datetime import UTC, datetime
 
 from assay._version import __version__
+from assay.fidelity.history import judge_history
+from assay.fidelity.results import Run
+from assay.storage.ledger import Ledger, write_ledger
 from assay.storage.metrics_table import metrics_key, write_metrics
-from assay.storage.runs import Run, write_run
+from assay.storage.runs import write_run
 from assay.tasks.records import Case, Job
 from assay.text import storable
 
 
-def record(job: Job, cases: list[Case], warnings: list[str]) -> Run:
+def record(job: Job, ledger: Ledger, cases: list[Case], warnings: list[str]) -> Run:
     results = sorted((case.result() for case in cases), key=lambda result: (result.status.rank, result.model))
+    history, regressions = judge_history(ledger.models, job.run_id, results)
     run = Run(
         run_id=job.run_id,
         started_at=job.started_at,
@@ -22,8 +26,12 @@ def record(job: Job, cases: list[Case], warnings: list[str]) -> Run:
         metrics=metrics_key(job.run_id, job.started_at),
         warnings=tuple(map(storable, warnings)),
         models=tuple(results),
+        regressions=tuple(regressions),
     )
     if job.store:
         write_metrics(job.store, run, {case.found.id: case.measurements for case in cases})
+        write_ledger(
+            job.store, run.source, run.run_id, Ledger(models=history, acceptances=ledger.acceptances)
+        )
         write_run(job.store, run)
     return run

@@ -1,18 +1,21 @@
 """The small frozen records that pass from stage to stage, and between machines."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar
+
+import msgspec
 
 from assay.errors import AssayError, InvalidModelError, MissingValueError, UnsupportedModelError
+from assay.fidelity.history import Accepted
+from assay.fidelity.results import BaselineResult, ExampleResult, ModelResult, Provenance
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.samples import SampleSet
 from assay.runtime.session import Target
 from assay.settings import Settings
 from assay.storage.backend import Backend, Entry
-from assay.storage.runs import ExampleResult, ModelResult
 from assay.storage.store import Store
 from assay.text import storable
 
@@ -99,6 +102,15 @@ class Case:
     files: tuple[tuple[str, str], ...] = ()
     examples: tuple[ExampleResult, ...] = ()
     measurements: tuple[Measurement, ...] = ()
+    accepted: Accepted | None = None
+    replays: tuple[ExampleResult, ...] = ()
+    drift: str = ""
+    baseline_link: tuple[str, str | None] | None = None
+    """The contract and the revision that a bundle names as its baseline."""
+    baseline: BaselineResult | None = None
+    provenance: Provenance = field(default_factory=Provenance)
+    latency_seconds: float | None = None
+    peak_memory_bytes: int | None = None
 
     @property
     def size(self) -> int:
@@ -106,6 +118,9 @@ class Case:
 
     def warned(self, *warnings: str) -> Self:
         return replace(self, warnings=(*self.warnings, *warnings))
+
+    def traced(self, **provenance: Any) -> Self:
+        return replace(self, provenance=msgspec.structs.replace(self.provenance, **provenance))
 
     def ended_by(self, error: AssayError) -> Self:
         return replace(self, verdict=verdict_for(error))
@@ -126,6 +141,12 @@ class Case:
             workload=self.workload,
             files=dict(self.files),
             examples=self.examples,
+            replays=self.replays,
+            drift=storable(self.drift),
+            baseline=self.baseline,
+            provenance=self.provenance,
+            latency_seconds=self.latency_seconds,
+            peak_memory_bytes=self.peak_memory_bytes,
         )
 
 

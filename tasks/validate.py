@@ -8,6 +8,7 @@ from assay.rules.check import CheckReport, check, check_bundle
 from assay.runtime.sandbox import SandboxError
 from assay.settings import Settings
 from assay.tasks.drafts import Draft, WrittenBundle, workload_of
+from assay.tasks.provenance import bundle_traits
 from assay.tasks.records import Case, Job, Spread, advance
 from assay.tasks.workspace import workspace_of
 
@@ -23,6 +24,8 @@ def _validate_workload(job: Job, case: Case) -> Case:
         with workload_of(job, case) as handle:
             own_work, settings = workspace_of(job.run_id).own_work, job.settings
             report = own_work(settings.for_model(case.found.id), _check, handle, settings)
+            if is_valid_bundle := isinstance(handle, WrittenBundle) and report.valid:
+                traits = own_work(settings.for_model(case.found.id), bundle_traits, handle.request_file)
     except SandboxError as fault:
         cause = f"Checking the workload {fault}."
         return case.ended_by(RunError(cause)) if is_bundle else replace(case, converted=False).warned(cause)
@@ -30,8 +33,9 @@ def _validate_workload(job: Job, case: Case) -> Case:
         return case.ended_by(error)
 
     case = replace(case, contract_digest=report.contract_digest, revision_digest=report.revision_digest)
-    if is_bundle:
-        case = replace(case, model_digest=report.contract_digest)
+    if is_valid_bundle:
+        case = replace(case, model_digest=report.contract_digest, baseline_link=traits.baseline)
+        case = case.traced(model=traits.model, samples=traits.samples)
     if is_bundle and not report.valid:
         errors = _in_brief([finding for finding in report.findings if finding.severity == "error"])
         more = f" `assay check` lists {len(errors) - 1} more." if len(errors) > 1 else ""

@@ -7,7 +7,9 @@ from typing import NoReturn
 from assay._version import __version__
 from assay.cli.plain import one_line
 
-_EPILOG = "Exit 0: nothing bad. Exit 1: a bad status. Exit 2: the command could not do its job."
+_EPILOG = (
+    "Exit 0: nothing bad. Exit 1: a bad status or a regression. Exit 2: the command could not do its job."
+)
 _PLACE = "a folder or s3://bucket/prefix"
 
 
@@ -59,6 +61,13 @@ def build_parser() -> argparse.ArgumentParser:
         const=True,
         help="track the run even with no Prefect API configured",
     )
+
+    accept = command("accept", "Accept regressions, so that later runs are compared with these results.")
+    accept.add_argument("models", metavar="MODEL", nargs="*", help="an id, folder or glob (default: all)")
+    accept.add_argument("--store", help=f"{_PLACE} (or set ASSAY_STORE)")
+    accept.add_argument("--reason", metavar="TEXT", default="", help="why the change is right")
+    accept.add_argument("--by", metavar="NAME", help="who accepts it (default: your login name)")
+    accept.add_argument("--run", metavar="ID", help="the run to accept from (default: the latest)")
 
     run = command("run", "Run one model and show its metrics. Nothing is stored.")
     run.add_argument("path", metavar="PATH", help="a model, a bundle, or a folder or archive with one model")

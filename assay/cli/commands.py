@@ -10,6 +10,7 @@ from pathlib import Path
 import assay
 from assay.cli.plain import escaped_json, one_line, print_json
 from assay.errors import UsageError
+from assay.text import counted, some
 
 
 def demo_command(arguments: Namespace) -> bool:
@@ -28,10 +29,7 @@ def demo_command(arguments: Namespace) -> bool:
 def nightly_command(arguments: Namespace) -> bool:
     from assay.cli import terminal
 
-    settings = _settings(arguments)
-    store = arguments.store if arguments.store is not None else os.environ.get("ASSAY_STORE")
-    if store is None:
-        raise UsageError("Say where results go, with --store FOLDER or --store s3://bucket/prefix.")
+    settings, store = _settings(arguments), store_of(arguments)
     with terminal.progress_bars() as progress, redirect_stdout(sys.stderr):
         run = assay.nightly(arguments.source, store, settings=settings, progress=progress)
     if arguments.json:
@@ -39,6 +37,20 @@ def nightly_command(arguments: Namespace) -> bool:
     else:
         terminal.show_run(run, store)
     return run.is_bad
+
+
+def accept_command(arguments: Namespace) -> bool:
+    acceptance = assay.accept(
+        store_of(arguments), arguments.models, reason=arguments.reason, by=arguments.by, run_id=arguments.run
+    )
+    if arguments.json:
+        print_json(acceptance)
+    elif acceptance.models:
+        accepted = f"{counted(len(acceptance.models), 'model')} as of the run {acceptance.run_id}"
+        print(one_line(f"{acceptance.by} accepted {accepted}: {some(acceptance.models)}"))
+    else:
+        print(f"The run {acceptance.run_id} has no such regression, so nothing was accepted.")
+    return False
 
 
 def run_command(arguments: Namespace) -> bool:
@@ -112,6 +124,13 @@ def export_command(arguments: Namespace) -> bool:
             print(f"- {one_line(change)}")
         print(f"Wrote {one_line(arguments.out)}")
     return False
+
+
+def store_of(arguments: Namespace) -> str:
+    store: str | None = arguments.store if arguments.store is not None else os.environ.get("ASSAY_STORE")
+    if store is None:
+        raise UsageError("Name the store, with --store FOLDER or --store s3://bucket/prefix.")
+    return store
 
 
 def _settings(arguments: Namespace) -> "assay.Settings":

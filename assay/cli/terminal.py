@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from assay.cli.plain import one_line
+from assay.cli.regressions import show_regressions
 from assay.fidelity.verdicts import Status
 from assay.text import counted
 
@@ -69,6 +70,7 @@ def show_run(run: "Run", store: str) -> None:
         console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
     warnings = [*run.warnings, *(f"{model.model}: {line}" for model in run.models for line in model.warnings)]
     _show_warnings(console, warnings)
+    show_regressions(console, run.regressions, run.run_id)
     console.print(Text(f"\n{_totals(run)}", style="bold"))
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
     console.print(_text(where), soft_wrap=True)
@@ -116,6 +118,8 @@ def _status(status: Status) -> Text:
 def _why(model: "ModelResult | ModelRun") -> str:
     if model.status is not Status.PASS:
         return model.message
+    if getattr(model, "drift", ""):
+        return "Runs, but has drifted; see its regression."
     return "Agrees with its references." if model.compared else "Runs and is finite; no reference to compare."
 
 

@@ -14,7 +14,10 @@ Outputs = Mapping[str, Value]
 
 # A coin-flip output repeats itself this many times by chance once in 65,536 examples.
 _REPEATS = 16
-_WHAT_CHANGED = "Find what changed in the model or the runtime; if the change is meant, renew the reference."
+_ADVICE = {
+    "reference": "Find what changed in the model or the runtime; if it is meant, renew the reference.",
+    "baseline": "Find what the variant lost, or loosen its fidelity limit.",
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,11 @@ class Judgement:
     chance_could_explain: bool = False
 
 
-def judge_example(example: Example, outputs: Outputs, randomness: Randomness | None = None) -> Judgement:
-    judged = {name: _judge_output(example, name, value) for name, value in outputs.items()}
+def judge_example(
+    example: Example, outputs: Outputs, randomness: Randomness | None = None, *, against: str = "reference"
+) -> Judgement:
+    """`against` is what the example's references are: "reference" or "baseline"."""
+    judged = {name: _judge_output(example, name, value, against) for name, value in outputs.items()}
     verdicts = {name: judgement.verdict for name, judgement in judged.items()}
     for name in example.references.keys() - outputs.keys():
         verdicts[name] = Verdict(Status.FAIL, f"{example.name}: the model gave no output {name!r}.")
@@ -49,30 +55,30 @@ def judge_example(example: Example, outputs: Outputs, randomness: Randomness | N
     return Judgement(worst([Verdict(Status.PASS), *verdicts.values()]), measurements)
 
 
-def _judge_output(example: Example, name: str, value: Value) -> Judgement:
+def _judge_output(example: Example, name: str, value: Value, against: str) -> Judgement:
     if name not in example.references:
         return _judge_alone(example, name, value)
     subject = f"{example.name}: the output {name!r}"
-    tolerance = _tolerance(example, name)
+    tolerance, advice = _tolerance(example, name), _ADVICE[against]
     try:
         difference = measure(pair_tensors(value, example.references[name]), tolerance.closeness)
     except FormMismatchError as mismatch:
-        row = Measurement(example.name, name, "reference", "mismatch_fraction", 1.0, 0.0, False)
-        verdict = Verdict(Status.FAIL, f"{subject}{mismatch}. {_WHAT_CHANGED}")
+        row = Measurement(example.name, name, against, "mismatch_fraction", 1.0, 0.0, False)
+        verdict = Verdict(Status.FAIL, f"{subject}{mismatch.text(against)}. {advice}")
         return Judgement(verdict, (row,), chance_could_explain=True)
 
     metrics = difference.metrics()
     broken = _broken(tolerance, metrics)
-    rows = tuple(_measurement(example.name, name, tolerance, *item) for item in metrics.items())
+    rows = tuple(_measurement(example.name, name, against, tolerance, *item) for item in metrics.items())
     if difference.unexpected_nonfinite:
         cause = (
             f"has NaN or infinity in {difference.unexpected_nonfinite:,} of {difference.count:,} elements "
-            "where its reference does not"
+            f"where its {against} does not"
         )
-        return Judgement(Verdict(Status.FAIL, f"{subject} {cause}. {_WHAT_CHANGED}"), rows)
+        return Judgement(Verdict(Status.FAIL, f"{subject} {cause}. {advice}"), rows)
     if broken:
-        cause = _breach(value, difference, tolerance, broken[0])
-        verdict = Verdict(Status.FAIL, f"{subject} {cause}. {_WHAT_CHANGED}")
+        cause = _breach(value, difference, tolerance, broken[0], against)
+        verdict = Verdict(Status.FAIL, f"{subject} {cause}. {advice}")
         return Judgement(verdict, rows, chance_could_explain=True)
     if not tolerance.limits:
         metric, number = next(iter(metrics.items()))
@@ -116,21 +122,23 @@ def _broken(tolerance: Tolerance, metrics: Mapping[str, float]) -> list[Limit]:
     ]
 
 
-def _measurement(example: str, output: str, tolerance: Tolerance, metric: str, value: float) -> Measurement:
+def _measurement(
+    example: str, output: str, against: str, tolerance: Tolerance, metric: str, value: float
+) -> Measurement:
     limits = [limit for limit in tolerance.limits if limit.metric == metric]
     if not limits:
-        return Measurement(example, output, "reference", metric, value)
+        return Measurement(example, output, against, metric, value)
     deciding = min(limits, key=lambda limit: limit.allows(value))
-    return Measurement(example, output, "reference", metric, value, deciding.bound, deciding.allows(value))
+    return Measurement(example, output, against, metric, value, deciding.bound, deciding.allows(value))
 
 
-def _breach(value: Value, difference: Difference, tolerance: Tolerance, limit: Limit) -> str:
+def _breach(value: Value, difference: Difference, tolerance: Tolerance, limit: Limit, against: str) -> str:
     metrics = difference.metrics()
     if (limit.metric, limit.bound) != ("mismatch_fraction", 0):
         side = "at most" if limit.at_most else "at least"
         measured = metrics.get(limit.metric, math.nan)
-        return f"has {limit.metric} {measured:.6g}; the limit is {side} {limit.bound:g}"
-    cause = f"differs from its reference in {difference.mismatches:,} of {difference.count:,} elements"
+        return f"has {limit.metric} {measured:.6g} against its {against}; the limit is {side} {limit.bound:g}"
+    cause = f"differs from its {against} in {difference.mismatches:,} of {difference.count:,} elements"
     if "max_abs" in metrics:
         cause += f", by up to {metrics['max_abs']:.3g}"
     if tolerance.closeness and any(is_float(tensor.dtype) for tensor in tensors_of(value)):

@@ -42,7 +42,7 @@ def default_closeness(dtype: np.dtype[Any]) -> Closeness:
 
 def nonfinite_fraction(value: Value) -> float:
     tensors = list(tensors_of(value))
-    floats = (chunk for tensor in tensors if is_float(tensor.dtype) for chunk in _chunks(tensor))
+    floats = (chunk for tensor in tensors if is_float(tensor.dtype) for chunk in chunks(tensor))
     with np.errstate(all="ignore"):
         count = sum(chunk.size - int(np.count_nonzero(np.isfinite(chunk))) for chunk in floats)
     return count / sum(tensor.size for tensor in tensors) if count else 0.0
@@ -99,7 +99,7 @@ class Difference:
     def add(self, output: Array, reference: Array, closeness: Closeness) -> None:
         self.count += output.size
         with np.errstate(all="ignore"):
-            for ours, theirs in zip(_chunks(output), _chunks(reference), strict=True):
+            for ours, theirs in zip(chunks(output), chunks(reference), strict=True):
                 if output.dtype.kind == "O":
                     self._has_text = True
                     self.mismatches += int(np.count_nonzero(ours != theirs))
@@ -191,7 +191,7 @@ def measure(pairs: Iterable[tuple[Array, Array]], closeness: Closeness | None = 
     return difference
 
 
-def _chunks(tensor: Array) -> Iterator[Array]:
+def chunks(tensor: Array) -> Iterator[Array]:
     flat = tensor.reshape(-1) if tensor.flags.c_contiguous else tensor.flat
     for start in range(0, tensor.size, _CHUNK):
         yield flat[start : start + _CHUNK]

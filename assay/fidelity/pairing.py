@@ -11,6 +11,10 @@ from assay.formats.values import Array, Value, describe_value
 class FormMismatchError(Exception):
     """Two values differ in kind, element type, shape, length or keys. The message holds no element."""
 
+    def text(self, other: str) -> str:
+        """The message, with another word for the reference."""
+        return str(self).replace("its reference", f"its {other}")
+
 
 def pair_tensors(output: Value, reference: Value, place: str = "") -> Iterator[tuple[Array, Array]]:
     if isinstance(output, np.ndarray) and isinstance(reference, np.ndarray):

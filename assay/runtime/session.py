@@ -17,6 +17,8 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 # TF32 keeps ten bits of a float's mantissa, and the default search picks other kernels from run to run.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 _FATAL_ONLY = 4
+# Accepted outputs depend on it, so it can never change.
+_SEED = 1
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,15 @@ class Target:
     device: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1
     """0 is one a core."""
+    optimize: bool = True
 
 
 def session_options(target: Target) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = target.threads
+    if not target.optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Other workers share these cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
@@ -45,6 +50,7 @@ def _cuda_providers() -> list[Any]:
 class Session:
     def __init__(self, model: Path | bytes, target: Target, options: Any = None) -> None:
         providers = _cuda_providers() if target.device == "cuda" else [CPU]
+        ort.set_seed(_SEED)  # Random operators read it once, as the session is made.
         try:
             self._session = ort.InferenceSession(
                 model if isinstance(model, bytes) else str(model),

@@ -1,0 +1,120 @@
+"""The accepted result of each model, and the regressions of a run against those."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from assay.fidelity.causes import changes_between, explain
+from assay.fidelity.results import ModelResult, Provenance, Regression, RegressionKind, inputs_key
+from assay.fidelity.verdicts import Status
+
+
+class Accepted(Struct, frozen=True, kw_only=True):
+    run_id: str
+    result: ModelResult
+    last_good: Provenance
+    """Of the last run in which it had no regression."""
+    regressed: tuple[RegressionKind, str] | None = None
+    """The kind of its open regression, and the run that first had it."""
+
+
+class Acceptance(Struct, frozen=True, kw_only=True):
+    """Someone's word that these models were right in that run."""
+
+    run_id: str
+    source: str
+    accepted_at: datetime
+    by: str
+    reason: str = ""
+    models: tuple[str, ...]
+
+
+def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Accepted:
+    """Unless a person has `chosen` it, a bad result keeps no outputs: it only sets the status to beat."""
+    examples = tuple(
+        example
+        for example in result.examples
+        if example.outputs
+        and (chosen or not (result.status.is_bad or _is_doubtful(example.made_up, example.status)))
+    )
+    keys, baseline = {inputs_key(example.inputs) for example in examples}, result.baseline
+    if baseline:
+        agreements = tuple(agreement for agreement in baseline.agreements if agreement.inputs in keys)
+        baseline = replace(baseline, agreements=agreements, decline="")
+    kept = replace(
+        result, examples=examples, replays=(), drift="", baseline=baseline, warnings=(), cached=False
+    )
+    return Accepted(run_id=run_id, result=kept, last_good=result.provenance)
+
+
+def _is_doubtful(made_up: bool, status: Status) -> bool:
+    """NaN on made-up inputs is nothing to hold a model to."""
+    return made_up and status is not Status.PASS
+
+
+def judge_history(
+    history: Mapping[str, Accepted], run_id: str, results: Iterable[ModelResult]
+) -> tuple[dict[str, Accepted], list[Regression]]:
+    """The history after this run, and the run's regressions by model."""
+    tonight = {result.model: result for result in results}
+    after, regressions = {}, []
+    for model in sorted(history.keys() | tonight.keys()):
+        accepted, result = history.get(model), tonight.get(model)
+        if accepted and (regression := _regression(model, accepted, run_id, result)):
+            regressions.append(regression)
+            after[model] = replace(accepted, regressed=(regression.kind, regression.since))
+        elif result:
+            after[model] = _carried(accepted, run_id, result) if accepted else as_accepted(run_id, result)
+    return after, regressions
+
+
+def _regression(model: str, accepted: Accepted, run_id: str, result: ModelResult | None) -> Regression | None:
+    kind, finding = _finding(accepted.result, result)
+    if kind is None:
+        return None
+    cause, event, changes = (
+        explain(kind, accepted.result, accepted.last_good, result)
+        if result
+        else ("model", "the model is gone", "Restore it, or accept its removal.")
+    )
+    return Regression(
+        model=model,
+        kind=kind,
+        cause=cause,
+        message=f"{finding} {changes}",
+        event=event,
+        accepted_run=accepted.run_id,
+        since=accepted.regressed[1] if accepted.regressed and accepted.regressed[0] == kind else run_id,
+    )
+
+
+def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[RegressionKind | None, str]:
+    if result is None:
+        # Removing a file that never was a model is a repair.
+        return (
+            (None, "") if accepted.status is Status.INVALID else ("missing", "It is no longer in the source.")
+        )
+    if result.status.rank < accepted.status.rank:
+        return "status", f"It went from {accepted.status} to {result.status}. {result.message}"
+    if result.drift:
+        return "drift", result.drift
+    if result.baseline and result.baseline.decline:
+        return "fidelity", result.baseline.decline
+    return None, ""
+
+
+def _carried(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted:
+    """The accepted result after a run with no regression."""
+    old, new = accepted.result, as_accepted(run_id, result)
+    if result.status.rank > old.status.rank or (new.result.examples and not old.examples):
+        return new
+    rerun = {inputs_key(example.inputs) for example in (*result.examples, *result.replays)}
+    is_lost = bool(old.examples) and rerun.isdisjoint(inputs_key(example.inputs) for example in old.examples)
+    if is_lost and changes_between(accepted.last_good, result.provenance).keys() <= {"samples", "settings"}:
+        return new  # Private inputs were replaced, and the model that ran on the new ones is a known one.
+    if result.baseline and not (old.baseline and old.baseline.model == result.baseline.model):
+        old = replace(old, baseline=result.baseline)
+    last_good = accepted.last_good if is_lost else result.provenance
+    return Accepted(run_id=accepted.run_id, result=old, last_good=last_good)

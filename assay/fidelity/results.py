@@ -1,0 +1,133 @@
+"""What a run found. These records are public, and stores hold them: fields may be added, never changed."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from assay.fidelity.verdicts import Status
+from assay.protocol.canonical import canonical_json
+from assay.protocol.hashing import digest_bytes
+
+RegressionKind = Literal["missing", "status", "drift", "fidelity"]
+Cause = Literal["model", "samples", "runtime", "device", "settings", "unknown"]
+
+
+class StoredValue(Struct, frozen=True, kw_only=True):
+    """A sample or an output, by the digest of its encoding. A private one has no blob."""
+
+    digest: str
+    format: str
+    private: bool = False
+    sketch: str | None = None
+    """Of a private output, enough to measure its drift. Only the example's inputs unlock it."""
+
+
+class ExampleResult(Struct, frozen=True, kw_only=True):
+    name: str
+    status: Status
+    message: str = ""
+    made_up: bool = False
+    inputs: dict[str, StoredValue] = {}
+    references: dict[str, StoredValue] = {}
+    tolerances: dict[str, str] = {}
+    outputs: dict[str, StoredValue] = {}
+
+
+class Provenance(Struct, frozen=True, kw_only=True):
+    """All that a result can owe a change to. What is None was not reached."""
+
+    model: str | None = None
+    samples: str | None = None
+    runtime: str | None = None
+    device: str | None = None
+    settings: dict[str, str] = {}
+
+
+class Agreement(Struct, frozen=True, kw_only=True):
+    """How close one output is to its baseline's, on the inputs that have the key `inputs`."""
+
+    example: str
+    inputs: str
+    output: str
+    metric: Literal["sqnr_db", "mismatch_fraction"]
+    value: float
+    """Finite: decibels stop at 300 either way."""
+
+
+class BaselineResult(Struct, frozen=True, kw_only=True):
+    model: str
+    model_digest: str | None = None
+    contract_digest: str | None = None
+    agreements: tuple[Agreement, ...] = ()
+    decline: str = ""
+    """How it has moved further from its baseline since it was accepted, if it has."""
+    evidence: str | None = None
+    """The blob of a revision of its workload that holds this comparison as `baseline_fidelity` evidence."""
+
+
+class ModelResult(Struct, frozen=True, kw_only=True):
+    model: str
+    status: Status
+    message: str = ""
+    compared: bool = False
+    """Whether any output was measured against a reference."""
+    cached: bool = False
+    warnings: tuple[str, ...] = ()
+    model_digest: str | None = None
+    contract_digest: str | None = None
+    revision_digest: str | None = None
+    name: str | None = None
+    version: str | None = None
+    """With `name`, what the store calls that revision."""
+    workload: str | None = None
+    """The digest of the blob that holds the workload request."""
+    files: dict[str, str] = {}
+    """The digests of the workload's files that have a blob, by name."""
+    examples: tuple[ExampleResult, ...] = ()
+    replays: tuple[ExampleResult, ...] = ()
+    """The accepted inputs that are no longer among its examples, run again."""
+    drift: str = ""
+    """How its outputs have left the accepted ones, if they have."""
+    baseline: BaselineResult | None = None
+    provenance: Provenance = Provenance()
+    latency_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+
+
+class Regression(Struct, frozen=True, kw_only=True):
+    model: str
+    kind: RegressionKind
+    cause: Cause
+    message: str
+    event: str = ""
+    """The change behind `cause`, in words that are the same for every model that it moved."""
+    accepted_run: str
+    since: str
+    """The first run that had this regression."""
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    run_id: str
+    started_at: datetime
+    finished_at: datetime
+    source: str
+    assay_version: str
+    runtime_version: str
+    device: str
+    metrics: str
+    """The key of the run's Parquet file."""
+    warnings: tuple[str, ...] = ()
+    models: tuple[ModelResult, ...]
+    """Worst first."""
+    regressions: tuple[Regression, ...] = ()
+
+    @property
+    def is_bad(self) -> bool:
+        return bool(self.regressions) or any(model.status.is_bad for model in self.models)
+
+
+def inputs_key(inputs: Mapping[str, StoredValue]) -> str:
+    """Equal for two examples when their inputs are."""
+    return digest_bytes(canonical_json({name: value.digest for name, value in inputs.items()}))

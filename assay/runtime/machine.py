@@ -1,0 +1,57 @@
+"""What this machine is, as far as results can depend on it, and how much memory a piece of work took."""
+
+import platform
+import re
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+Result = TypeVar("Result")
+
+# The features by which ONNX Runtime picks its kernels.
+_KERNEL_FEATURE = re.compile(
+    r"sse4_1|avx|avx2|fma|f16c|avx512(f|bw|_vnni|_bf16|_fp16)|avx_vnni\w*|amx_(int8|bf16)"
+    r"|asimd(dp|hp)?|sve2?|sme2?|i8mm|bf16"
+)
+
+
+@cache
+def describe_device(device: str) -> str:
+    features = sorted(filter(_KERNEL_FEATURE.fullmatch, _cpu_flags()))
+    cpu = " ".join([platform.machine(), *features])
+    return f"cuda ({_gpu()}; {cpu})" if device == "cuda" else f"cpu ({cpu})"
+
+
+def with_peak_memory(function: Callable[..., Result], *arguments: Any) -> tuple[Result, int]:
+    """The result, and this process's greatest resident size meanwhile. Only Linux keeps that mark."""
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return function(*arguments), psutil.Process().memory_info().rss
+    result = function(*arguments)
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return result, int(peak[1]) * 1024 if peak else psutil.Process().memory_info().rss
+
+
+def _cpu_flags() -> list[str]:
+    with suppress(OSError):
+        if found := re.search(
+            r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE
+        ):
+            return found[1].split()
+    return []
+
+
+def _gpu() -> str:
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.SubprocessError):
+        lines = subprocess.run(
+            query, capture_output=True, text=True, timeout=30, check=True
+        ).stdout.splitlines()
+        return " and ".join(sorted({line.replace(", ", ", driver ") for line in lines}))
+    return "an unknown GPU"

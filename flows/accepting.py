@@ -1,0 +1,66 @@
+"""Accept what a run found, so that later runs are compared with that."""
+
+import getpass
+import os
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from assay.errors import UsageError
+from assay.fidelity.history import Acceptance, as_accepted
+from assay.fidelity.results import Run
+from assay.settings import matches
+from assay.storage.ledger import write_acceptance
+from assay.storage.runs import read_run
+from assay.storage.store import Store
+from assay.text import storable, suggestion
+
+
+def accept(
+    store: str | os.PathLike[str],
+    models: Iterable[str] | str = (),
+    *,
+    reason: str = "",
+    by: str | None = None,
+    run_id: str | None = None,
+) -> Acceptance:
+    """Accept the results of the latest run, or of `run_id`: for `models`, or for all that regressed in it.
+
+    A folder or a glob takes the models in it that regressed. `by` defaults to the login name.
+    """
+    opened = Store.open(os.fspath(store), create=False)
+    run = read_run(opened, run_id)
+    acceptance = Acceptance(
+        run_id=run.run_id,
+        source=run.source,
+        accepted_at=datetime.now(UTC),
+        by=storable((by or "").strip() or _login_name()),
+        reason=storable(reason),
+        models=tuple(sorted(_chosen(run, [models] if isinstance(models, str) else list(models)))),
+    )
+    results = {result.model: result for result in run.models}
+    accepted = {
+        model: as_accepted(run.run_id, results[model], chosen=True) if model in results else None
+        for model in acceptance.models
+    }
+    if accepted:
+        write_acceptance(opened, acceptance, accepted)
+    return acceptance
+
+
+def _chosen(run: Run, patterns: list[str]) -> set[str]:
+    regressed = {regression.model for regression in run.regressions}
+    known, chosen = regressed | {result.model for result in run.models}, set()
+    for pattern in patterns:
+        found = {model for model in known if matches(pattern, model)}
+        if not found:
+            advice = suggestion(pattern, sorted(known)[:10_000]) or " For another run's models, add --run ID."
+            raise UsageError(f"Nothing was accepted: the run {run.run_id} has no model {pattern!r}.{advice}")
+        chosen |= {pattern} if pattern in known else found & regressed
+    return chosen if patterns else regressed
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"

@@ -1,0 +1,113 @@
+"""Where the accepted results of each source lie.
+
+history/<source>/<run id>.json          names the blob of the ledger as that run left it
+acceptances/<source>/<id>.json          what `assay accept` decided; the next run takes it into the ledger
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+
+import msgspec
+from msgspec import Struct
+
+from assay.errors import DamagedError, NotFoundError, StorageError
+from assay.fidelity.history import Acceptance, Accepted
+from assay.storage.runs import has_run, new_run_id
+from assay.storage.store import Store
+
+
+class Ledger(Struct, frozen=True, kw_only=True):
+    models: dict[str, Accepted] = {}
+    acceptances: tuple[str, ...] = ()
+    """The keys of those that `models` has taken in. A list, unlike a time, is safe from skewed clocks."""
+
+
+class _Pointer(Struct, frozen=True):
+    ledger: str
+
+
+class _Decision(Struct, frozen=True):
+    acceptance: Acceptance
+    accepted: dict[str, Accepted | None]
+    """None for a model whose removal was accepted."""
+
+
+def source_key(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()[:16]
+
+
+def read_ledger(store: Store, source: str, warnings: list[str]) -> Ledger:
+    """As the last whole run left it, with later acceptances. What is damaged is named in `warnings`."""
+    ledger = _last_ledger(store, source_key(source), warnings)
+    models, taken = dict(ledger.models), set(ledger.acceptances)
+    for key, decision in _decisions(store, source, warnings, skip=taken):
+        taken.add(key)
+        for model, accepted in decision.accepted.items():
+            models.pop(model, None)
+            models |= {model: accepted} if accepted else {}
+    return Ledger(models=models, acceptances=tuple(sorted(taken)))
+
+
+def every_ledger(store: Store) -> Iterator[Ledger]:
+    return (_last_ledger(store, key, []) for key in runs_by_source(store))
+
+
+def write_ledger(store: Store, source: str, run_id: str, ledger: Ledger) -> None:
+    """A night that changes nothing stores only the pointer."""
+    digest = store.put_blob(msgspec.json.encode(ledger, order="deterministic"))
+    store.backend.create(f"history/{source_key(source)}/{run_id}.json", msgspec.json.encode(_Pointer(digest)))
+
+
+def runs_by_source(store: Store) -> dict[str, list[str]]:
+    """Run ids, oldest first, by `source_key`. The last can be of a run that never got its manifest."""
+    runs: dict[str, list[str]] = {}
+    for entry in store.backend.list("history"):
+        source, _, name = entry.key.removeprefix("history/").partition("/")
+        runs.setdefault(source, []).append(name.removesuffix(".json"))
+    return runs
+
+
+def write_acceptance(store: Store, acceptance: Acceptance, accepted: Mapping[str, Accepted | None]) -> None:
+    key = f"acceptances/{source_key(acceptance.source)}/{new_run_id(acceptance.accepted_at)}.json"
+    store.backend.create(key, msgspec.json.encode(_Decision(acceptance, dict(accepted))))
+
+
+def read_acceptances(store: Store, source: str, warnings: list[str]) -> list[Acceptance]:
+    """Oldest first."""
+    return [decision.acceptance for _, decision in _decisions(store, source, warnings, skip=set())]
+
+
+def _decisions(
+    store: Store, source: str, warnings: list[str], skip: set[str]
+) -> Iterator[tuple[str, _Decision]]:
+    for entry in store.backend.list(f"acceptances/{source_key(source)}"):
+        if entry.key.endswith(".json") and entry.key not in skip:
+            try:
+                yield entry.key, msgspec.json.decode(store.backend.read(entry.key), type=_Decision)
+            except msgspec.DecodeError as error:
+                warnings.append(f"{store.location}/{entry.key} is damaged, and accepts nothing: {error}.")
+
+
+def _last_ledger(store: Store, source: str, warnings: list[str]) -> Ledger:
+    keys = [entry.key for entry in store.backend.list(f"history/{source}") if entry.key.endswith(".json")]
+    damaged = []
+    for key in reversed(keys):
+        if not has_run(store, key.rpartition("/")[2].removesuffix(".json")):
+            continue
+        try:
+            digest = msgspec.json.decode(store.backend.read(key), type=_Pointer).ledger
+            ledger = msgspec.json.decode(store.read_blob(digest), type=Ledger)
+        except (msgspec.DecodeError, NotFoundError, DamagedError):
+            damaged.append(key)
+        else:
+            warnings += [
+                f"{store.location}/{key} or its blob is damaged. An earlier one serves." for key in damaged
+            ]
+            return ledger
+    if damaged:
+        # Starting afresh would accept whatever the models do tonight.
+        raise StorageError(
+            f"The accepted results are damaged: {store.location}/{damaged[0]}, or the blob that it names. "
+            f"Restore them, or delete history/{source} to start the history afresh."
+        )
+    return Ledger()

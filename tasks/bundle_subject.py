@@ -1,0 +1,79 @@
+"""A bundle as a `Subject`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from assay.errors import AssayError, MissingValueError
+from assay.fidelity.judging import Outputs
+from assay.formats.values import Example
+from assay.protocol.bundle import read_bundle
+from assay.runtime.session import Target
+from assay.runtime.workloads.examples import BundleExample, load_example
+from assay.runtime.workloads.program import Program
+from assay.settings import Settings
+from assay.tasks.bundle_program import open_program
+from assay.tasks.drafts import WrittenBundle, written_bundle
+from assay.tasks.records import Case, Job
+from assay.tasks.workspace import workspace_of
+
+
+@dataclass
+class BundleSubject:
+    bundle: WrittenBundle
+    scratch: Path
+    settings: Settings
+    target: Target
+
+    @cached_property
+    def program(self) -> Program:
+        bundle = read_bundle(self.bundle.request_file)
+        return open_program(bundle, self.bundle.lookup, self.settings, self.target, self.scratch)
+
+    @property
+    def names(self) -> list[str]:
+        if names := sorted(self.program.workload.request.examples):
+            return names
+        raise MissingValueError('The bundle has nothing to run. Add an entry to its "examples".')
+
+    def load(self, name: str) -> BundleExample:
+        if self.program.random_operators:
+            self.program.forget()  # Only a new session starts from the seed.
+        loaded = load_example(self.program, name)
+        return (
+            loaded
+            if self.settings.publish_samples
+            else replace(loaded, call=replace(loaded.call, private=True))
+        )
+
+    def examples(self) -> Iterator[Example]:
+        for name in self.names:
+            with suppress(AssayError):  # Its trial has reported that.
+                yield self.load(name).example
+
+    def run(self, example: Example) -> Outputs:
+        """With the weights of the example of that name, or else of the first."""
+        loaded = self.load(example.name if example.name in self.names else self.names[0])
+        return self.program.call(loaded.stated.entrypoint, example.inputs, loaded.call)
+
+    def input_types(self) -> Mapping[str, np.dtype[Any] | None]:
+        inputs = self.load(self.names[0]).example.inputs
+        return {
+            name: value.dtype if isinstance(value, np.ndarray) else None for name, value in inputs.items()
+        }
+
+    def on(self, target: Target) -> "BundleSubject":
+        self.program.forget()
+        return replace(self, target=target)
+
+
+@contextmanager
+def bundle_subject(job: Job, case: Case) -> Iterator[BundleSubject]:
+    downloads = workspace_of(job.run_id).folder(("fetched", case.found.id), lambda _: None, 0)
+    with written_bundle(job, case) as bundle, downloads as scratch:
+        yield BundleSubject(bundle, scratch, job.settings, job.target)

@@ -1,0 +1,143 @@
+"""Compare a model's outputs with its accepted ones. Equal digests settle most nights with no more work."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from assay.errors import InvalidModelError, MissingValueError, RunError, UnsupportedModelError
+from assay.fidelity.results import ExampleResult, inputs_key
+from assay.fidelity.verdicts import Measurement, Status, Verdict
+from assay.runtime.sandbox import SandboxError
+from assay.tasks.execute import run_contained, subject_of
+from assay.tasks.outbox import empty_outbox
+from assay.tasks.records import Case, Job
+from assay.tasks.second_look import Excuse, Look, Plan, Terms, look_again
+from assay.tasks.stored_values import Blobs, fetched
+
+# One run on the accepted inputs, and three that measure noise.
+_RUNS = 4
+_DID_NOT_RUN = (Status.INVALID, Status.ERROR, Status.UNSUPPORTED)
+
+
+def settle_by_digest(case: Case) -> Case:
+    """Note the outputs that are, bit for bit, the accepted ones."""
+    rows = [
+        Measurement(accepted.name, name, "history", "mismatch_fraction", 0.0, 0.0, True)
+        for accepted, twin in _twins(case)
+        if twin and _is_unmoved(accepted, twin)
+        for name in accepted.outputs
+    ]
+    return replace(case, measurements=(*case.measurements, *rows)) if rows else case
+
+
+def needs_second_look(case: Case) -> bool:
+    ran = case.verdict is not None and case.verdict.status not in _DID_NOT_RUN
+    return ran and any(not (twin and _is_unmoved(accepted, twin)) for accepted, twin in _twins(case))
+
+
+def measure_drift(job: Job, case: Case) -> Case:
+    plans = [
+        Plan(accepted, twin.name if twin else None)
+        for accepted, twin in _twins(case)
+        if not (twin and _is_unmoved(accepted, twin))
+    ]
+    wanted = [value for plan in plans for value in plan.accepted.outputs.values()]
+    wanted += [value for plan in plans if not plan.twin for value in plan.accepted.inputs.values()]
+    with fetched(job.store, job.run_id, wanted) as blobs, empty_outbox(job) as outbox:
+        lost = [plan for plan in plans if not (plan.twin or _can_replay(case, plan.accepted, blobs))]
+        plans, case = [plan for plan in plans if plan not in lost], _with_lost(case, lost)
+        if not plans:
+            return case
+        try:
+            with subject_of(job, case) as subject:
+                arguments = subject, plans, blobs, _terms(job, case), outbox
+                look = run_contained(job, case, look_again, *arguments, runs=_RUNS)
+        except SandboxError as fault:
+            cause = {plans[0].accepted.name: f"it {fault}."}
+            look = fault.checkpoint if isinstance(fault.checkpoint, Look) else Look(outbox, rejections=cause)
+        except (InvalidModelError, MissingValueError, RunError, UnsupportedModelError) as error:
+            return case.ended_by(error)
+        look.outbox.deliver(job)
+    return _condemned(_noted(case, look), plans, look)
+
+
+def _twins(case: Case) -> Iterator[tuple[ExampleResult, ExampleResult | None]]:
+    """Each accepted example, and tonight's with the same inputs."""
+    if case.accepted:
+        # Two examples of a bundle can have the same inputs and other weights.
+        by_name = {(inputs_key(example.inputs), example.name): example for example in case.examples}
+        by_inputs = {} if case.found.kind == "bundle" else {key: one for (key, _), one in by_name.items()}
+        for accepted in case.accepted.result.examples:
+            key = inputs_key(accepted.inputs)
+            yield accepted, by_name.get((key, accepted.name)) or by_inputs.get(key)
+
+
+def _can_replay(case: Case, accepted: ExampleResult, blobs: Blobs) -> bool:
+    """A bundle's example also has weights, so it must still be there."""
+    has_weights = case.found.kind != "bundle" or any(one.name == accepted.name for one in case.examples)
+    return has_weights and blobs.has(accepted.inputs.values())
+
+
+def _is_unmoved(accepted: ExampleResult, twin: ExampleResult) -> bool:
+    return all(
+        name in twin.outputs and twin.outputs[name].digest == old.digest
+        for name, old in accepted.outputs.items()
+    )
+
+
+def _is_same_model(case: Case) -> bool:
+    known = (case.accepted.result.provenance, case.accepted.last_good) if case.accepted else ()
+    return any(case.provenance.model == provenance.model for provenance in known)
+
+
+def _terms(job: Job, case: Case) -> Terms:
+    stated = job.settings.for_model(case.found.id).stated_closeness
+    return Terms(job.target, stated, _is_same_model(case), private=not job.settings.publish_samples)
+
+
+def _with_lost(case: Case, lost: list[Plan]) -> Case:
+    """New inputs for a known model are no news. With a new model too, nothing vouches for the outputs."""
+    if not lost or _is_same_model(case):
+        return case
+    return case.warned(
+        f"The model changed, and its accepted inputs of {lost[0].accepted.name} are no longer at hand, so "
+        "its history cannot judge it. Restore them, or run `assay accept` for this model."
+    )
+
+
+def _noted(case: Case, look: Look) -> Case:
+    findings = [f"{name}: the accepted inputs no longer run: {why}" for name, why in look.rejections.items()]
+    rows: list[Measurement] = []
+    for (example, output), gap in look.gaps.items():
+        excuse = look.excuses.get((example, output))
+        rows += (replace(gap, breach="") if excuse else gap).measurements(example, output)
+        if excuse is Excuse.LOUD_NOISE:
+            case = case.warned(
+                f"{example}: the output {output!r} {gap.breach}. It differs as much from itself, so "
+                "that is not called drift. Samples that make it steady would let its history judge it."
+            )
+        elif gap.breach and not excuse:
+            findings.append(f"{example}: the output {output!r} {gap.breach}.")
+    more = f" ({len(findings) - 1} more like it.)" if len(findings) > 1 else ""
+    return replace(
+        case,
+        drift=findings[0] + more if findings else "",
+        replays=tuple(look.replays),
+        measurements=(*case.measurements, *rows),
+    )
+
+
+def _condemned(case: Case, plans: list[Plan], look: Look) -> Case:
+    """Made-up inputs are to blame for nothing once the model has passed on them."""
+    proven = {
+        plan.accepted.name for plan in plans if plan.accepted.made_up and plan.accepted.status is Status.PASS
+    }
+    if case.verdict is None or case.verdict.status not in (Status.SKIPPED, Status.INCONCLUSIVE):
+        return case
+    lead = "On the made-up inputs that it passed on before"
+    for name in proven & look.rejections.keys():
+        return replace(case, verdict=Verdict(Status.ERROR, f"{lead}, {look.rejections[name]}"))
+    for (name, output), gap in look.gaps.items():
+        if name in proven and gap.has_new_nonfinite:
+            message = f"{lead}, the output {output!r} has NaN or infinity. Find what changed."
+            return replace(case, verdict=Verdict(Status.FAIL, message))
+    return case

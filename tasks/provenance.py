@@ -1,0 +1,94 @@
+"""What each result rests on, so that a regression can say which of those changed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from assay.errors import InvalidModelError
+from assay.protocol.bundle import read_bundle
+from assay.protocol.canonical import canonical_json
+from assay.protocol.hashing import digest_bytes, digest_file
+from assay.protocol.workload import stated_digests
+from assay.storage.ledger import Ledger
+from assay.tasks.records import Case, Found, Job
+from assay.text import storable
+
+
+def with_history(job: Job, ledger: Ledger, cases: list[Case]) -> list[Case]:
+    return [
+        replace(case, accepted=ledger.models.get(case.found.id)).traced(
+            settings=_settings_of(job, case.found)
+        )
+        for case in cases
+    ]
+
+
+@dataclass(frozen=True)
+class BundleTraits:
+    model: str
+    samples: str
+    baseline: tuple[str, str | None] | None
+
+
+def bundle_traits(request_file: Path) -> BundleTraits:
+    """Of a valid bundle. Its weights count as the model, though the protocol puts them in the examples."""
+    bundle = read_bundle(request_file)
+    request, digests = bundle.request, stated_digests(bundle.request)
+    sources = [
+        one["source"]
+        for example in request["examples"].values()
+        for one in example.get("weights", {}).values()
+    ]
+    weights = {
+        canonical_json([source, request["files"].get(source.get("file"))]).decode() for source in sources
+    }
+    stems = {source["binding"].partition(".")[0] for source in sources if source["kind"] == "local"}
+    folder = bundle.private or request_file.parent
+    private = {path.name for path in folder.iterdir()} if bundle.private else set()
+    own = {name for name in private if name.partition(".")[0] in stems}
+    link = request.get("baseline")
+    return BundleTraits(
+        files_digest(folder, own, digests.contract if digests else None, *sorted(weights)),
+        files_digest(folder, private - own, *sorted(digests.examples.values() if digests else ())),
+        (link["contract"], link["revision"]) if link else None,
+    )
+
+
+def samples_digest(found: Found, folder: Path) -> str:
+    names = [name for samples in found.samples for name in samples.files]
+    return files_digest(folder, filter(None, [*names, found.tolerance_file]))
+
+
+def files_digest(folder: Path, names: Iterable[str], *also: str | None) -> str:
+    """A file that cannot be read is reported by whoever needs it."""
+    digests = {storable(name): _digest_if_readable(folder / name) for name in names}
+    return digest_bytes(canonical_json([digests, *also]))
+
+
+def readable_digest(path: Path) -> str:
+    try:
+        return digest_file(path)
+    except OSError as error:
+        cause = (
+            "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
+        )
+        raise InvalidModelError(f"{path.name} cannot be read: {cause}.") from None
+
+
+def _digest_if_readable(path: Path) -> str | None:
+    try:
+        return digest_file(path)
+    except OSError:
+        return None
+
+
+def _settings_of(job: Job, found: Found) -> dict[str, str]:
+    own = job.settings.for_model(found.id)
+    stated = {key.name: getattr(own, key.name) for key in fields(own)}
+    if found.kind == "bundle":
+        stated |= {key: getattr(job.settings, key) for key in ("allow_inline_source", "fetch_urls")}
+    return {
+        key: f"{value:g}" if isinstance(value, float) else str(value)
+        for key, value in stated.items()
+        if value not in (None, {})
+    }
