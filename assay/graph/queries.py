@@ -63,10 +63,10 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return [value for value in dict.fromkeys([*node.inputs, *captured_values(node)]) if value is not None]
 
 
-def uses(value: ir.Value) -> list[ir.Usage]:
+def uses(value: ir.Value) -> list[tuple[ir.Node, int]]:
     """Each input slot that reads a value, as `(node, index)`, in subgraphs too."""
     return [
-        ir.Usage(inner, index)
+        (inner, index)
         for node in consumers(value)
         for inner in within(node)
         for index, operand in enumerate(inner.inputs)
