@@ -137,7 +137,9 @@ class Program:
         shapes = {}
         for port, bound in weights.items():
             try:
-                shapes[port] = self._once(("shape", name, port, bound.key), partial(checked_shape, port))
+                shapes[port] = self._once(
+                    ("shape", name, port, bound.origin, bound.key), partial(checked_shape, port)
+                )
             except MissingValueError:
                 if isinstance(function.body, bodies.GraphBody):
                     raise

@@ -52,7 +52,10 @@ class Sources:
             case sources.NoSource():
                 raise MissingValueError(f"No value is given for {subject}. Give it a source.")
             case sources.LocalSource():
-                return self.private.find(source.binding, source.digest)
+                try:
+                    return self.private.find(source.binding, source.digest)
+                except InvalidModelError as error:
+                    raise InvalidModelError(f"For {subject}, {error}") from None
             case sources.ConstantSource():
                 return self._constant(source.constant)
             case sources.FileSource():
