@@ -4,10 +4,22 @@ import ast
 import re
 from collections.abc import Collection, Mapping
 
+import onnx
+
 from assay.graph.extents import UNKNOWN, Dim, quotient, symbol, symbols_of
 
 _ARITHMETIC = re.compile(r"(?:\s*(?:[A-Za-z_]\w*\b|\d{1,9}\b|[-+*/()]))+", re.ASCII)
 _MAX_LENGTH = 200
+_PLACEHOLDERS = frozenset({"", "?", "*", "-1", "None", "none", "null"})
+"""Exporters write these for "any extent"; two of them need not be equal."""
+
+
+def stated_dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    """An extent, a name, or neither."""
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    named = isinstance(dim.dim_param, str) and dim.dim_param not in _PLACEHOLDERS
+    return dim.dim_param if named else None
 
 
 def formula(name: str, known: Collection[str]) -> Dim | None:

@@ -79,7 +79,7 @@ class Extent:
         return quotient(other, self)
 
     def __repr__(self) -> str:
-        return " + ".join(sorted(_term_text(*term) for term in self.terms)) or "?"
+        return spell(self, repr)
 
 
 Dim: TypeAlias = int | Extent
@@ -160,6 +160,23 @@ def evaluate(dim: Dim, values: Mapping[str, Any], memo: dict[Any, Any] | None = 
         return _fold(dim, lambda name: values[name] * 1.0, functions, {} if memo is None else memo) * 1.0
 
 
+def operands(extent: Extent) -> set[Dim]:
+    """The sides of an expression's own calls."""
+    calls = (atom for factors, _ in extent.terms for atom, _ in factors if isinstance(atom, _Call))
+    return {side for call in calls for side in (call.left, call.right)}
+
+
+def spell(extent: Extent, operand: Callable[[Dim], str]) -> str:
+    """The expression as text, such as `2*floor(n/3) + 1`. `operand` spells the sides of its calls."""
+    terms = sorted(
+        (not factors, weight < 0, _term_text(factors, abs(weight), operand))
+        for factors, weight in extent.terms
+    )
+    terms.sort(key=lambda term: term[1])
+    text = "".join(f" {'-' if negative else '+'} {term}" for _, negative, term in terms)
+    return text.removeprefix(" + ").strip() or "?"
+
+
 def _floor_divide(dividend: Any, divisor: Any) -> Any:
     return np.floor(np.true_divide(dividend, divisor))
 
@@ -235,10 +252,19 @@ def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     return _collect(terms)
 
 
-def _term_text(factors: _Factors, weight: int) -> str:
-    texts = sorted(
-        atom if isinstance(atom, str) else f"{atom.function}({atom.left}, {atom.right})"
-        for atom, power in factors
-        for _ in range(power)
-    )
+def _term_text(factors: _Factors, weight: int, operand: Callable[[Dim], str]) -> str:
+    texts = sorted(_atom_text(atom, operand) for atom, power in factors for _ in range(power))
     return "*".join(texts if weight == 1 and texts else [str(weight), *texts])
+
+
+def _atom_text(atom: str | _Call, operand: Callable[[Dim], str]) -> str:
+    if isinstance(atom, str):
+        return _enclosed(atom)
+    left, right = operand(atom.left), operand(atom.right)
+    if atom.function == "quotient":
+        return f"floor({_enclosed(left)}/{_enclosed(right)})"
+    return f"{'min' if atom.function == 'least' else 'max'}({left}, {right})"
+
+
+def _enclosed(text: str) -> str:
+    return f"({text})" if any(sign in text for sign in " +-*") else text

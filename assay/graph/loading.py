@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from assay.graph.nodes import OWNER, Array
+from assay.graph.nodes import NAMES, OWNER, Array
 
 TensorReader = Callable[[onnx.TensorProto], Array]
 
@@ -38,6 +38,8 @@ class _Scope:
     """The attributes of the call that is being inlined."""
     calls: tuple[_FunctionKey, ...] = ()
     depth: int = 0
+    prefix: str = ""
+    """The calls that lead here, which tell apart the copies of a function's node."""
 
 
 class _Loader:
@@ -62,10 +64,12 @@ class _Loader:
                 value.shape = _declared_shape(info.type.tensor_type)
         # A graph may return a captured value, and onnx-ir lets a value belong to one graph only.
         returns = [ir.Node("", "Identity", [scope.values.get(info.name)]) for info in proto.output]
-        return ir.Graph(inputs, [node.outputs[0] for node in returns], nodes=nodes + returns)
+        graph = ir.Graph(inputs, [node.outputs[0] for node in returns], nodes=nodes + returns)
+        graph.meta[NAMES] = scope.values.maps[0]
+        return graph
 
     def _nodes(self, protos: Sequence[onnx.NodeProto], scope: _Scope) -> Iterator[ir.Node]:
-        for proto in _in_order(protos):
+        for proto in in_order(protos):
             inputs = [scope.values.get(name) if name else None for name in proto.input]
             attributes = _bound_attributes(proto, scope.arguments)
             key = (proto.domain, proto.op_type, proto.overload)
@@ -78,6 +82,7 @@ class _Loader:
                     {default.name: default for default in body.attribute_proto} | attributes,
                     (*scope.calls, key),
                     scope.depth + 1,
+                    f"{scope.prefix}{proto.name or proto.op_type}/",
                 )
                 yield from self._nodes(body.node, inner)
                 outputs = [inner.values.get(name) for name in body.output]
@@ -112,7 +117,7 @@ class _Loader:
             inputs,
             [attribute for attribute in converted if attribute is not None],
             outputs=[ir.Value(name=name) for name in proto.output],
-            name=proto.name,
+            name=f"{scope.prefix}{proto.name or proto.op_type}" if scope.prefix else proto.name,
         )
         for attribute in node.attributes.values():
             if attribute.type == ir.AttributeType.GRAPH:
@@ -181,7 +186,7 @@ def _declared_shape(tensor: onnx.TypeProto.Tensor) -> ir.Shape | None:
     )
 
 
-def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """Each node after those whose results it reads. A cycle is cut where the walk meets it."""
     listed = list(nodes)
     producers = {name: index for index, node in enumerate(listed) for name in node.output if name}
@@ -196,16 +201,18 @@ def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 seen.add(index)
                 pending.append((index, True))
                 pending.extend(
-                    (producers[name], False) for name in _reads(listed[index]) if name in producers
+                    (producers[name], False) for name in names_read(listed[index]) if name in producers
                 )
 
 
-def _reads(node: onnx.NodeProto) -> Iterable[str]:
+def names_read(node: onnx.NodeProto) -> Iterable[str]:
     """A node's inputs, and the values that its subgraphs capture."""
     names = list(node.input)
-    for body in (attribute.g for attribute in node.attribute if attribute.type == _Kind.GRAPH):
+    held = ([one.g] if one.type == _Kind.GRAPH else one.graphs for one in node.attribute)
+    for body in (graph for graphs in held for graph in graphs):
         own = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
+        own.update(sparse.values.name for sparse in body.sparse_initializer)
         own.update(name for inner in body.node for name in inner.output)
-        names.extend(name for inner in body.node for name in _reads(inner) if name not in own)
+        names.extend(name for inner in body.node for name in names_read(inner) if name not in own)
         names.extend(info.name for info in body.output if info.name not in own)
     return names

@@ -16,6 +16,9 @@ MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 OWNER = "assay.owner"
 """The key in a subgraph's `meta` of the node that holds it, which onnx-ir does not record."""
 
+NAMES = "assay.names"
+"""The key in a loaded graph's `meta` of its values by the model's names, which inlining does not keep."""
+
 _RUNTIME_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml", "ai.onnx.contrib"})
 _RELABELLING = frozenset({"Cast", "CastLike", "Identity", "Squeeze", "Unsqueeze"})
 _CONTRIB_TWINS = frozenset(

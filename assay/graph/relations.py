@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import onnx_ir as ir
+
 from assay.graph.extents import UNKNOWN, Dim, evaluate, substitute, symbols_of
 
 
@@ -50,6 +52,16 @@ class Lineage:
     """Symbols that a convolution or a pool slides over, each with that window's number of axes."""
     opaque: set[str] = field(default_factory=set)
     """Symbols that reach a node whose demands on them are not known."""
+    minted: dict[str, tuple[ir.Value, int]] | None = None
+    """A symbol for each extent that is not known, with the value and axis where it arose.
+
+    With None such extents stay UNKNOWN, which suits a solver: it could not choose them.
+    """
+
+    def is_unknown(self, dim: Dim) -> bool:
+        """Whether an extent needs or has a minted symbol."""
+        minted = self.minted
+        return minted is not None and (dim is UNKNOWN or any(name in minted for name in symbols_of(dim)))
 
     def require(self, relation: Relation) -> None:
         if relation.is_open:

@@ -143,12 +143,20 @@ class Site:
     def _broadcast(self, left: Dim, right: Dim) -> Dim:
         if left == 1 or right == 1:
             return right if left == 1 else left
-        return self._meet(Relation(left, "broadcasts with", right))
+        relation = Relation(left, "broadcasts with", right)
+        known = [dim for dim in (left, right) if not self.lineage.is_unknown(dim)]
+        if len(known) == 1 and not isinstance(known[0], int):
+            # The known side may be 1 in a run, and then the other decides.
+            self.lineage.require(relation)
+            return right if known[0] == left else left
+        return self._meet(relation)
 
     def _meet(self, relation: Relation) -> Dim:
         left, right = relation.left, relation.right
         if left == right:
             return left
+        if self.lineage.is_unknown(left) and not self.lineage.is_unknown(right):
+            left, right = right, left
         if relation not in self.lineage.required:
             self.lineage.require(relation)
             self._unify(self.unified(left), self.unified(right))

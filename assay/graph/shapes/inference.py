@@ -1,12 +1,13 @@
 """One pass over a graph that works out every shape it can, and collects what the nodes demand."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
 from assay.errors import AssayError
-from assay.graph.extents import UNKNOWN, Dim, symbols_of
+from assay.graph.declarations import unused_name
+from assay.graph.extents import UNKNOWN, Dim, symbol, symbols_of
 from assay.graph.nodes import MALFORMED, operator, subgraph
 from assay.graph.relations import Lineage
 from assay.graph.shapes import attention, elementwise, layers, layout
@@ -31,12 +32,15 @@ class Shapes:
         self._facts.update(zip(values, facts, strict=False))
 
 
-def infer_shapes(graph: ir.Graph, inputs: Mapping[ir.Value, Fact], named: Mapping[str, Dim]) -> Shapes:
+def infer_shapes(
+    graph: ir.Graph, inputs: Mapping[ir.Value, Fact], named: Mapping[str, Dim], *, mint: bool = False
+) -> Shapes:
     """Follow the inputs' facts through a sorted graph.
 
     `named` gives meaning to the names in declared shapes, which count only where an operator has no rule.
+    With `mint`, each extent that is not known gets a symbol of its own, which is then followed too.
     """
-    shapes = Shapes()
+    shapes = Shapes(Lineage(minted={} if mint else None))
     shapes.assign(list(inputs), list(inputs.values()))
     _Pass(shapes, named, shapes.lineage).run(graph, ())
     return shapes
@@ -56,6 +60,8 @@ class _Pass:
             facts = [None if value is None else self.shapes.fact(value) for value in node.inputs]
             site = Site(node, facts, self.lineage)
             results = self._results(site)
+            if (minted := self.lineage.minted) is not None:
+                results = [self._mint(*pair, minted) for pair in zip(node.outputs, results, strict=False)]
             self.shapes.assign(node.outputs, results)
             self._note_lost_symbols(site, results)
         return [self.shapes.fact(value) for value in graph.outputs]
@@ -71,7 +77,23 @@ class _Pass:
         except (AssayError, OSError, *MALFORMED):
             return ()
         listed = [results] if isinstance(results, Fact) else results
-        return [fact if _is_plausible(fact) else NOTHING for fact in listed]
+        return [fact if _is_plausible(fact) else self._degraded(fact) for fact in listed]
+
+    def _degraded(self, fact: Fact) -> Fact:
+        """What is left of a shape with a negative or an overflowing extent."""
+        if self.lineage.minted is None or len(shape := fact.shape or ()) > MAX_RANK:
+            return NOTHING
+        return Fact(tuple(dim if _is_plausible(Fact((dim,))) else UNKNOWN for dim in shape))
+
+    def _mint(self, value: ir.Value, fact: Fact, minted: dict[str, tuple[ir.Value, int]]) -> Fact:
+        if fact.shape is None or UNKNOWN not in fact.shape:
+            return fact
+        shape = list(fact.shape)
+        for axis, dim in enumerate(shape):
+            if dim is UNKNOWN:
+                minted[name := unused_name(f"?{len(minted) + 1}", self.named)] = value, axis
+                shape[axis] = symbol(name)
+        return replace(fact, shape=tuple(shape))
 
     def _declared(self, value: ir.Value) -> Fact:
         if value.shape is None:
@@ -92,9 +114,8 @@ class _Pass:
         if condition is not None and isinstance(taken := condition.item(), int):
             return self.run(branches[bool(taken)], ())
         # A branch chosen by data must be ready to run. One chosen by a shape runs only where it fits.
-        inner = (
-            self if condition is None else _Pass(self.shapes, self.named, Lineage(opaque=self.lineage.opaque))
-        )
+        apart = Lineage(opaque=self.lineage.opaque, minted=self.lineage.minted)
+        inner = self if condition is None else _Pass(self.shapes, self.named, apart)
         return [_either(*pair) for pair in zip(*(inner.run(branch, ()) for branch in branches), strict=True)]
 
     def _loop(self, site: Site) -> list[Fact]:
@@ -103,6 +124,10 @@ class _Pass:
         counter = Fact((), top=None if trips is UNKNOWN else trips - 1)
         _, *results = self.run(subgraph(site.node, "body"), [counter, Fact(()), *carried])
         stacked = [_stacked(fact, UNKNOWN) for fact in results[len(carried) :]]
+        changes = any(old.shape != new.shape for old, new in zip(carried, results, strict=False))
+        if changes and self.lineage.minted is not None:
+            # One pass shows only the first iteration, and in a later one any state may take on the change.
+            carried = [Fact(fact.shape and (UNKNOWN,) * len(fact.shape)) for fact in carried]
         return [*map(_either, carried, results), *stacked]
 
     def _scan(self, site: Site) -> list[Fact]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from assay.graph.nodes import operand
-from assay.graph.uses import Use
+from assay.graph.routes import Use
 from assay.runtime.made_up import masks, names
 from assay.runtime.made_up.domains import numeric_recipe
 from assay.runtime.made_up.indices import holds_positions, index_recipe, is_mixed_into_index

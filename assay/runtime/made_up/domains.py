@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from assay.graph.nodes import MALFORMED, attribute, constant_numbers, operand, slots
-from assay.graph.uses import Use
+from assay.graph.routes import Use
 from assay.runtime.made_up import names
 from assay.runtime.made_up.ports import Port
 from assay.runtime.made_up.recipes import Between, Recipe

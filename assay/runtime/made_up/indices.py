@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from assay.graph.nodes import MALFORMED, attribute, operand, slots
-from assay.graph.uses import Use
+from assay.graph.routes import Use
 from assay.runtime.made_up.recipes import Coordinates, Counting, Recipe, Whole
 from assay.runtime.made_up.sizing import Sizing
 

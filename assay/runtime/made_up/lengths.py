@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from assay.graph.extents import UNKNOWN, Dim
 from assay.graph.nodes import MALFORMED, attribute, constant_numbers, operand
+from assay.graph.routes import Use
 from assay.graph.shapes.facts import Shape
 from assay.graph.shapes.inference import Shapes
-from assay.graph.uses import Use
 from assay.runtime.made_up import names
 from assay.runtime.made_up.caches import Decoding
 from assay.runtime.made_up.ports import Port

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from assay.graph.nodes import constant_numbers, operand, slots
-from assay.graph.uses import Use
+from assay.graph.routes import Use
 from assay.runtime.made_up import names
 from assay.runtime.made_up.ports import Port
 

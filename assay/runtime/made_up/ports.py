@@ -8,13 +8,11 @@ import onnx
 
 from assay.errors import MissingValueError
 from assay.formats.values import describe_type
+from assay.graph.dimension_names import stated_dimension
 
 MAX_RANK = 32
 
 Container = Literal["sequence", "text map", "number map"]
-
-_PLACEHOLDERS = frozenset({"", "?", "*", "-1", "None", "none", "null"})
-"""Exporters write these for "any extent"; two of them need not be equal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +51,7 @@ def read_port(info: onnx.ValueInfoProto) -> Port:
         )
     dims: tuple[int | str | None, ...] | None = None
     if leaf.tensor_type.HasField("shape"):
-        dims = tuple(map(_dim, leaf.tensor_type.shape.dim))
+        dims = tuple(map(stated_dimension, leaf.tensor_type.shape.dim))
     elif containers and containers[-1] != "sequence":
         dims = ()  # The operators that read maps take one number a key.
     return Port(info.name, declared, containers, dtype, dims, dims)
@@ -86,10 +84,3 @@ def _dtype(element_type: int) -> np.dtype[Any] | None:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
     except KeyError:
         return None
-
-
-def _dim(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    if dim.HasField("dim_value"):
-        return dim.dim_value if dim.dim_value >= 0 else None
-    named = isinstance(dim.dim_param, str) and dim.dim_param not in _PLACEHOLDERS
-    return dim.dim_param if named else None

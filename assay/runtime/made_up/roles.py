@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from assay.graph.nodes import constant_numbers, operand, slots, subgraph
-from assay.graph.uses import Use
+from assay.graph.routes import Use
 from assay.runtime.made_up import names
 from assay.runtime.made_up.ports import Port
 from assay.runtime.made_up.recipes import Counting, Listed, Recipe

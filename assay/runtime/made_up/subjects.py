@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from assay.graph.nodes import operand, slots
 from assay.graph.ranks import infer_rank
-from assay.graph.uses import Use, trace_uses
+from assay.graph.routes import Use, trace_uses
 from assay.runtime.made_up import roles
 from assay.runtime.made_up.ports import MAX_RANK, Port
 from assay.runtime.made_up.recipes import Between, Recipe

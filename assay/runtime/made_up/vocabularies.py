@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from assay.errors import AssayError
 from assay.graph.nodes import MALFORMED, attribute, constant, operand
-from assay.graph.uses import Use
+from assay.graph.routes import Use
 from assay.runtime.made_up import names
 from assay.runtime.made_up.ports import Port
 from assay.runtime.made_up.recipes import Choice, Recipe, Sentences, Whole
