@@ -36,7 +36,7 @@ def export_model(
         raise UsageError("float16 storage is an option of NeatapticTS JSON. Add --format neataptic.")
     if path.exists() and target.exists() and path.samefile(target):
         raise UsageError(f"{target} is the source itself. Name another file to write.")
-    kind = _kind_of(path)
+    kind = kind_of(path)
     if kind == "neataptic":
         repaired = read_neataptic(path)
         if format == "neataptic":
@@ -57,7 +57,7 @@ def export_model(
     return ()
 
 
-def _kind_of(path: Path) -> Literal["bundle", "neataptic", "onnx"]:
+def kind_of(path: Path) -> Literal["bundle", "neataptic", "onnx"]:
     if not path.is_file():
         return "bundle"
     if path.suffix.lower() != ".json":
