@@ -38,10 +38,15 @@ if TYPE_CHECKING:
     from assay.flows.checking import elaborate as elaborate
     from assay.flows.demo import demo as demo
     from assay.flows.exporting import export_model as export_model
+    from assay.flows.inspecting import Inspection as Inspection
+    from assay.flows.inspecting import OperatorSummary as OperatorSummary
+    from assay.flows.inspecting import PortSummary as PortSummary
+    from assay.flows.inspecting import inspect as inspect
     from assay.flows.nightly import nightly as nightly
     from assay.flows.sessions import Session as Session
     from assay.flows.single import ModelRun as ModelRun
     from assay.flows.single import run as run
+    from assay.formats.onnx_import.redaction import WeightSummary as WeightSummary
     from assay.protocol.findings import Finding as Finding
     from assay.rules.check import CheckReport as CheckReport
     from assay.rules.explain import RuleDescription as RuleDescription
@@ -79,9 +84,11 @@ _EXPORTS = {
     "flows.checking": ["check", "elaborate"],
     "flows.demo": ["demo"],
     "flows.exporting": ["export_model"],
+    "flows.inspecting": ["Inspection", "OperatorSummary", "PortSummary", "inspect"],
     "flows.nightly": ["nightly"],
     "flows.sessions": ["Session"],
     "flows.single": ["ModelRun", "run"],
+    "formats.onnx_import.redaction": ["WeightSummary"],
     "protocol.findings": ["Finding"],
     "rules.check": ["CheckReport"],
     "rules.explain": ["RuleDescription", "describe_rules"],

@@ -76,6 +76,16 @@ def build_parser() -> argparse.ArgumentParser:
         "--record", action="store_true", help="write the result into a new revision of the bundle"
     )
 
+    inspect = command("inspect", "Show a model's interface, operators, weights and dimensions. Nothing runs.")
+    inspect.add_argument("path", metavar="PATH", help="an ONNX or NeatapticTS file, or a bundle of one graph")
+    inspect.add_argument(
+        "--growing",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a dimension that changes between runs, for CUDA-graph capture; may be repeated",
+    )
+
     check = command("check", "Check workloads against the protocol's rules, without running them.")
     check.add_argument("paths", metavar="PATH", nargs="+", help="a bundle, or a request as one JSON file")
     check.add_argument("--fix", action="store_true", help="mend set order, use counts, sizes and digests")

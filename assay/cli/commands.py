@@ -64,6 +64,14 @@ def run_command(arguments: Namespace) -> bool:
     return outcome.status.is_bad
 
 
+def inspect_command(arguments: Namespace) -> bool:
+    from assay.cli.inspection import show_inspection
+
+    inspection = assay.inspect(arguments.path, growing=arguments.growing)
+    (print_json if arguments.json else show_inspection)(inspection)
+    return False
+
+
 def check_command(arguments: Namespace) -> bool:
     from assay.cli.findings import show_check, show_fixes, show_targets
     from assay.protocol.bundle import readable_json, request_file
