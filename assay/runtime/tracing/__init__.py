@@ -1,0 +1,1 @@
+"""Run an ONNX graph node by node. `assay.tracing` offers the public part."""
