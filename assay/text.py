@@ -2,7 +2,11 @@
 
 import codecs
 import difflib
+import re
 from collections.abc import Iterable
+
+# Control characters, the marks that reverse the direction of text, and what XML cannot hold.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def decode_text(data: bytes) -> str:
@@ -27,6 +31,11 @@ def some(names: Iterable[str], most: int = 5) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def one_line(text: str) -> str:
+    """Users' text with whatever would steer a terminal spelled out."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def storable(text: str) -> str:

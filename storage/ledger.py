@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from msgspec import Struct
 
-from assay.errors import DamagedError, NotFoundError, StorageError
+from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.fidelity.history import Acceptance, Accepted
 from assay.storage.runs import has_run, new_run_id
 from assay.storage.store import Store
@@ -52,6 +52,15 @@ def every_ledger(store: Store) -> Iterator[Ledger]:
     return (_last_ledger(store, key, []) for key in runs_by_source(store))
 
 
+def ledger_left_by(store: Store, source: str, run_id: str) -> Ledger:
+    key = f"history/{source_key(source)}/{run_id}.json"
+    try:
+        digest = msgspec.json.decode(store.backend.read(key), type=_Pointer).ledger
+        return msgspec.json.decode(store.read_blob(digest), type=Ledger)
+    except (ValueError, msgspec.DecodeError, NotFoundError, DamagedError, UsageError):
+        raise DamagedError(f"{store.location}/{key} or its blob is damaged or missing.") from None
+
+
 def write_ledger(store: Store, source: str, run_id: str, ledger: Ledger) -> None:
     """A night that changes nothing stores only the pointer."""
     digest = store.put_blob(msgspec.json.encode(ledger, order="deterministic"))
@@ -84,7 +93,7 @@ def _decisions(
         if entry.key.endswith(".json") and entry.key not in skip:
             try:
                 yield entry.key, msgspec.json.decode(store.backend.read(entry.key), type=_Decision)
-            except msgspec.DecodeError as error:
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 warnings.append(f"{store.location}/{entry.key} is damaged, and accepts nothing: {error}.")
 
 

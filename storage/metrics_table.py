@@ -59,7 +59,7 @@ def write_metrics(store: Store, run: Run, measurements: Mapping[str, Sequence[Me
         **{name: _column((row for _, row in rows), name, kind) for name, kind in _OF_MEASUREMENT.items()},
     }
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), sink, compression="zstd")
+    pq.write_table(pa.table(columns), sink, compression="zstd", write_page_checksum=True)
     store.backend.create(run.metrics, sink.getvalue().to_pybytes())
 
 

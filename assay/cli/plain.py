@@ -4,14 +4,9 @@ import math
 import re
 from typing import Any
 
-# Control characters, and the marks that reverse the direction of text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from assay.text import one_line as one_line
+
 _NONFINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
-
-
-def one_line(text: str) -> str:
-    """Users' text with whatever would steer a terminal spelled out."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def escaped_json(text: str) -> str:

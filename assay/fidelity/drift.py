@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from assay.fidelity.metrics import Closeness, default_closeness, is_float, measure
+from assay.fidelity.metrics import Closeness, default_closeness, is_float, measure, nonfinite_fraction
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
 from assay.fidelity.sketches import Sketch
 from assay.fidelity.verdicts import Measurement
@@ -65,13 +65,17 @@ def gap_from(output: Value, accepted: Value, stated: Mapping[str, float]) -> Gap
 
 def gap_from_sketch(output: Value, accepted: Sketch, stated: Mapping[str, float]) -> Gap:
     rtol = stated.get("rtol", default_closeness(_first_floats(output).dtype).rtol)
-    # A sketch sees only the mean error, which a few bad elements barely move: hence a third of rtol.
-    least = -20 * math.log10(max(rtol / 3, 1e-6))
+    least = least_sketch_db(rtol)
     sqnr_db = Sketch.of(output).sqnr_db(accepted)
     breach = f"differs from the accepted one (SQNR about {sqnr_db:.0f} dB)" if sqnr_db < least else ""
     if sqnr_db == -math.inf:
         breach = "differs from the accepted one in its shape, its type, its exact values or its NaN"
-    return Gap({"sqnr_db": sqnr_db}, breach, least)
+    return Gap({"sqnr_db": sqnr_db}, breach, least, bool(breach and nonfinite_fraction(output)))
+
+
+def least_sketch_db(rtol: float) -> float:
+    """A sketch sees only the mean error, which a few bad elements barely move: hence a third of rtol."""
+    return -20 * math.log10(max(rtol / 3, 1e-6))
 
 
 def closeness_for(accepted: Value) -> Closeness:

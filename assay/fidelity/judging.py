@@ -68,8 +68,10 @@ def _judge_output(example: Example, name: str, value: Value, against: str) -> Ju
         return Judgement(verdict, (row,), chance_could_explain=True)
 
     metrics = difference.metrics()
-    broken = _broken(tolerance, metrics)
-    rows = tuple(_measurement(example.name, name, against, tolerance, *item) for item in metrics.items())
+    broken = broken_limits(tolerance, metrics)
+    rows = tuple(
+        judged_measurement(example.name, name, against, tolerance, *item) for item in metrics.items()
+    )
     if difference.unexpected_nonfinite:
         cause = (
             f"has NaN or infinity in {difference.unexpected_nonfinite:,} of {difference.count:,} elements "
@@ -109,7 +111,7 @@ def _tolerance(example: Example, name: str) -> Tolerance:
     return parse_tolerance(example.tolerances[name]) if name in example.tolerances else Tolerance(())
 
 
-def _broken(tolerance: Tolerance, metrics: Mapping[str, float]) -> list[Limit]:
+def broken_limits(tolerance: Tolerance, metrics: Mapping[str, float]) -> list[Limit]:
     """A limit on a metric that the output's type lacks is met only by an equal value."""
     return [
         limit
@@ -122,7 +124,7 @@ def _broken(tolerance: Tolerance, metrics: Mapping[str, float]) -> list[Limit]:
     ]
 
 
-def _measurement(
+def judged_measurement(
     example: str, output: str, against: str, tolerance: Tolerance, metric: str, value: float
 ) -> Measurement:
     limits = [limit for limit in tolerance.limits if limit.metric == metric]
@@ -167,7 +169,9 @@ def _repeats(example: Example, name: str, first: Value, again: Value) -> bool:
     except FormMismatchError:
         return False
     # Varying values do not explain a shape that is steadily wrong.
-    return not _has_form_of(first, example.references[name]) or not _broken(tolerance, difference.metrics())
+    return not _has_form_of(first, example.references[name]) or not broken_limits(
+        tolerance, difference.metrics()
+    )
 
 
 def _has_form_of(value: Value, reference: Value) -> bool:

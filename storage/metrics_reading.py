@@ -1,0 +1,58 @@
+"""Read a run's Parquet file back: all its measurements, or one figure for each model and comparison."""
+
+import math
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from assay.errors import DamagedError, NotFoundError
+from assay.fidelity.verdicts import Measurement
+from assay.storage.store import Store
+
+Rows = dict[str, list[Measurement]]
+"""By model."""
+
+_FIELDS = ["example", "output", "comparison", "metric", "value", "limit", "passed"]
+_OUTPUT = ["model", "comparison", "example", "output"]
+
+
+def read_measurements(store: Store, key: str, run_id: str) -> Rows:
+    table = _read(store, key, run_id, ["model", *_FIELDS])
+    table = table.filter(pc.field("metric").is_valid())
+    rows: Rows = {}
+    for model, *fields in zip(*(table[name].to_pylist() for name in ["model", *_FIELDS]), strict=True):
+        rows.setdefault(model, []).append(Measurement(*fields))
+    return rows
+
+
+def read_worst_sqnr(store: Store, key: str, run_id: str) -> dict[tuple[str, str], float]:
+    """By model and comparison. An output with no SQNR counts as infinitely good if equal, and bad if not."""
+    table = _read(store, key, run_id, [*_OUTPUT, "metric", "value"])
+    table = table.filter(pc.field("metric").isin(["sqnr_db", "mismatch_fraction"]))
+    is_sqnr = pc.equal(table["metric"], "sqnr_db")
+    by_equality = pc.if_else(pc.equal(table["value"], 0.0), math.inf, -math.inf)
+    figures = table.select(_OUTPUT).append_column("stated", pc.if_else(is_sqnr, table["value"], None))
+    figures = figures.append_column("implied", pc.if_else(is_sqnr, None, by_equality))
+    outputs = figures.group_by(_OUTPUT, use_threads=False).aggregate([("stated", "min"), ("implied", "min")])
+    outputs = outputs.append_column("db", pc.coalesce(outputs["stated_min"], outputs["implied_min"]))
+    worst = outputs.group_by(_OUTPUT[:2], use_threads=False).aggregate([("db", "min")]).to_pydict()
+    return dict(zip(zip(worst["model"], worst["comparison"], strict=True), worst["db_min"], strict=True))
+
+
+def _read(store: Store, key: str, run_id: str, columns: list[str]) -> Any:
+    place = f"{store.location}/{key}"
+    try:
+        data = store.backend.read(key)
+    except NotFoundError:
+        raise DamagedError(f"{place} is missing, and with it the run's metrics.") from None
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+        table = file.read(["run_id", *columns], use_threads=False).select(["run_id", *columns])
+        table.validate(full=True)
+        if pc.unique(table["run_id"]).to_pylist() == [run_id]:
+            return table
+    except (pa.ArrowException, OSError, KeyError, ValueError):
+        pass
+    raise DamagedError(f"{place} is damaged: it is not the Parquet file that its run wrote.")

@@ -1,0 +1,81 @@
+"""What a report reads beside one manifest. Each function names what is damaged in `damaged`, and goes on."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import partial
+
+from msgspec import Struct
+
+from assay.errors import DamagedError, NotFoundError
+from assay.fidelity.results import Run
+from assay.fidelity.trends import ModelPoint, Night, sampled
+from assay.storage.ledger import runs_by_source, source_key
+from assay.storage.metrics_reading import read_worst_sqnr
+from assay.storage.runs import decode_manifest, is_run_id, read_run, run_ids
+from assay.storage.store import Store
+
+_READERS = 4
+
+
+class _Regressed(Struct, frozen=True):
+    model: str
+
+
+class _Outline(Struct, frozen=True):
+    """The part of a manifest that trends need. Skipping the rest is most of the saving."""
+
+    run_id: str
+    started_at: datetime
+    runtime_version: str
+    metrics: str
+    models: list[ModelPoint]
+    regressions: list[_Regressed] = []
+
+
+def latest_readable(store: Store, damaged: list[str]) -> tuple[Run, list[str]]:
+    """The newest run that can be read, and the ids of those that are newer."""
+    unread, faults = [], []
+    for run_id in reversed(run_ids(store)):
+        try:
+            run = read_run(store, run_id)
+        except DamagedError as error:
+            faults.append(str(error))
+            unread += [run_id] if is_run_id(run_id) else []
+        else:
+            damaged += faults
+            return run, unread
+    if faults:
+        raise DamagedError(f"{faults[0]} No other run can be read. Restore it, or run the nightly again.")
+    return read_run(store), []
+
+
+def read_nights(store: Store, run: Run, damaged: list[str]) -> list[Night]:
+    """A sample of the runs of this run's source, oldest first, up to and with this one."""
+    whole = run_ids(store)
+    of_source = set(runs_by_source(store).get(source_key(run.source), ()))
+    earlier = [run_id for run_id in whole if run_id in of_source and run_id < run.run_id]
+    strays = [run_id for run_id in whole if not is_run_id(run_id) and run_id not in {*of_source, run.run_id}]
+    with ThreadPoolExecutor(_READERS) as pool:
+        read = list(pool.map(partial(_night, store), [*strays, *sampled([*earlier, run.run_id])]))
+    damaged += [fault for _, fault in read if fault]
+    return [night for night, _ in read[len(strays) :] if night]
+
+
+def _night(store: Store, run_id: str) -> tuple[Night | None, str]:
+    try:
+        outline = decode_manifest(store, run_id, _Outline)
+    except (DamagedError, NotFoundError) as error:
+        return None, str(error)
+    try:
+        sqnr_db, fault = read_worst_sqnr(store, outline.metrics, run_id), ""
+    except DamagedError as error:
+        sqnr_db, fault = {}, str(error)
+    night = Night(
+        run_id,
+        outline.started_at,
+        outline.runtime_version,
+        {point.model: point for point in outline.models},
+        frozenset(regression.model for regression in outline.regressions),
+        sqnr_db,
+    )
+    return night, fault
