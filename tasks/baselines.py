@@ -66,7 +66,7 @@ def _by_contract(
         found = [
             (result, case)
             for result, case in candidates
-            if result.contract_digest == contract and result.model != variant.found.id
+            if result.contract_digest == contract and result.provenance.model != variant.provenance.model
         ]
         exact = [(result, case) for result, case in found if result.revision_digest == revision]
         if chosen := exact or (found if len({result.provenance.model for result, _ in found}) == 1 else []):

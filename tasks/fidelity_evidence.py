@@ -18,7 +18,7 @@ _UNITS = {"sqnr_db": "dB"}
 
 
 def with_fidelity_evidence(job: Job, case: Case, request: dict[str, Any]) -> dict[str, Any] | None:
-    """The revision that follows `request`, or None while no limit applies or the protocol cannot state it.
+    """The revision that follows `request`, or None while no limit applies.
 
     It is a revision of its own so that a night's figures never make the model itself a new version.
     """
@@ -37,7 +37,7 @@ def with_fidelity_evidence(job: Job, case: Case, request: dict[str, Any]) -> dic
         "outcome": "refutes" if failed else "supports",
         "tool": {"name": "assay", "version": __version__},
         "claim": f"Its outputs stay within the limits of those of {baseline.model}.",
-        "procedure": f"Both ran on the same inputs. The limits are {'set by the user' if limits else 'from its history'}.",
+        "procedure": f"Both ran on the same inputs, with limits from {'the user' if limits else 'history'}.",
         "contract_digest": case.contract_digest,
         "cases": len(examples),
         "passed": len(examples - failed),
@@ -103,11 +103,9 @@ def _interface(request: dict[str, Any], baseline: BaselineResult | None) -> dict
     name = next(compared, min(typed.entrypoints))
     function = typed.functions[typed.entrypoints[name].function]
     inputs = {port: declared.type for port, declared in function.inputs.items()}
-    if not all(isinstance(kind, str) for kind in (*inputs.values(), *function.outputs.values())):
-        return None
     return {
         "current_entrypoint": name,
         "baseline_entrypoint": name,
-        "inputs": inputs,
-        "outputs": dict(function.outputs),
+        "inputs": {port: kind for port, kind in inputs.items() if isinstance(kind, str)},
+        "outputs": {port: kind for port, kind in function.outputs.items() if isinstance(kind, str)},
     }

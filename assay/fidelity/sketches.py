@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from assay.fidelity.metrics import chunks, is_float
-from assay.formats.values import Array, Value, describe_value, tensors_of
+from assay.formats.values import Array, Value, element_name, tensors_of
 
 _BUCKETS = 32
 _LAYOUT = struct.Struct(f"<8sd{_BUCKETS}f")
@@ -32,8 +32,8 @@ class Sketch:
     @classmethod
     def of(cls, value: Value) -> Self:
         exact, norm, buckets, count = hashlib.sha256(), 0.0, np.zeros(_BUCKETS), 0
+        exact.update(repr(_form(value)).encode())
         for tensor in tensors_of(value):
-            exact.update(describe_value(tensor).encode())
             for chunk in chunks(tensor):
                 if not is_float(tensor.dtype):
                     exact.update(
@@ -78,6 +78,14 @@ def sealing_key(encoded_inputs: Iterable[bytes]) -> bytes:
     for data in encoded_inputs:
         key.update(data)
     return key.digest()
+
+
+def _form(value: Value) -> object:
+    if isinstance(value, dict):
+        return {key: _form(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_form(member) for member in value]
+    return None if value is None else (element_name(value.dtype), value.shape)
 
 
 def _masked(data: bytes, key: bytes, digest: str) -> bytes:
