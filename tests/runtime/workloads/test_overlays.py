@@ -179,3 +179,14 @@ def test_the_quantized_function_is_measured_against_the_float_one_when_that_can_
     rows = [(row.comparison, row.value, row.limit) for row in outcome.metrics if row.metric == "max_abs"]
     difference = pytest.approx(abs(layer(X, CODES / 3) - layer(X)).max(), rel=1e-4)
     assert rows == ([("baseline", difference, None)] if floats else [])
+
+
+def test_overlays_apply_to_a_torch_graph(draft):
+    torch = pytest.importorskip("torch")
+    bundle = draft(b.torch_request())
+    bundle.main["weights"]["w"]["private"] = True
+    bundle.request["environments"]["cpu"]["packages"]["torch"] = str(torch.__version__)
+    bundle.main["quantization"] = {"weights": {"w": o.weight("int8[4,4]")}, "values": {"h": o.static()}}
+    bundle.example({"x": X}, weights={"*": bundle.local("all", LOCAL | {"h.scale": np.float32(0.7)})})
+    expected = np.maximum(np.rint(X @ CODES.T / 3 / 0.7) * 0.7, 0)
+    assert_allclose(bundle.session().call("run", {"x": X})["y"], expected, atol=1e-5)

@@ -76,6 +76,16 @@ def test_a_slots_domain_is_enforced(draft):
         bundle.session(weights={"/weights/w0": W, "/weights/w1": W}).call("run", {"x": X})
 
 
+def test_a_slots_constraint_is_enforced_on_its_value(draft):
+    request = b.steps_request()
+    request["functions"]["layer"] = b.function({"x": T}, {"y": T}, weights={"w": "int64[]"})
+    request |= {"files": {}, "operators": {}}
+    request["weights"] = {name: {"type": "int64[]", "constraints": ["value != 3"]} for name in ("w0", "w1")}
+    session = draft(request).session(weights={"/weights/w0": np.int64(3), "/weights/w1": np.int64(1)})
+    with pytest.raises(assay.InvalidModelError, match="slot 'w0' breaks the constraint 'value != 3'"):
+        session.call("run", {"x": X})
+
+
 @pytest.mark.parametrize(
     "weights",
     [
