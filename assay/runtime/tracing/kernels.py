@@ -6,7 +6,7 @@ Weights are fed like any other input, so nodes that differ only in names, weight
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -18,8 +18,9 @@ from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_walk import all_nodes, all_tensors, subgraphs_of
 from assay.formats.safetensors_file import dense_array
 from assay.formats.tensor_protos import array_from_proto, proto_from_array
-from assay.formats.values import Array, Value
+from assay.formats.values import Array, Value, tensors_of
 from assay.runtime.session import Session, Target, session_options
+from assay.runtime.tracing.heap import Heap
 from assay.runtime.tracing.names import (
     DEFAULT_DOMAIN,
     call_key,
@@ -65,6 +66,8 @@ class Kernels:
         }
         self._runners: OrderedDict[Hashable, Runner] = OrderedDict()
         self._drawing: dict[Hashable, Runner] = {}
+        self._need_extents: set[Hashable] = set()
+        self._heap = Heap()
 
     def run(
         self,
@@ -111,8 +114,9 @@ class Kernels:
         declared = {aliases[name]: self._declared[name] for name in names if name in self._declared}
         key = (alone.SerializeToString(), *map(type_key, feeds.values()), *opsets.items())
         key += tuple(kind.SerializeToString() for kind in declared.values())
+        self._heap.trim_when_due()
         try:
-            runner = self._runner(key, node, alone, partial(self._model_of, alone, feeds, declared, opsets))
+            runner = self._fitting(key, node, alone, feeds, declared, opsets)
         except AssayError as error:
             raise _about(node, error) from None
 
@@ -121,6 +125,7 @@ class Kernels:
                 outputs = runner.run(feeds, private=private)
             except AssayError as error:
                 raise _about(node, error) from None
+            self._heap.note(tensors_of(outputs))
             return {name: _typed(outputs[aliases[name]], node, feeds) for name in results}
 
         return call
@@ -130,10 +135,38 @@ class Kernels:
         self._drawing.clear()
 
     def start(self, model: onnx.ModelProto) -> Runner:
+        return Session(model.SerializeToString(), self.target, self.options())
+
+    def options(self) -> Any:
         options = session_options(self.target)
         # An arena would keep each session's largest tensors for as long as the session is cached.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        return Session(model.SerializeToString(), self.target, options)
+        return options
+
+    def _fitting(
+        self,
+        key: Hashable,
+        node: onnx.NodeProto,
+        alone: onnx.NodeProto,
+        feeds: Values,
+        declared: Mapping[str, onnx.TypeProto],
+        opsets: Mapping[str, int],
+    ) -> Runner:
+        """A session for any extents. Some operators load only when they know them, as Resize its sizes."""
+        if key not in self._need_extents:
+            try:
+                return self._runner(key, node, alone, partial(self._model_of, alone, feeds, declared, opsets))
+            except AssayError:
+                self._need_extents.add(key)
+        exact = {
+            name: helper.make_tensor_type_proto(element_of(value), value.shape)
+            for name, value in feeds.items()
+            if isinstance(value, np.ndarray)
+        }
+        key = (key, *(kind.SerializeToString() for kind in exact.values()))
+        return self._runner(
+            key, node, alone, partial(self._model_of, alone, feeds, {**exact, **declared}, opsets)
+        )
 
     def _runner(
         self, key: Hashable, node: onnx.NodeProto, alone: onnx.NodeProto, build: Callable[[], onnx.ModelProto]

@@ -1,0 +1,27 @@
+"""Give the memory of freed tensors back to the system.
+
+glibc keeps a freed block in its heap, where small allocations then split it, so that the next tensor of that
+size does not fit. Left alone, a run that holds two tensors at a time grows as if it had freed none.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterable
+
+from assay.formats.values import Array
+
+_BYTES_BETWEEN_TRIMS = 16 * 2**20
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+class Heap:
+    def __init__(self) -> None:
+        self._allocated = 0
+
+    def note(self, tensors: Iterable[Array]) -> None:
+        self._allocated += sum(tensor.nbytes for tensor in tensors)
+
+    def trim_when_due(self) -> None:
+        if _trim and self._allocated >= _BYTES_BETWEEN_TRIMS:
+            self._allocated = 0
+            _trim(0)
