@@ -12,6 +12,7 @@ from assay.protocol.hashing import digest_bytes
 
 RegressionKind = Literal["missing", "status", "drift", "fidelity"]
 Cause = Literal["model", "samples", "runtime", "device", "settings", "unknown"]
+Against = Literal["baseline", "accepted", "unoptimized"]
 
 
 class StoredValue(Struct, frozen=True, kw_only=True):
@@ -67,6 +68,46 @@ class BaselineResult(Struct, frozen=True, kw_only=True):
     """The blob of a revision of its workload that holds this comparison as `baseline_fidelity` evidence."""
 
 
+class ErrorPoint(Struct, frozen=True, kw_only=True):
+    """The greatest errors from one depth of a graph to the next point's."""
+
+    depth: int
+    error: float
+    added: float
+
+
+class NodeCost(Struct, frozen=True, kw_only=True):
+    node: str
+    op_type: str
+    added: float
+
+
+class Located(Struct, frozen=True, kw_only=True):
+    """The node to look at. An error is relative: its norm over that of the other side's value.
+
+    1000 is the most, and also stands for another shape, a new NaN, or a node that does not run.
+    """
+
+    node: str
+    op_type: str
+    kind: Literal["fault", "cost", "amplifier", "changed"]
+    against: Against
+    message: str
+    output: str
+    """The value at which the error was measured."""
+    baseline_node: str | None = None
+    depth: int
+    added: float | None = None
+    """The error of its result when its inputs are the other side's. None when nothing was run."""
+    inherited: float | None = None
+    aligned: float
+    """The share of the other side's values that have a counterpart; by digests, of unchanged nodes."""
+    changed_weights: tuple[str, ...] = ()
+    changed_nodes: tuple[str, ...] = ()
+    costliest: tuple[NodeCost, ...] = ()
+    points: tuple[ErrorPoint, ...] = ()
+
+
 class ModelResult(Struct, frozen=True, kw_only=True):
     model: str
     status: Status
@@ -94,6 +135,9 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     provenance: Provenance = Provenance()
     latency_seconds: float | None = None
     peak_memory_bytes: int | None = None
+    digests: str | None = None
+    """The blob that holds the digests of its weights and nodes."""
+    located: Located | None = None
 
 
 class Regression(Struct, frozen=True, kw_only=True):
@@ -106,6 +150,7 @@ class Regression(Struct, frozen=True, kw_only=True):
     accepted_run: str
     since: str
     """The first run that had this regression."""
+    located: Located | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):

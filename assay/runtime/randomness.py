@@ -4,11 +4,13 @@ import onnx
 
 from assay.formats.onnx_walk import all_nodes
 
+SEEDED = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+"""Those that take a float `seed` attribute."""
+
 # A seed does not make them comparable: ONNX leaves the generator to each runtime.
-_RANDOM = {
-    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("BiasDropout", "BitmaskBiasDropout", "BitmaskDropout", "Sampling"),
-}
+_RANDOM = SEEDED | {"BiasDropout", "BitmaskBiasDropout", "BitmaskDropout", "Sampling"}
 
 
 def random_operators(model: onnx.ModelProto) -> list[str]:

@@ -17,6 +17,12 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 # TF32 keeps ten bits of a float's mantissa, and the default search picks other kernels from run to run.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 _FATAL_ONLY = 4
+_LEVELS = {
+    False: "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    True: "ORT_ENABLE_ALL",
+}
 # Accepted outputs depend on it, so it can never change.
 _SEED = 1
 
@@ -26,15 +32,15 @@ class Target:
     device: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1
     """0 is one a core."""
-    optimize: bool = True
+    optimize: bool | Literal["basic", "extended"] = True
+    """ONNX Runtime's optimizer: off, one of its middle levels, or all of it."""
 
 
 def session_options(target: Target) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = target.threads
-    if not target.optimize:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[target.optimize])
     # Other workers share these cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
