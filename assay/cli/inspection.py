@@ -109,7 +109,10 @@ def _bytes(size: int) -> str:
 def _dimensions(lineage: "SymbolLineage") -> Iterator[Row]:
     for origin, most in (("declared", _MOST_PORTS), ("opaque", _MOST_ROWS), ("derived", _MOST_ROWS)):
         own = [(name, one) for name, one in lineage.symbols.items() if one.origin == origin]
-        yield from _few([(origin, name, _about(name, one)) for name, one in own], most)
+        # A derived symbol that is no value's dimension is only a step on the way to one.
+        yield from _few(
+            [(origin, name, _about(name, one)) for name, one in own if one.value is not None], most
+        )
     # What binds the inputs comes first, since a caller can act on it.
     ranked = sorted(
         lineage.constraints,
@@ -117,7 +120,12 @@ def _dimensions(lineage: "SymbolLineage") -> Iterator[Row]:
             isinstance(side, str) and lineage.is_opaque(side) for side in (one.left, one.right)
         ),
     )
-    yield from _few([("requires", f"{one.left} {one.relation} {one.right}") for one in ranked])
+    texts = (f"{_spelled(one.left, lineage)} {one.relation} {_spelled(one.right, lineage)}" for one in ranked)
+    yield from _few([("requires", text) for text in texts])
+
+
+def _spelled(dim: int | str, lineage: "SymbolLineage") -> str:
+    return str(dim) if isinstance(dim, int) else lineage.symbols[dim].expression or dim
 
 
 def _about(name: str, one: "Symbol") -> str:

@@ -4,26 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
+from assay.graph.bounds import sift
 from assay.graph.declarations import unused_name
 from assay.graph.dimension_names import formulas, stated_dimension
-from assay.graph.extents import Dim, Extent, never_negative, operands, spell, symbol, symbols_of
+from assay.graph.extents import Dim, Extent, operands, spell, symbol, symbols_of
 from assay.graph.loading import TensorReader, load_graph
 from assay.graph.nodes import NAMES, Array
 from assay.graph.queries import graphs_in
-from assay.graph.relations import Relation
 from assay.graph.shapes.facts import Fact
 from assay.graph.shapes.inference import Shapes, infer_shapes
 from assay.graph.symbols import Constraint, Symbol, SymbolLineage
 
 _LONGEST_NAME = 60
 """A longer expression is named by a number. Nested ones share parts, so their full text has no bound."""
-_GREATEST_BOUND = 2**17
-_MOST_TRIED = 64
-"""Bounds come from this many of a symbol's constraints. Leaving some out only makes them looser."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +65,7 @@ def analyse(model: onnx.ModelProto, read: TensorReader) -> Analysis:
     for name, formula in formulas(list(namer.symbols)).items():
         sources = tuple(sorted(symbols_of(formula) & namer.symbols.keys()))
         namer.symbols[name] = replace(namer.symbols[name], expression=name, sources=sources)
-    declared = list(namer.symbols)
-    shapes = infer_shapes(graph, facts, {name: symbol(name) for name in declared}, mint=True)
+    shapes = infer_shapes(graph, facts, {name: symbol(name) for name in namer.symbols}, mint=True)
     for name, (value, axis) in (shapes.lineage.minted or {}).items():
         namer.add(symbol(name), name, Symbol("opaque", str(value.name), axis))
     named = {str(name): shapes.fact(value).shape for name, value in graph.meta[NAMES].items() if name}
@@ -81,14 +76,15 @@ def analyse(model: onnx.ModelProto, read: TensorReader) -> Analysis:
     for value in (value for node in graph for value in node.outputs):  # Inlined functions have values too.
         for dim in shapes.fact(value).shape or ():
             namer.name(dim)
-    required = [relation for relation in shapes.lineage.required if not _is_certain(relation)]
+    required, allowed = sift(shapes.lineage.required)
     constraints = tuple(Constraint(namer.name(r.left), r.kind, namer.name(r.right)) for r in required)
-    by_symbols: dict[frozenset[str], list[Relation]] = {}
-    for relation in required:
-        by_symbols.setdefault(relation.symbols, []).append(relation)
-    for name in declared:
-        if own := by_symbols.get(frozenset([name])):
-            namer.symbols[name] = _bounded(namer.symbols[name], name, own)
+    for name, bounds in allowed.items():
+        namer.symbols[name] = replace(
+            namer.symbols[name],
+            minimum=bounds.minimum,
+            maximum=bounds.maximum,
+            multiple_of=bounds.multiple_of,
+        )
     derivations = tuple((name, source) for name, one in namer.symbols.items() for source in one.sources)
     lineage = SymbolLineage(namer.symbols, constraints, tuple(_unified(constraints)), derivations, spelled)
     return Analysis(graph, shapes, lineage, namer.names)
@@ -142,10 +138,6 @@ class _Namer:
         return self._keys.get(dim, "") or str(dim)
 
 
-def _is_certain(relation: Relation) -> bool:
-    return relation.kind == "is at least" and never_negative(relation.left - relation.right)
-
-
 def _unified(constraints: Sequence[Constraint]) -> Iterator[tuple[str, str]]:
     seen: set[frozenset[str]] = set()
     for one in constraints:
@@ -153,19 +145,3 @@ def _unified(constraints: Sequence[Constraint]) -> Iterator[tuple[str, str]]:
             if (pair := frozenset([one.left, one.right])) not in seen:
                 yield one.left, one.right
             seen.add(pair)
-
-
-def _bounded(described: Symbol, name: str, relations: Sequence[Relation]) -> Symbol:
-    """Try every extent, since nested quotients and minima have no closed form."""
-    allowed = np.arange(1, 2 * _GREATEST_BOUND + 1)
-    for relation in relations[:_MOST_TRIED]:
-        allowed = allowed[relation.holds({name: allowed})]
-    if not allowed.size:
-        return described
-    least, greatest, step = int(allowed[0]), int(allowed[-1]), int(np.gcd.reduce(allowed))
-    return replace(
-        described,
-        minimum=least if least > 1 else None,
-        maximum=greatest if greatest <= _GREATEST_BOUND else None,
-        multiple_of=step if step > 1 and allowed.size > 1 else None,
-    )

@@ -23,25 +23,25 @@ from assay.graph.queries import (
 @contextmanager
 def transaction(root: ir.Graph, offered: Sequence[ir.Node] = ()) -> Iterator["Transaction"]:
     """`offered` are the new nodes. A refusal disconnects them, since onnx-ir already lists their uses."""
+    if not isinstance(root, ir.Graph):
+        raise TypeError(f"An edit takes a graph, such as `model.graph`, not a {type(root).__name__}.")
     with ExitStack() as undo:
-        for node in offered:
-            if node.graph is None:
-                undo.callback(disconnect, node)
-        if not isinstance(root, ir.Graph):
-            raise TypeError(f"An edit takes a graph, such as `model.graph`, not a {type(root).__name__}.")
+        undo.callback(_disconnect, root, [node for node in offered if node.graph is None])
         yield (edit := Transaction(root, undo))
         orders = edit.check()
         undo.pop_all()
     edit.finish(orders)
 
 
-def disconnect(node: ir.Node) -> None:
-    """Drop a node's inputs, and its subgraphs' uses of outer values."""
-    outer = set(reads(node))
-    for inner in within(node):
-        for index, value in enumerate(inner.inputs):
-            if value in outer:
-                inner.replace_input_with(index, None)
+def _disconnect(root: ir.Graph, nodes: Sequence[ir.Node]) -> None:
+    """Drop the nodes' inputs and captures, except in a subgraph that the root holds too."""
+    live = set(graphs_in(root))
+    for node in nodes:
+        outer = set(reads(node))
+        for inner in (inner for inner in within(node) if inner.graph not in live):
+            for index, value in enumerate(inner.inputs):
+                if value in outer:
+                    inner.replace_input_with(index, None)
 
 
 class Transaction:
@@ -82,7 +82,7 @@ class Transaction:
         if any(self._holds(body) for body, _ in nested) or len(dict(nested)) < len(nested):
             raise GraphError(f"A subgraph of {label(node)} would be held twice. Give the node a clone.")
         for value in node.outputs:
-            if value.name is None or (not value.name and value.is_graph_output()):
+            if value.name is None:
                 value.name = self._fresh(node.op_type.lower())
         if nested:
             self._owners.update(nested)
@@ -124,7 +124,7 @@ class Transaction:
         if new.producer() is None or new.graph is not graph or new.is_graph_output():
             # That value's own name is part of an interface, or of another graph.
             self.add(graph, identity := ir.Node("", "Identity", [new]), graph[-1] if len(graph) else None)
-            self._undo.callback(disconnect, identity)
+            self._undo.callback(identity.replace_input_with, 0, None)
             new = identity.outputs[0]
         for place, output in enumerate(graph.outputs):
             if output is old:

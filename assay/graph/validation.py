@@ -122,7 +122,7 @@ def _input_defects(
             yield Defect("undefined_value", f"{subject}, which nothing defines.", node, value)
         elif home not in scopes:
             yield Defect("out_of_scope", f"{subject}, which no enclosing graph defines.", node, value)
-        elif home is not node.graph and named.get(value.name, value).graph is not home:
+        elif home is not node.graph and home_of(named.get(value.name, value)) is not home:
             message = f"{subject}, and an inner value of that name hides it. Rename one."
             yield Defect("out_of_scope", message, node, value)
 

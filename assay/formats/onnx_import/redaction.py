@@ -1,8 +1,9 @@
-"""A model with only what an import would make public, for analyses whose results are shown."""
+"""A model with no value but the small constants that arrange data, for analyses whose results are shown."""
 
 import math
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from functools import partial
 
 import onnx
 from onnx import SparseTensorProto, TensorProto
@@ -56,9 +57,11 @@ def redact(model: OnnxModel, private: Set[str] = frozenset()) -> Redacted:
 
 
 def _weights(model: OnnxModel, proto: onnx.ModelProto, private: Set[str]) -> Iterator[tuple[str, Holder]]:
-    public = structural_constants(scopes.read_graph(proto.graph, ()), inputs_override=proto.ir_version >= 4)
+    # PyTorch measures each list of pads before it uses it, which shows none of its elements.
+    structural = partial(structural_constants, measuring_reads=False)
+    public = structural(scopes.read_graph(proto.graph, ()), inputs_override=proto.ir_version >= 4)
     for function in proto.functions:
-        public |= structural_constants(scopes.read_function(function, ()), inputs_override=False)
+        public |= structural(scopes.read_function(function, ()), inputs_override=False)
     for scope, names in public.items():
         for tensor in scope.graph.initializer:
             if tensor.name not in names or tensor.name in private:

@@ -53,18 +53,25 @@ def is_constant(node: NodeView) -> bool:
     return node.op_type == "Constant" and not node.domain
 
 
-def structural_constants(scope: Scope, *, inputs_override: bool) -> dict[Scope, set[str]]:
+def structural_constants(
+    scope: Scope, *, inputs_override: bool, measuring_reads: bool = True
+) -> dict[Scope, set[str]]:
     """The names of the structural constants of a scope and of each scope within it.
 
     With `inputs_override`, an initializer that is also an input is a default that callers replace: a weight.
+    Without `measuring_reads`, a Shape or a Size node does not make data of the constants that reach it.
     """
     found: dict[Scope, set[str]] = {}
-    _trace(scope, frozenset(), set(scope.inputs) if inputs_override else set(), found)
+    _trace(scope, frozenset(), set(scope.inputs) if inputs_override else set(), found, measuring_reads)
     return found
 
 
 def _trace(
-    scope: Scope, outer_shapes: Set[str], replaceable: Set[str], found: dict[Scope, set[str]]
+    scope: Scope,
+    outer_shapes: Set[str],
+    replaceable: Set[str],
+    found: dict[Scope, set[str]],
+    measuring_reads: bool,
 ) -> tuple[set[str], set[str]]:
     """The captured values that the scope reads as structure, and those that it reads as data."""
     small = {
@@ -92,16 +99,19 @@ def _trace(
             continue
         if op_type in ("Shape", "Size"):
             shapes.update(node.outputs)
+            if not measuring_reads:
+                continue
         _note_reads(node.inputs, _STRUCTURAL_INPUTS.get(op_type, ()), structure, data)
         for inner in node.scopes() if node.subgraphs else ():
-            inner_structure, inner_data = _trace(inner, shapes, frozenset(), found)
+            inner_structure, inner_data = _trace(inner, shapes, frozenset(), found, measuring_reads)
             structure |= inner_structure
             data |= inner_data
     for node in reversed(arithmetic):
         if structure.issuperset(node.outputs) and data.isdisjoint(node.outputs):
             structure.update(node.inputs)
         else:
-            _note_reads(node.inputs, _STRUCTURAL_INPUTS.get(node.op_type, ()), structure, data)
+            shown = data if measuring_reads or not data.isdisjoint(node.outputs) else set()
+            _note_reads(node.inputs, _STRUCTURAL_INPUTS.get(node.op_type, ()), structure, shown)
     found[scope] = {
         name
         for name, kind in small.items()
