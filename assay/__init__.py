@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from assay.flows.checking import check as check
     from assay.flows.checking import elaborate as elaborate
     from assay.flows.demo import demo as demo
+    from assay.flows.downloading import download as download
     from assay.flows.exporting import export_model as export_model
     from assay.flows.inspecting import Inspection as Inspection
     from assay.flows.inspecting import OperatorSummary as OperatorSummary
@@ -46,6 +47,17 @@ if TYPE_CHECKING:
     from assay.flows.sessions import Session as Session
     from assay.flows.single import ModelRun as ModelRun
     from assay.flows.single import run as run
+    from assay.flows.tracing import Trace as Trace
+    from assay.flows.tracing import trace as trace
+    from assay.flows.upkeep import collect_garbage as collect_garbage
+    from assay.flows.upkeep import verify_store as verify_store
+    from assay.flows.upload_results import Download as Download
+    from assay.flows.upload_results import DownloadedFile as DownloadedFile
+    from assay.flows.upload_results import FileFailure as FileFailure
+    from assay.flows.upload_results import Upload as Upload
+    from assay.flows.upload_results import UploadedBundle as UploadedBundle
+    from assay.flows.upload_results import UploadedFile as UploadedFile
+    from assay.flows.uploading import upload as upload
     from assay.formats.onnx_import.redaction import WeightSummary as WeightSummary
     from assay.protocol.findings import Finding as Finding
     from assay.rules.check import CheckReport as CheckReport
@@ -62,7 +74,12 @@ if TYPE_CHECKING:
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings
     from assay.settings_file import load_settings as load_settings
+    from assay.storage.collection import Collection as Collection
     from assay.storage.runs import load_run as load_run
+    from assay.storage.verification import StoreFault as StoreFault
+    from assay.storage.verification import Verification as Verification
+    from assay.tasks.trace_findings import NodeTime as NodeTime
+    from assay.tasks.trace_findings import NonFinite as NonFinite
 
 # Each name is imported on first use, so that `assay --help` and `assay check` start without Dask.
 _EXPORTS = {
@@ -89,6 +106,18 @@ _EXPORTS = {
     "flows.sessions": ["Session"],
     "flows.single": ["ModelRun", "run"],
     "formats.onnx_import.redaction": ["WeightSummary"],
+    "flows.downloading": ["download"],
+    "flows.upkeep": ["collect_garbage", "verify_store"],
+    "flows.upload_results": [
+        "Download",
+        "DownloadedFile",
+        "FileFailure",
+        "Upload",
+        "UploadedBundle",
+        "UploadedFile",
+    ],
+    "flows.uploading": ["upload"],
+    "flows.tracing": ["Trace", "trace"],
     "protocol.findings": ["Finding"],
     "rules.check": ["CheckReport"],
     "rules.explain": ["RuleDescription", "describe_rules"],
@@ -98,7 +127,10 @@ _EXPORTS = {
     "rules.optimize.report": ["QuantizationEntry", "TargetReport"],
     "settings": ["InputSettings", "ModelSettings", "Settings"],
     "settings_file": ["load_settings"],
+    "storage.collection": ["Collection"],
     "storage.runs": ["load_run"],
+    "storage.verification": ["StoreFault", "Verification"],
+    "tasks.trace_findings": ["NodeTime", "NonFinite"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -68,7 +68,7 @@ def _execute_model(job: Job, case: Case) -> Case:
             with subject_of(job, case) as subject:
                 trial, peak = run_contained(job, case, with_peak_memory, work, subject, trial)
         except SandboxError as fault:
-            return replace(case, verdict=_verdict_on_fault(fault))
+            return replace(case, verdict=verdict_on_fault(fault))
         except AssayError as error:
             return case.ended_by(error)
         trial.outbox.deliver(job)
@@ -86,7 +86,7 @@ def _execute_model(job: Job, case: Case) -> Case:
     )
 
 
-def _verdict_on_fault(fault: SandboxError) -> Verdict:
+def verdict_on_fault(fault: SandboxError) -> Verdict:
     if fault.checkpoint is Phase.RUNNING_MADE_UP:
         return Verdict(Status.SKIPPED, f"On made-up inputs the model {fault}. {ASK_FOR_SAMPLES}")
     doing = "Running" if fault.checkpoint is Phase.RUNNING else "Loading"

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from assay._version import __version__
 from assay.cli.plain import one_line
+from assay.cli.store_arguments import add_store_commands
 
 _EPILOG = (
     "Exit 0: nothing bad. Exit 1: a bad status or a regression. Exit 2: the command could not do its job."
@@ -49,7 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("folder", nargs="?", default="assay-demo", help="where to put it (default: assay-demo)")
 
     nightly = command("nightly", "Validate every model of a fleet, and record the run in a store.")
-    nightly.add_argument("source", metavar="SOURCE", help=f"the fleet: {_PLACE}")
+    nightly.add_argument("source", metavar="SOURCE", help=f"the fleet: {_PLACE}, or an upload's tag:NAME")
     nightly.add_argument("--store", help=f"where results go: {_PLACE} (or set ASSAY_STORE)")
     _add_running(nightly)
     nightly.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
@@ -86,6 +87,20 @@ def build_parser() -> argparse.ArgumentParser:
         help="a dimension that changes between runs, for CUDA-graph capture; may be repeated",
     )
 
+    trace = command("trace", "Run one model node by node: its slowest nodes, and its first NaN or infinity.")
+    trace.add_argument("path", metavar="PATH", help="a model, a bundle of one graph, or a folder with one")
+    _add_running(trace, inline_source=False)
+    trace.add_argument("--example", metavar="NAME", help="default: the first to go wrong, or else the first")
+    trace.add_argument(
+        "--kernels", choices=["onnxruntime", "reference"], default="onnxruntime", help="default: onnxruntime"
+    )
+    trace.add_argument("--top", metavar="N", type=int, default=10, help="nodes to show (default: 10)")
+    trace.add_argument("--parquet", metavar="FILE", help="write the events as Parquet")
+    trace.add_argument("--chrome", metavar="FILE", help="write the events for Perfetto or chrome://tracing")
+    trace.add_argument(
+        "--values", action="store_true", help="write up to 8 elements of each tensor, private ones too"
+    )
+
     check = command("check", "Check workloads against the protocol's rules, without running them.")
     check.add_argument("paths", metavar="PATH", nargs="+", help="a bundle, or a request as one JSON file")
     check.add_argument("--fix", action="store_true", help="mend set order, use counts, sizes and digests")
@@ -106,6 +121,7 @@ def build_parser() -> argparse.ArgumentParser:
     exporting.add_argument("--out", metavar="FILE", required=True, help="the file to write")
     exporting.add_argument("--format", choices=["onnx", "neataptic"], default="onnx", help="default: onnx")
     exporting.add_argument("--float16", action="store_true", help="store NeatapticTS weights as float16")
+    add_store_commands(command)
     return parser
 
 
@@ -113,15 +129,16 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
 
 
-def _add_running(parser: argparse.ArgumentParser) -> None:
+def _add_running(parser: argparse.ArgumentParser, *, inline_source: bool = True) -> None:
     _add_config(parser)
     parser.add_argument(
         "--device", choices=["auto", "cpu", "cuda"], help="default: auto, CUDA where it works"
     )
     parser.add_argument("--timeout", metavar="S", help="seconds for each model (default: 600)")
-    parser.add_argument(
-        "--allow-inline-source",
-        action="store_const",
-        const=True,
-        help="run the Python source in a bundle's Torch graphs, with your permissions",
-    )
+    if inline_source:
+        parser.add_argument(
+            "--allow-inline-source",
+            action="store_const",
+            const=True,
+            help="run the Python source in a bundle's Torch graphs, with your permissions",
+        )

@@ -8,6 +8,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 
 import assay
+from assay.cli import store_commands
 from assay.cli.plain import escaped_json, one_line, print_json
 from assay.errors import UsageError
 from assay.text import counted, some
@@ -72,6 +73,21 @@ def inspect_command(arguments: Namespace) -> bool:
     return False
 
 
+def trace_command(arguments: Namespace) -> bool:
+    from assay.cli.tracing import check_options, report_trace
+
+    check_options(arguments)
+    trace = assay.trace(
+        arguments.path,
+        settings=_settings(arguments),
+        example=arguments.example,
+        kernels=arguments.kernels,
+        record_values=arguments.values,
+    )
+    report_trace(trace, arguments)
+    return trace.status.is_bad
+
+
 def check_command(arguments: Namespace) -> bool:
     from assay.cli.findings import show_check, show_fixes, show_targets
     from assay.protocol.bundle import readable_json, request_file
@@ -132,6 +148,18 @@ def export_command(arguments: Namespace) -> bool:
             print(f"- {one_line(change)}")
         print(f"Wrote {one_line(arguments.out)}")
     return False
+
+
+def upload_command(arguments: Namespace) -> bool:
+    return store_commands.upload(arguments, store_of(arguments), _settings(arguments))
+
+
+def download_command(arguments: Namespace) -> bool:
+    return store_commands.download(arguments, store_of(arguments))
+
+
+def store_command(arguments: Namespace) -> bool:
+    return store_commands.upkeep(arguments, store_of(arguments))
 
 
 def store_of(arguments: Namespace) -> str:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 import onnx
 from onnx import helper
@@ -68,6 +68,7 @@ class RuntimeContext(ValueStore):
         source = model if isinstance(model, onnx.ModelProto) else open_model(Path(model))
         self._model = source if isinstance(source, onnx.ModelProto) else source.proto
         self._kernels = _kernels_class(kernels, device)(source, Target(device, optimize=False))
+        self.kernels: Final = kernels
         stated = {domain_name(domain): version for domain, version in (opsets or {}).items()}
         self.opsets = {DEFAULT_DOMAIN: 1} | opsets_of(self._model) | stated
         self.functions = {function_key(function): function for function in self._model.functions}
@@ -262,14 +263,18 @@ def _named(node: onnx.NodeProto, results: Sequence[Value]) -> dict[str, Value]:
     return {name: value for name, value in zip(node.output, results, strict=False) if name}
 
 
-def _kernels_class(source: str, device: str) -> type[Kernels]:
-    if (source, device) == ("reference", "cpu"):
-        from assay.runtime.tracing.reference import ReferenceKernels  # It imports every operator.
-
-        return ReferenceKernels
-    if source != "onnxruntime" or device not in ("cpu", "cuda"):
+def require_kernels(source: str, device: str) -> None:
+    if (source, device) not in (("onnxruntime", "cpu"), ("onnxruntime", "cuda"), ("reference", "cpu")):
         raise UsageError(
             f"There are no kernels {source!r} for the device {device!r}. "
             "Use onnxruntime on cpu or cuda, or reference on cpu."
         )
+
+
+def _kernels_class(source: str, device: str) -> type[Kernels]:
+    require_kernels(source, device)
+    if source == "reference":
+        from assay.runtime.tracing.reference import ReferenceKernels  # It imports every operator.
+
+        return ReferenceKernels
     return WideningKernels if device == "cpu" else Kernels
