@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from assay.flows.inspecting import PortSummary as PortSummary
     from assay.flows.inspecting import inspect as inspect
     from assay.flows.nightly import nightly as nightly
+    from assay.flows.reporting import make_report as make_report
     from assay.flows.sessions import Session as Session
     from assay.flows.single import ModelRun as ModelRun
     from assay.flows.single import run as run
@@ -60,6 +61,10 @@ if TYPE_CHECKING:
     from assay.flows.uploading import upload as upload
     from assay.formats.onnx_import.redaction import WeightSummary as WeightSummary
     from assay.protocol.findings import Finding as Finding
+    from assay.report.records import AcceptedRegression as AcceptedRegression
+    from assay.report.records import Event as Event
+    from assay.report.records import Report as Report
+    from assay.report.records import Unjudged as Unjudged
     from assay.rules.check import CheckReport as CheckReport
     from assay.rules.explain import RuleDescription as RuleDescription
     from assay.rules.explain import describe_rules as describe_rules
@@ -103,6 +108,7 @@ _EXPORTS = {
     "flows.exporting": ["export_model"],
     "flows.inspecting": ["Inspection", "OperatorSummary", "PortSummary", "inspect"],
     "flows.nightly": ["nightly"],
+    "flows.reporting": ["make_report"],
     "flows.sessions": ["Session"],
     "flows.single": ["ModelRun", "run"],
     "formats.onnx_import.redaction": ["WeightSummary"],
@@ -119,6 +125,7 @@ _EXPORTS = {
     "flows.uploading": ["upload"],
     "flows.tracing": ["Trace", "trace"],
     "protocol.findings": ["Finding"],
+    "report.records": ["AcceptedRegression", "Event", "Report", "Unjudged"],
     "rules.check": ["CheckReport"],
     "rules.explain": ["RuleDescription", "describe_rules"],
     "rules.fixes": ["Fix", "fix"],

@@ -91,6 +91,8 @@ class Settings:
     """Whether a run downloads the files that have a `url` location."""
     allow_inline_source: bool = False
     """Whether a run executes the Python source that a Torch graph carries."""
+    webhook: str | None = field(default=None, repr=False)
+    """A URL that the nightly tells of new regressions. It is a secret."""
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
     """By a model's id, a folder, or a glob. Where several match, the later one wins."""
 

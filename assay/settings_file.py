@@ -18,13 +18,14 @@ Record = TypeVar("Record", Settings, ModelSettings, InputSettings)
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 _SIZE_KEYS = ("memory_limit", "cache_size")
-_TEXT_KEYS = ("scheduler", "baseline", "fidelity")
+_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "webhook")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _NESTED: dict[str, type[ModelSettings | InputSettings]] = {"models": ModelSettings, "inputs": InputSettings}
 _EXPECTED = {
     "workers": "a whole number",
     "scheduler": "an address such as tcp://host:8786",
+    "webhook": "a URL in quotes",
     "device": "auto, cpu or cuda",
     "timeout": "a number of seconds",
     "max_latency": "a number of seconds",
@@ -79,7 +80,8 @@ def _values(record: type[Record], table: dict[str, Any], label: Callable[[str], 
             record(**{key: values[key]})
         except msgspec.ValidationError:
             expected = _EXPECTED.get(key, "true or false")
-            raise UsageError(f"{label(key)} must be {expected}, not {written!r}.") from None
+            found = "" if key == "webhook" else f", not {written!r}"  # That one is a secret.
+            raise UsageError(f"{label(key)} must be {expected}{found}.") from None
         except UsageError as error:
             raise UsageError(f"{label(key)} is not usable: {error}") from None
     return values

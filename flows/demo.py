@@ -1,70 +1,39 @@
-"""A small fleet with healthy and broken models, and a nightly over it."""
+"""Five nights in the life of a small fleet, and the report of the last."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-import onnx
-from onnx import numpy_helper
-
-from assay.fidelity.results import Run
+from assay.flows.accepting import accept
+from assay.flows.demo_fleet import episodes
+from assay.flows.demo_folder import clean_stage
 from assay.flows.nightly import Progress, nightly
-from assay.formats.values import Array
+from assay.flows.reporting import make_report
+from assay.report.records import Report
 from assay.settings import Settings
-
-_HEADER = '<ir_version: 8, opset_import: ["" : 18, "com.example" : 1]>\n'
-_CLASSIFIER = """
-classifier (float[batch,16] features) => (float[batch,16] scores) {
-    hidden = MatMul(features, weight)
-    shifted = Add(hidden, bias)
-    scores = Tanh(shifted)
-}"""
-_EMBEDDING = """
-embedding (int64[batch,tokens] input_ids) => (float[batch,tokens,16] vectors) {
-    vectors = Gather(weight, input_ids)
-}"""
-_NOISY = """
-noisy (float[batch,16] features) => (float[batch,16] scores) {
-    noise = RandomNormalLike(features)
-    scores = Add(features, noise)
-}"""
-_PLUGIN = """
-plugin (float[batch,16] features) => (float[batch,16] scores) {
-    scores = com.example.FusedFilter(features)
-}"""
-_LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1152\n"
+from assay.text import counted
 
 
-def demo(folder: str | os.PathLike[str] = "assay-demo", *, progress: Progress | None = None) -> Run:
-    """Build a fleet in `folder`/fleet, and run the nightly on it with `folder`/store as the store."""
-    build_fleet(Path(folder) / "fleet")
-    return nightly(Path(folder) / "fleet", Path(folder) / "store", settings=Settings(), progress=progress)
+def demo(
+    folder: str | os.PathLike[str] = "assay-demo",
+    *,
+    progress: Progress | None = None,
+    narrate: Callable[[str], None] | None = None,
+) -> Report:
+    """Play the nights in `folder`, which gets `fleet`, `store` and `report.html`.
 
-
-def build_fleet(root: Path) -> None:
-    random = np.random.default_rng(0)
-    weight, bias, features = (random.normal(0, 0.5, shape).astype("f") for shape in ((16, 16), 16, (4, 16)))
-    samples = {"features": features, "scores": np.tanh(features @ weight + bias)}
-    healthy = _model(_CLASSIFIER, weight=weight, bias=bias)
-    poisoned = np.where(np.arange(16) == 3, np.float32("nan"), bias)
-    fleet: dict[str, tuple[bytes, dict[str, Array]]] = {
-        "classifier": (healthy, samples),
-        "embedding-without-samples": (_model(_EMBEDDING, weight=weight), {}),
-        "transposed-weight": (_model(_CLASSIFIER, weight=weight.T, bias=bias), samples),
-        "nan-in-bias": (_model(_CLASSIFIER, weight=weight, bias=poisoned), samples),
-        "half-uploaded": (healthy[: len(healthy) // 2], samples),
-        "lfs-pointer": (_LFS_POINTER.encode(), samples),
-        "adds-noise": (_model(_NOISY), samples),
-        "vendor-operator": (_model(_PLUGIN), {}),
-    }
-    for name, (model, arrays) in fleet.items():
-        (root / name).mkdir(parents=True, exist_ok=True)
-        (root / name / "model.onnx").write_bytes(model)
-        if arrays:
-            np.savez(root / name / "samples.npz", allow_pickle=False, **arrays)
-
-
-def _model(text: str, **weights: Array) -> bytes:
-    model = onnx.parser.parse_model(_HEADER + text)
-    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
-    return model.SerializeToString()
+    `narrate` is told a line after each night.
+    """
+    with clean_stage(Path(folder)) as stage:
+        fleet, store = stage / "fleet", stage / "store"
+        for number, episode in enumerate(episodes(), 1):
+            for name, content in episode.uploads.items():
+                (fleet / name).parent.mkdir(parents=True, exist_ok=True)
+                (fleet / name).write_bytes(content)
+            # These models take microseconds, so a second sandbox would only cost its start.
+            run = nightly(fleet, store, settings=Settings(workers=1), progress=progress)
+            if episode.accepted:
+                accept(store, episode.accepted[0], reason=episode.accepted[1], by="dana")
+            if narrate:
+                narrate(f"Night {number}: {counted(len(run.regressions), 'regression'):13}  {episode.story}")
+        return make_report(store, html=stage / "report.html")

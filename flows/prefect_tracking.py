@@ -6,7 +6,8 @@ from typing import Any, Generic
 from urllib.parse import urlsplit
 
 from filelock import FileLock
-from prefect import flow, get_client, task
+from prefect import flow, get_client, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.states import Failed
@@ -43,14 +44,32 @@ class _Work(Generic[Result]):
         return self._outcome
 
 
-def run_tracked(name: str, run_name: str, body: Callable[[Track], Result]) -> Result:
+def run_tracked(
+    name: str, run_name: str, body: Callable[[Track], Result], summary: Callable[[Result], str] | None
+) -> Result:
+    def summarised() -> Result:
+        result = body(_as_task)
+        if summary:
+            _leave_artifact(name, summary(result))
+        return result
+
     with ExitStack() as stack:
         if url := get_current_settings().api.url:
             _require_answer(url)
         else:
             _start_embedded_server(stack)
         as_flow = flow(name=name, flow_run_name=run_name, persist_result=False)
-        return _Work(lambda: body(_as_task)).run_under(as_flow)
+        return _Work(summarised).run_under(as_flow)
+
+
+def _leave_artifact(key: str, markdown: str) -> None:
+    """The work is done and stored by now, so a refusal must not cost its verdict."""
+    try:
+        create_markdown_artifact(markdown, key=key)
+    except Exception as error:
+        get_run_logger().warning(
+            "Prefect did not take the summary as an artifact (%s).", type(error).__name__
+        )
 
 
 def _as_task(name: str, stage: Callable[[], Result]) -> Result:

@@ -21,13 +21,23 @@ def untracked(name: str, stage: Callable[[], Result]) -> Result:
     return stage()
 
 
-def run_flow(name: str, run_name: str, body: Callable[[Track], Result], *, embedded: bool) -> Result:
-    """With `embedded`, Prefect's own temporary server stands in when no API is configured."""
+def run_flow(
+    name: str,
+    run_name: str,
+    body: Callable[[Track], Result],
+    *,
+    embedded: bool,
+    summary: Callable[[Result], str] | None = None,
+) -> Result:
+    """With `embedded`, Prefect's own temporary server stands in when no API is configured.
+
+    Under Prefect, `summary` gives the Markdown that the flow leaves as an artifact.
+    """
     if not embedded and not _api_is_configured():
         return body(untracked)
     from assay.flows.prefect_tracking import run_tracked  # Importing Prefect takes seconds.
 
-    return run_tracked(name, run_name, body)
+    return run_tracked(name, run_name, body, summary)
 
 
 def _api_is_configured() -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from assay.errors import InvalidModelError, RunError, UsageError
-from assay.settings import matches
+from assay.settings import Settings, matches
 from assay.storage.backend import Entry, open_backend
 from assay.tasks.checkout import unpacked
 from assay.tasks.discovery import discover, json_files
@@ -26,7 +26,7 @@ def ingest(job: Job, spread: Spread, listing: Iterable[Entry]) -> tuple[list[Cas
             f"{job.source.location} holds no model: no .onnx file, NeatapticTS JSON or workload.json, "
             f"even in an archive. {' '.join(warnings[:1])}".rstrip()
         )
-    return cases, warnings + _idle_patterns(job, [case.found.id for case in cases])
+    return cases, warnings + idle_patterns(job.settings, [case.found.id for case in cases])
 
 
 def _open_archive(job: Job, archive: Entry) -> tuple[list[Case], list[str]]:
@@ -41,10 +41,10 @@ def _open_archive(job: Job, archive: Entry) -> tuple[list[Case], list[str]]:
     return [Case(found) for found in discovery.models], discovery.warnings
 
 
-def _idle_patterns(job: Job, models: list[str]) -> list[str]:
+def idle_patterns(settings: Settings, models: list[str]) -> list[str]:
     """Only a warning, since a model that leaves the fleet should not stop the night."""
     return [
         f"The settings for {pattern!r} match no model.{suggestion(pattern, models[:10_000])}"
-        for pattern in job.settings.models
+        for pattern in settings.models
         if not any(matches(pattern, model) for model in models)
     ]

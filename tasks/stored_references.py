@@ -52,7 +52,7 @@ def _any_below(these: Mapping[str, Closeness], those: Mapping[str, Closeness]) -
 def _by_metrics(
     run: StoredRun, model: str, example: ExampleResult, closeness: Mapping[str, Closeness]
 ) -> Verdict | None:
-    """For an example that passed, so that only floats differ. Its metrics bound the answer from both sides."""
+    """For an example that passed, so that only floats differ. Its metrics may settle the answer."""
     is_certain = True
     for name, limit in closeness.items():
         metrics = {

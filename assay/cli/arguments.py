@@ -46,7 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
         added.add_argument("--json", action="store_true", help="print only JSON on standard output")
         return added
 
-    demo = command("demo", "Build a small fleet with some broken models, and run the nightly on it.")
+    demo = command("demo", "Play five nights of a small fleet in which models break, and write the report.")
     demo.add_argument("folder", nargs="?", default="assay-demo", help="where to put it (default: assay-demo)")
 
     nightly = command("nightly", "Validate every model of a fleet, and record the run in a store.")
@@ -61,6 +61,20 @@ def build_parser() -> argparse.ArgumentParser:
         action="store_const",
         const=True,
         help="track the run even with no Prefect API configured",
+    )
+
+    report = command("report", "Report on a stored run: its verdict, regressions and trends. No model runs.")
+    report.add_argument("--store", help=f"{_PLACE} (or set ASSAY_STORE)")
+    report.add_argument("--run", metavar="ID", help="the run to report on (default: the latest)")
+    report.add_argument("--against", metavar="ID", help="compare with this run, not the accepted results")
+    report.add_argument(
+        "--config", metavar="FILE", help="judge the run again by the limits in this TOML file"
+    )
+    report.add_argument("--html", metavar="FILE", help="write one self-contained page")
+    report.add_argument("--markdown", metavar="FILE", help="write the summary as Markdown")
+    report.add_argument("--junit", metavar="FILE", help="write JUnit XML, with a test case for each model")
+    report.add_argument(
+        "--prefect", action="store_const", const=True, help="track it even with no Prefect API configured"
     )
 
     accept = command("accept", "Accept regressions, so that later runs are compared with these results.")

@@ -15,16 +15,16 @@ from assay.text import counted, some
 
 
 def demo_command(arguments: Namespace) -> bool:
-    from assay.cli import terminal
+    from assay.cli import reports
 
-    with terminal.progress_bars() as progress, redirect_stdout(sys.stderr):
-        run = assay.demo(arguments.folder, progress=progress)
-    if arguments.json:
-        print_json(run)
-    else:
-        terminal.show_run(run, str(Path(arguments.folder) / "store"))
-        print("\nThe demo breaks those models on purpose. For your own: assay nightly FOLDER --store STORE")
+    reports.demo(arguments)
     return False
+
+
+def report_command(arguments: Namespace) -> bool:
+    from assay.cli import reports
+
+    return reports.report(arguments, store_of(arguments))
 
 
 def nightly_command(arguments: Namespace) -> bool:

@@ -1,6 +1,5 @@
 """What a person sees of a run: progress on standard error, then a short table with the bad models first."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from rich.text import Text
 from assay.cli.plain import one_line
 from assay.cli.regressions import show_regressions
 from assay.fidelity.verdicts import Status
+from assay.report.wording import totals, warnings_of, why
 from assay.text import counted
 
 if TYPE_CHECKING:
@@ -59,25 +59,24 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def show_run(run: "Run", store: str) -> None:
-    console = _console()
+    console = plain_console()
     rows = run.models if len(run.models) <= _MOST_ROWS else _not_passed(run)[:_MOST_ROWS]
     if rows:
         table = _table("Status", Column("Model", overflow="fold"), Column("Why", overflow="fold"))
         for model in rows:
-            table.add_row(_status(model.status), _text(model.model), _text(_why(model)))
+            table.add_row(_status(model.status), _text(model.model), _text(why(model)))
         console.print(table)
     if (unlisted := len(_not_passed(run)) - _MOST_ROWS) > 0:
         console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
-    warnings = [*run.warnings, *(f"{model.model}: {line}" for model in run.models for line in model.warnings)]
-    _show_warnings(console, warnings)
+    _show_warnings(console, warnings_of(run))
     show_regressions(console, run.regressions, run.run_id)
-    console.print(Text(f"\n{_totals(run)}", style="bold"))
+    console.print(Text(f"\n{totals(run)}", style="bold"))
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
     console.print(_text(where), soft_wrap=True)
 
 
 def show_model(outcome: "ModelRun") -> None:
-    console = _console()
+    console = plain_console()
     outputs: dict[tuple[str, str], dict[str, float]] = {}
     for row in outcome.metrics:
         output = f"{row.output} against float" if row.comparison == "baseline" else row.output
@@ -89,12 +88,12 @@ def show_model(outcome: "ModelRun") -> None:
             table.add_row(_text(example), _text(output), figures)
         console.print(table)
     _show_warnings(console, list(outcome.warnings))
-    console.print(_status(outcome.status) + _text(f" {outcome.model}: {_why(outcome)}"), soft_wrap=True)
+    console.print(_status(outcome.status) + _text(f" {outcome.model}: {why(outcome)}"), soft_wrap=True)
     if outcome.recorded:
         console.print(f"Recorded as version {outcome.recorded}.")
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_LOG
@@ -115,14 +114,6 @@ def _status(status: Status) -> Text:
     )
 
 
-def _why(model: "ModelResult | ModelRun") -> str:
-    if model.status is not Status.PASS:
-        return model.message
-    if getattr(model, "drift", ""):
-        return "Runs, but has drifted; see its regression."
-    return "Agrees with its references." if model.compared else "Runs and is finite; no reference to compare."
-
-
 def _not_passed(run: "Run") -> list["ModelResult"]:
     return [model for model in run.models if model.status is not Status.PASS]
 
@@ -132,11 +123,3 @@ def _show_warnings(console: Console, warnings: list[str]) -> None:
         console.print(Text.assemble(("warning: ", "yellow"), _text(warning)), soft_wrap=True)
     if len(warnings) > _MOST_WARNINGS:
         console.print(f"... and {counted(len(warnings) - _MOST_WARNINGS, 'more warning')}, in --json.")
-
-
-def _totals(run: "Run") -> str:
-    counts = Counter(
-        "pass with nothing to compare" if model.status is Status.PASS and not model.compared else model.status
-        for model in sorted(run.models, key=lambda model: (model.status.rank, not model.compared))
-    )
-    return f"{counted(len(run.models), 'model')}: " + ", ".join(f"{n:,} {kind}" for kind, n in counts.items())

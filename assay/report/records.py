@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from assay.fidelity.events import group_by_event
@@ -53,7 +53,7 @@ class Report(Run, frozen=True, kw_only=True):
     """Newer runs that would have been reported, could they be read."""
     trend_runs: tuple[str, ...] = ()
     store: str = ""
-    written: dict[str, str] = {}
+    written: dict[str, str] = field(default_factory=dict)
     """The paths of the files written, by form."""
 
 

@@ -75,6 +75,10 @@ def warnings_of(run: Run) -> list[str]:
     return [*run.warnings, *(f"{model.model}: {line}" for model in run.models for line in model.warnings)]
 
 
+def unjudged_lines(report: Report) -> list[str]:
+    return [f"{note.model}: {note.message}" for note in report.unjudged]
+
+
 def title_of(event: Event) -> str:
     """For an event with several models."""
     return f"{counted(len(event.models), 'model')}, after {event.event}"

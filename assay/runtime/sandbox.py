@@ -162,6 +162,7 @@ class _Child:
 
 
 def _environment() -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    secrets = ("AWS_", "ASSAY_WEBHOOK")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(secrets)}
     # The child imports what the parent would. One thread is enough for numpy's share of the work.
     return {"OPENBLAS_NUM_THREADS": "1", **environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
