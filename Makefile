@@ -11,10 +11,10 @@ UV := .tools/uv-$(UV_VERSION)/bin/uv
 # On Linux a plain torch==VERSION can be a CUDA build of several gigabytes. macOS has CPU builds only.
 TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 
-.PHONY: help install minio torch demo test lint format wheel-check rules-page lock clean
+.PHONY: help install minio chromium torch demo test lint format wheel-check rules-page lock clean
 
 help:
-	@echo "make demo         install, then run the nightly on a small fleet"
+	@echo "make demo         install, then play five nights of a small fleet and write the report"
 	@echo "make test         install, then run the tests (ARGS='tests/storage -n0' selects some)"
 	@echo "make lint         ruff, mypy and import-linter"
 	@echo "make format       let ruff mend what it can"
@@ -37,6 +37,9 @@ install: .venv/installed
 minio: install
 	@$(BIN)/python scripts/install_minio.py
 
+chromium: install
+	@$(BIN)/python scripts/install_chromium.py
+
 # A failure is no error here: the Torch tests then skip, or in CI fail.
 torch: install
 	$(PIP) install --quiet --constraint requirements.lock '$(TORCH)' || \
@@ -45,7 +48,7 @@ torch: install
 demo: install
 	$(BIN)/assay demo
 
-test: install minio torch
+test: install minio chromium torch
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: install
