@@ -23,8 +23,11 @@ if TYPE_CHECKING:
     from assay.fidelity.history import Acceptance as Acceptance
     from assay.fidelity.results import Agreement as Agreement
     from assay.fidelity.results import BaselineResult as BaselineResult
+    from assay.fidelity.results import ErrorPoint as ErrorPoint
     from assay.fidelity.results import ExampleResult as ExampleResult
+    from assay.fidelity.results import Located as Located
     from assay.fidelity.results import ModelResult as ModelResult
+    from assay.fidelity.results import NodeCost as NodeCost
     from assay.fidelity.results import Provenance as Provenance
     from assay.fidelity.results import Regression as Regression
     from assay.fidelity.results import Run as Run
@@ -36,6 +39,8 @@ if TYPE_CHECKING:
     from assay.flows.bundles import import_model as import_model
     from assay.flows.checking import check as check
     from assay.flows.checking import elaborate as elaborate
+    from assay.flows.comparing import Comparison as Comparison
+    from assay.flows.comparing import compare as compare
     from assay.flows.demo import demo as demo
     from assay.flows.downloading import download as download
     from assay.flows.exporting import export_model as export_model
@@ -93,8 +98,11 @@ _EXPORTS = {
     "fidelity.results": [
         "Agreement",
         "BaselineResult",
+        "ErrorPoint",
         "ExampleResult",
+        "Located",
         "ModelResult",
+        "NodeCost",
         "Provenance",
         "Regression",
         "Run",
@@ -104,6 +112,7 @@ _EXPORTS = {
     "flows.accepting": ["accept"],
     "flows.bundles": ["Imported", "import_model"],
     "flows.checking": ["check", "elaborate"],
+    "flows.comparing": ["Comparison", "compare"],
     "flows.demo": ["demo"],
     "flows.exporting": ["export_model"],
     "flows.inspecting": ["Inspection", "OperatorSummary", "PortSummary", "inspect"],

@@ -25,6 +25,10 @@ class DamagedError(StorageError):
     """A file of the store is there, and does not hold what its name says."""
 
 
+class OutageError(StorageError):
+    """A server failed or stayed silent through every retry."""
+
+
 class InvalidModelError(AssayError):
     """A model, or a file that belongs to it, is not usable."""
 

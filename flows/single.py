@@ -14,7 +14,7 @@ from assay.formats.archives import is_archive
 from assay.formats.neataptic.recognition import Content
 from assay.runtime.session import Target
 from assay.settings import Settings, matches
-from assay.storage.backend import Backend, Entry, open_backend
+from assay.storage.backend import Backend, Entry, Source, open_backend
 from assay.storage.runs import new_run_id
 from assay.tasks.discovery import WORKLOAD_FILE, is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.execute import probe_device
@@ -128,7 +128,7 @@ def _cases(job: Job, entry: Entry | None) -> list[Case]:
     return [Case(Found(id=entry.key, kind="bundle" if is_json else "onnx", key=entry.key, files=(entry,)))]
 
 
-def _near(source: Backend) -> Iterator[Entry]:
+def _near(source: Source) -> Iterator[Entry]:
     """The files that can belong to a model at the top of a folder, which may be as large as a home."""
     root = source.local_path(WORKLOAD_FILE)
     if root is None:

@@ -2,12 +2,13 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
 from assay.errors import StorageError, UsageError
+from assay.storage.payload import OnBytes, uncounted
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _MISTYPED_S3 = re.compile(r"\s*s3(:|//)", re.IGNORECASE)
@@ -20,12 +21,23 @@ class Entry:
     key: str
     size: int
     version: str
+    modified: float = field(default=0.0, compare=False)
+    """When it was written, in seconds since 1970 by the clock of the server or the disk."""
 
 
-class Backend(ABC):
+@dataclass(frozen=True, slots=True)
+class Unfinished:
+    """What a writer began and did not finish: a multipart upload, or a temporary file."""
+
+    key: str
+    id: str
+    modified: float
+
+
+class Source(ABC):
     """Files under one root, named by keys that are relative to it and use forward slashes.
 
-    A back end is safe to share between threads. Every fault is a `StorageError` or a `UsageError`.
+    It is safe to share between threads. Every fault is a `StorageError` or a `UsageError`.
     """
 
     location: str
@@ -55,7 +67,7 @@ class Backend(ABC):
         """At most the first `size` bytes of a file that is not empty, or `NotFoundError`."""
 
     @abstractmethod
-    def download(self, entry: Entry, target: Path) -> None:
+    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> None:
         """Stream a file to the path `target`, which appears whole or not at all.
 
         Raises `ChangedError` if the file is no longer the entry's version. To derive `target` from
@@ -63,16 +75,58 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def create(self, key: str, data: bytes | Path, *, digest: str | None = None) -> bool:
+    def local_path(self, key: str) -> Path | None:
+        """Where the file can be opened in place, if this is a folder."""
+
+
+class Backend(Source):
+    """A source that can be written too."""
+
+    def survey(
+        self, skips: Callable[[str], bool], on_fault: Callable[[str, StorageError], None]
+    ) -> Iterator[Entry]:
+        """Like `list`, but a folder that cannot be listed goes to `on_fault`, and the rest follows.
+
+        The folders that `skips` names, each with its closing slash, may be left out.
+        """
+        return self.list()
+
+    @abstractmethod
+    def sizes(self, keys: Collection[str]) -> dict[str, int]:
+        """Of those keys that exist. It is cheap for a few keys among millions, and for many among few."""
+
+    @abstractmethod
+    def digest_of(self, entry: Entry, on_read: OnBytes = uncounted) -> str:
+        """Raises `ChangedError` if the file is no longer the entry's version."""
+
+    @abstractmethod
+    def create(
+        self, key: str, data: bytes | Path, *, digest: str | None = None, on_sent: OnBytes = uncounted
+    ) -> bool:
         """Write a new file atomically and durably. False, with nothing written, if `key` was there.
 
         Raises `ChangedError`, with nothing written, if `data` changes while it is read or what was
-        read does not have `digest`.
+        read does not have `digest`. With a `digest`, a large file continues from a write that was killed.
         """
 
     @abstractmethod
-    def local_path(self, key: str) -> Path | None:
-        """Where the file can be opened in place, if this is a folder."""
+    def create_many(self, files: Mapping[str, bytes]) -> dict[str, bool | StorageError]:
+        """What `create` would return or raise for each small file, at much less cost.
+
+        Only for keys that fix their content: a server without conditional writes writes them again.
+        """
+
+    @abstractmethod
+    def delete(self, keys: Sequence[str]) -> None:
+        """Remove the files durably. One that is absent is no fault."""
+
+    @abstractmethod
+    def unfinished(self) -> Iterator[Unfinished]:
+        """Writes that were killed, or that are going on now."""
+
+    @abstractmethod
+    def discard(self, write: Unfinished) -> None:
+        """Free the space that an unfinished write holds."""
 
     def __reduce__(self) -> tuple[Callable[[str], "Backend"], tuple[str]]:
         # A worker finds its own credentials, so none travels with a task.

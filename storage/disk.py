@@ -63,6 +63,8 @@ def open_file(path: Path) -> BinaryIO:
         except OSError as error:
             if error.errno not in ABSENT:
                 raise
+            if error.errno == errno.ELOOP:
+                raise NotFoundError(f"{shown(path)} leads into a loop of links. Remove the link.") from error
             if path.is_symlink():
                 raise NotFoundError(
                     f"{shown(path)} is a link to {shown(path.readlink())}, which does not exist. "

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,14 @@ from typing import BinaryIO
 
 from assay.errors import ChangedError
 from assay.protocol.hashing import PREFIX
-from assay.storage.disk import explained, open_file, shown, version_of
+from assay.storage.disk import CHUNK_SIZE, explained, open_file, shown, version_of
+
+OnBytes = Callable[[int], None]
+"""Told how many more bytes are done. What it raises ends the work."""
+
+
+def uncounted(size: int) -> None:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +28,7 @@ class Payload:
     size: int
     version: str | None
     digest: str | None
+    on_sent: OnBytes
 
     def chunks(self, length: int) -> Iterator[bytes]:
         """The bytes from the start. `ChangedError` comes last, so commit only after the final chunk."""
@@ -38,6 +46,13 @@ class Payload:
         if not intact:
             raise self._changed()
 
+    def measure(self, on_read: OnBytes = uncounted) -> str:
+        hasher = hashlib.sha256()
+        for chunk in self.chunks(CHUNK_SIZE):
+            hasher.update(chunk)
+            on_read(len(chunk))
+        return PREFIX + hasher.hexdigest()
+
     def _read(self, length: int) -> bytes:
         with explained("read", self.path or Path()):
             chunk = self.file.read(length)
@@ -54,10 +69,12 @@ class Payload:
 
 
 @contextmanager
-def open_payload(data: bytes | Path, digest: str | None = None) -> Iterator[Payload]:
+def open_payload(
+    data: bytes | Path, digest: str | None = None, on_sent: OnBytes = uncounted
+) -> Iterator[Payload]:
     if not isinstance(data, Path):
-        yield Payload(io.BytesIO(data), None, len(data), None, digest)
+        yield Payload(io.BytesIO(data), None, len(data), None, digest, on_sent)
         return
     with open_file(data) as file:
         status = os.fstat(file.fileno())
-        yield Payload(file, data, status.st_size, version_of(status), digest)
+        yield Payload(file, data, status.st_size, version_of(status), digest, on_sent)

@@ -1,12 +1,14 @@
 """Which revision each (name, version) stands for. A pair is claimed once, and never changes hands."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
-from assay.errors import NotFoundError, StorageError
+from assay.errors import InvalidModelError, NotFoundError, StorageError
 from assay.storage.store import Store
 
 _NUMBERED = re.compile(r"r([1-9][0-9]*)")
@@ -31,6 +33,21 @@ def claim(store: Store, revision: Revision) -> Revision:
     return revision if store.backend.create(key, msgspec.json.encode(revision)) else _read(store, key)
 
 
+def require_same_revision(store: Store, holder: Revision, request: dict[str, Any], digest: str) -> None:
+    """Refuse a request, which has that revision digest, if its name and version stand for other content.
+
+    An upload gives files a `stored` location, which changes the digest and not the content.
+    """
+    if holder.revision_digest == digest:
+        return
+    held = json.loads(store.read_blob(holder.workload)) if store.has_blob(holder.workload) else None
+    if held is None or _digest_with_files_travelling(held) != _digest_with_files_travelling(request):
+        raise InvalidModelError(
+            f"The store already has {holder.name} {holder.version}, with other content. "
+            f'Give this one a new "version", and write "{holder.revision_digest}" as its "previous".'
+        )
+
+
 def find_revision(store: Store, name: str, version: str) -> Revision | None:
     try:
         return _read(store, _key(name, version))
@@ -51,6 +68,18 @@ def number_of(version: str) -> int:
     return int(found[1]) if found else 0
 
 
+def _digest_with_files_travelling(request: dict[str, Any]) -> str | object:
+    """Without a digest, an object that equals no other."""
+    from assay.protocol.workload import stated_digests  # An upload of plain files does without it.
+
+    files = {
+        name: {key: value for key, value in file.items() if (key, value) != ("location", {"kind": "stored"})}
+        for name, file in request["files"].items()
+    }
+    digests = stated_digests(request | {"files": files})
+    return digests.revision if digests else object()
+
+
 def _read(store: Store, key: str) -> Revision:
     try:
         return msgspec.json.decode(store.backend.read(key), type=Revision)
@@ -61,13 +90,13 @@ def _read(store: Store, key: str) -> Revision:
 
 
 def _key(name: str, version: str) -> str:
-    return f"{_folder(name)}/{_part(version)}.json"
+    return f"{_folder(name)}/{key_part(version)}.json"
 
 
 def _folder(name: str) -> str:
-    return f"revisions/{_part(name)}"
+    return f"revisions/{key_part(name)}"
 
 
-def _part(name: str) -> str:
+def key_part(name: str) -> str:
     """Names that differ only in letter case stay apart on a disk that ignores it."""
     return name if name.islower() else f"{name}@{hashlib.sha256(name.encode()).hexdigest()[:12]}"

@@ -1,22 +1,30 @@
 """An S3 prefix as a back end."""
 
+import hashlib
 import re
-import shutil
 import threading
-from collections.abc import Iterator
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
-from assay.storage.backend import Backend, Entry, require_plain
+from assay.errors import ChangedError, NotFoundError, OutageError, StorageError, UsageError
+from assay.protocol.hashing import PREFIX
+from assay.storage.backend import Backend, Entry, Unfinished, require_plain
 from assay.storage.disk import CHUNK_SIZE, replacing, shown
-from assay.storage.payload import open_payload
+from assay.storage.parallel import all_of, each
+from assay.storage.payload import OnBytes, open_payload, uncounted
 from assay.storage.s3_client import BRIEF, FULL, Client, Patience, connect, request
+from assay.storage.s3_direct import direct_to
 from assay.storage.s3_errors import NOT_S3, SILENT, failure, is_missing, status_of
+from assay.storage.s3_unfinished import unfinished_uploads
 from assay.storage.s3_upload import Upload
 
 if TYPE_CHECKING:
@@ -24,6 +32,8 @@ if TYPE_CHECKING:
 
 PAGE_SIZE = 1000
 CHECK_TIMEOUT_S = 8.0
+WORTH_A_PAGE = 100
+"""A page of a listing costs about as much as this many HEAD requests."""
 
 _BUCKET = re.compile(r"[A-Za-z0-9._-]{1,255}")
 # Consoles end a folder marker with a slash; Hadoop has its own spelling.
@@ -69,7 +79,8 @@ class S3Backend(Backend):
             page = self._page(folder, token, size=PAGE_SIZE)
             for found in page.get("Contents", ()):
                 if not found["Key"].endswith(_FOLDER_MARKERS):
-                    yield self._entry(found["Key"].removeprefix(self._root), found["Size"], found.get("ETag"))
+                    key = found["Key"].removeprefix(self._root)
+                    yield self._entry(key, found["Size"], found.get("ETag"), found.get("LastModified"))
             if not page["IsTruncated"]:
                 return
             token = page.get("NextContinuationToken")
@@ -85,11 +96,38 @@ class S3Backend(Backend):
                 if is_missing(error):
                     return None
                 raise
-            return self._entry(key, found.get("ContentLength"), found.get("ETag"))
+            return self._entry(key, found.get("ContentLength"), found.get("ETag"), found.get("LastModified"))
 
         if not key or key.endswith(_FOLDER_MARKERS):
             return None
         return request("read", self._url(key), head)
+
+    def sizes(self, keys: Collection[str]) -> dict[str, int]:
+        wanted, found, done = sorted(keys), {}, 0
+        folders = {key.rpartition("/")[0] for key in wanted}
+        folder = self._root + (folders.pop() if len(folders) == 1 else "")
+        # Each page starts at the next key in question, for as long as pages settle enough keys.
+        while len(wanted) - done >= WORTH_A_PAGE:
+            page = self._page(_as_folder(folder), None, size=PAGE_SIZE, after=self._root + wanted[done][:-1])
+            listed = {one["Key"].removeprefix(self._root): one["Size"] for one in page.get("Contents", ())}
+            end = bisect_right(wanted, max(listed, default=""), done) if page["IsTruncated"] else len(wanted)
+            found |= {key: listed[key] for key in wanted[done:end] if key in listed}
+            settled, done = end - done, end
+            if settled < WORTH_A_PAGE:
+                break
+        rest = wanted[done:]
+        direct = direct_to(self._bucket, self._root) if len(rest) > 1 else None
+
+        def size_of(key: str) -> int | None:
+            if direct and (reply := direct.send("HEAD", key, {})):
+                if reply.status == 404:
+                    return None
+                if reply.status == 200 and (length := reply.getheader("Content-Length", "")).isdecimal():
+                    return int(length)
+            return entry.size if (entry := self.stat(key)) else None
+
+        asked = zip(rest, all_of(each(size_of, rest)), strict=True)
+        return found | {key: size for key, size in asked if size is not None}
 
     def read(self, key: str) -> bytes:
         return self._read(key, None)
@@ -113,7 +151,32 @@ class S3Backend(Backend):
 
         return request("read", self._url(key), get)
 
-    def download(self, entry: Entry, target: Path) -> None:
+    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> None:
+        def start() -> Callable[[bytes], object]:
+            file.seek(0)
+            file.truncate()
+            return lambda chunk: on_read(file.write(chunk))
+
+        with replacing(target) as file:
+            self._stream(entry, start)
+
+    def digest_of(self, entry: Entry, on_read: OnBytes = uncounted) -> str:
+        hasher = hashlib.sha256()
+
+        def start() -> Callable[[bytes], object]:
+            nonlocal hasher
+            hasher = hashlib.sha256()
+            return take
+
+        def take(chunk: bytes) -> None:
+            hasher.update(chunk)
+            on_read(len(chunk))
+
+        self._stream(entry, start)
+        return PREFIX + hasher.hexdigest()
+
+    def _stream(self, entry: Entry, start: Callable[[], Callable[[bytes], object]]) -> None:
+        """Each attempt calls `start`, which gives the function that takes the chunks."""
         url = self._url(entry.key)
         changed = ChangedError(f"{shown(url)} changed after it was listed. Run again.")
 
@@ -130,22 +193,65 @@ class S3Backend(Backend):
                 # Some servers ignore If-Match.
                 if _version(reply.get("ETag", entry.version)) != entry.version:
                     raise changed
-                file.seek(0)
-                file.truncate()
-                shutil.copyfileobj(body, file, CHUNK_SIZE)
-
-        with replacing(target) as file:
-            request("read", url, get)
-            if file.tell() != entry.size:
+                take, size = start(), 0
+                for chunk in body.iter_chunks(CHUNK_SIZE):
+                    take(chunk)
+                    size += len(chunk)
+            if size != entry.size:
                 raise changed
 
-    def create(self, key: str, data: bytes | Path, *, digest: str | None = None) -> bool:
+        request("read", url, get)
+
+    def create(
+        self, key: str, data: bytes | Path, *, digest: str | None = None, on_sent: OnBytes = uncounted
+    ) -> bool:
         require_plain(key)
         # The write is conditional too, but some servers ignore the condition.
         if self.stat(key) is not None:
             return False
-        with open_payload(data, digest) as payload:
-            return Upload(self._bucket, self._root + key, self._url(key)).send(payload)
+        with open_payload(data, digest, on_sent) as payload:
+            return self._upload(key).send(payload)
+
+    def create_many(self, files: Mapping[str, bytes]) -> dict[str, bool | StorageError]:
+        def put(key: str) -> bool:
+            require_plain(key)
+            upload = self._upload(key)
+            reply = direct and direct.send("PUT", key, upload.headers(files[key]), files[key])
+            if reply and (reply.status == 412 or (reply.status == 200 and reply.getheader("ETag"))):
+                return reply.status == 200
+            return upload.send_whole(files[key])
+
+        try:
+            direct = direct_to(self._bucket, self._root) if len(files) > 1 else None
+        except StorageError as error:
+            return dict.fromkeys(files, error)
+        return dict(zip(files, each(put, [*files]), strict=True))
+
+    def delete(self, keys: Sequence[str]) -> None:
+        # One request each, since servers disagree on the checksum that a bulk delete needs.
+        def delete(key: str) -> None:
+            name = self._root + key
+            request("delete", self._url(key), lambda s3: s3.delete_object(Bucket=self._bucket, Key=name))
+
+        all_of(each(delete, keys))
+
+    def unfinished(self) -> Iterator[Unfinished]:
+        found = [*unfinished_uploads(self._bucket, self._root)]
+        if self._root and not found:
+            try:
+                found = [*unfinished_uploads(self._bucket, "")]
+            except StorageError as error:  # A policy may allow the prefix alone.
+                if isinstance(error, OutageError):
+                    raise
+        for upload in found:
+            if upload.key.startswith(self._root):
+                yield replace(upload, key=upload.key.removeprefix(self._root))
+
+    def discard(self, write: Unfinished) -> None:
+        self._upload(write.key).abort(write.id)
+
+    def _upload(self, key: str) -> Upload:
+        return Upload(self._bucket, self._root + key, self._url(key))
 
     def local_path(self, key: str) -> None:
         return None
@@ -167,9 +273,11 @@ class S3Backend(Backend):
         return found.get("ContentLength", 0) > 0
 
     def _page(
-        self, folder: str, token: str | None, *, size: int, patience: Patience = FULL
+        self, folder: str, token: str | None, *, size: int, after: str = "", patience: Patience = FULL
     ) -> "ListObjectsV2OutputTypeDef":
         query: dict[str, Any] = {"Bucket": self._bucket, "Prefix": folder, "MaxKeys": size}
+        if after:
+            query["StartAfter"] = after
         if token:
             query["ContinuationToken"] = token
         page = request("list", self.location, lambda client: client.list_objects_v2(**query), patience)
@@ -178,12 +286,12 @@ class S3Backend(Backend):
             raise self._failure("list", NOT_S3)
         return page
 
-    def _entry(self, key: str, size: int | None, etag: str | None) -> Entry:
+    def _entry(self, key: str, size: int | None, etag: str | None, modified: datetime | None) -> Entry:
         version = _version(etag or "")
         # With no version, a changed file would pass for the one that was seen last night.
         if size is None or not version:
             raise self._failure("read", "{endpoint} gives no size or no ETag for a file. Turn its ETags on")
-        return Entry(key, size, version)
+        return Entry(key, size, version, modified.timestamp() if modified else time.time())
 
     def _url(self, key: str) -> str:
         return f"{self.location}/{key}"

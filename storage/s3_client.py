@@ -11,8 +11,11 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import boto3
 import botocore.session
+from botocore.awsrequest import AWSPreparedRequest
 from botocore.config import Config
+from botocore.credentials import Credentials
 from botocore.exceptions import NoCredentialsError
+from botocore.httpsession import get_cert_path
 
 from assay.storage.s3_errors import REQUEST_FAULTS, is_passing, request_error, setup_error
 
@@ -23,18 +26,21 @@ Client: TypeAlias = "S3Client"
 T = TypeVar("T")
 
 CLIENT_LIFETIME_S = 900
+READ_TIMEOUT_S = 30
 FIRST_DELAY_S = 0.1
 LONGEST_DELAY_S = 5.0
 
 _S3_CONFIG = Config(
     connect_timeout=15,
-    read_timeout=30,
+    read_timeout=READ_TIMEOUT_S,
     max_pool_connections=64,
     tcp_keepalive=True,
     # botocore retries neither a 409 nor a body that breaks off, so `request` does all the retrying.
     retries={"mode": "standard", "total_max_attempts": 1},
     # Many servers reject botocore's default checksum trailers. All of them verify Content-MD5.
     request_checksum_calculation="when_required",
+    # The signature covers Content-MD5, and so the body. Hashing it again would cost both ends time.
+    s3={"payload_signing_enabled": False},
 )
 # For the clients that boto3 makes by itself to assume a role, which would wait five minutes.
 _CREDENTIALS_CONFIG = Config(
@@ -55,17 +61,42 @@ BRIEF = Patience(attempts=6, seconds=3)
 FULL = Patience(attempts=9, seconds=45)
 
 
+@dataclass(frozen=True, eq=False)
+class Access:
+    client: Client
+    credentials: Credentials
+    ca_file: str
+
+
+class _LastHead(threading.local):
+    """Where this thread's last HEAD request went, and how it was signed."""
+
+    url = authorization = ""
+
+    def note(self, request: AWSPreparedRequest, **_: object) -> None:
+        signature = request.headers.get("Authorization", "")
+        self.url = request.url
+        self.authorization = signature.decode() if isinstance(signature, bytes) else signature
+
+
+last_head = _LastHead()
+
+
 def connect() -> Client:
+    return access().client
+
+
+def access() -> Access:
     """The client for today's environment. Making one costs 0.1 s, so back ends share it."""
     environment = tuple((name, os.environ.get(name)) for name in os.environ if name.startswith("AWS_"))
     # A client is renewed now and then, so that a long-lived worker sees a rotated credentials file.
     period = int(time.monotonic() // CLIENT_LIFETIME_S)
     with _connecting:
-        return _client_for((os.getpid(), period, environment))
+        return _access_for((os.getpid(), period, environment))
 
 
 @lru_cache(maxsize=4)
-def _client_for(circumstances: object) -> Client:
+def _access_for(circumstances: object) -> Access:
     try:
         core = botocore.session.get_session()
         core.set_default_client_config(_CREDENTIALS_CONFIG)
@@ -78,7 +109,9 @@ def _client_for(circumstances: object) -> Client:
     except Exception as error:
         # The credential chain reads users' files and runs their programs, and fails in any type.
         raise setup_error(error) from None
-    return client
+    client.meta.events.register("before-send.s3.HeadObject", last_head.note)
+    ca_file = core.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+    return Access(client, credentials, ca_file or str(get_cert_path(True)))
 
 
 def request(action: str, url: str, send: Callable[[Client], T], patience: Patience = FULL) -> T:

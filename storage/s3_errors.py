@@ -7,7 +7,7 @@ import urllib3.exceptions
 from botocore import exceptions as boto
 from botocore.parsers import ResponseParserError
 
-from assay.errors import StorageError, UsageError
+from assay.errors import OutageError, StorageError, UsageError
 from assay.storage.disk import shown
 
 # A web server that redirects every request sends botocore's search for the region into recursion.
@@ -33,7 +33,7 @@ _MALFORMED_ENDPOINT = (
 )
 _DENIED = (
     "access is denied. Use credentials that allow s3:ListBucket and s3:GetObject there, and for a store "
-    "s3:PutObject too"
+    "s3:PutObject too, and for `assay store gc` s3:DeleteObject"
 )
 _FULL = "the server's disk or the bucket's quota is full. Free some space and run again"
 _BAD_TOKEN = "the session token is wrong or has expired. Sign in again, or unset AWS_SESSION_TOKEN"
@@ -61,7 +61,9 @@ _CAUSES = {
     "507": _FULL,
 }
 _PASSING_STATUSES = frozenset({408, 409, 429, 500, 502, 503, 504})
-_PASSING_CODES = frozenset({"BadDigest", "IncompleteBody", "InternalError", "RequestTimeout", "SlowDown"})
+_PASSING_CODES = frozenset(
+    {"BadDigest", "IncompleteBody", "InternalError", "MalformedXML", "RequestTimeout", "SlowDown"}
+)
 _BROKEN_CONNECTION = (
     boto.ConnectionClosedError,
     boto.ResponseStreamingError,
@@ -102,7 +104,8 @@ def failure(action: str, url: str, cause: str, endpoint: str) -> StorageError:
 
 def request_error(error: Exception, action: str, url: str, endpoint: str) -> StorageError:
     cause = _refusal(error) if isinstance(error, boto.ClientError) else _breakdown(error)
-    return failure(action, url, cause, endpoint)
+    refused = failure(action, url, cause, endpoint)
+    return OutageError(*refused.args) if is_passing(error) else refused
 
 
 def setup_error(error: Exception) -> UsageError:

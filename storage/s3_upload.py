@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from assay.errors import AssayError, StorageError
+from assay.errors import AssayError, ChangedError, StorageError
 from assay.storage.disk import shown
-from assay.storage.payload import Payload
+from assay.storage.payload import OnBytes, Payload
 from assay.storage.s3_client import BRIEF, FULL, Client, Patience, pause, request
 from assay.storage.s3_errors import code_of, is_missing, status_of
+from assay.storage.s3_unfinished import finished_parts, unfinished_uploads
 
 if TYPE_CHECKING:
     from mypy_boto3_s3.type_defs import CompletedPartTypeDef
@@ -50,10 +51,15 @@ class Upload:
     def send(self, payload: Payload) -> bool:
         """True if this upload made the object, false if another did."""
         if payload.size <= PART_SIZE:
-            return self._send_whole(b"".join(payload.chunks(PART_SIZE)))
+            created = self.send_whole(b"".join(payload.chunks(PART_SIZE)))
+            payload.on_sent(payload.size)
+            return created
         for attempt in range(1, MULTIPART_ATTEMPTS + 1):
             with suppress(_UploadLostError):
-                return self._send_in_parts(payload)
+                return self._send_in_parts(payload, resume=attempt == 1 and payload.digest is not None)
+            # Two writers of one blob can share an upload, which vanishes when the first completes it.
+            if (writer := request("write", self.url, self._stored_by)) is not None:
+                return writer == self.writer
             pause(attempt)
         raise StorageError(
             f"Cannot write {shown(self.url)}: the server keeps dropping the upload. "
@@ -62,10 +68,18 @@ class Upload:
 
     def rehearse(self) -> None:
         """Prove the right to write, and leave no object: credentials often may not delete one."""
-        self._abort(self._begin(BRIEF))
+        self._give_up(self._begin(BRIEF))
 
-    def _send_whole(self, body: bytes) -> bool:
-        checksum = _md5(body)
+    def headers(self, body: bytes) -> dict[str, str]:
+        """Those of the request that `send_whole` makes."""
+        return {
+            "Content-MD5": _base64(_md5(body)),
+            "If-None-Match": "*",
+            f"x-amz-meta-{_WRITER}": self.writer,
+        }
+
+    def send_whole(self, body: bytes) -> bool:
+        checksum = _base64(_md5(body))
 
         def put(client: Client) -> bool:
             call = partial(client.put_object, Body=body, ContentMD5=checksum, Metadata={_WRITER: self.writer})
@@ -73,15 +87,37 @@ class Upload:
 
         return request("write", self.url, put)
 
-    def _send_in_parts(self, payload: Payload) -> bool:
-        upload_id, created = self._begin(), False
+    def abort(self, upload_id: str, patience: Patience = FULL) -> None:
+        def abort(client: Client) -> None:
+            try:
+                client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=upload_id)
+            except ClientError as error:
+                if code_of(error) != "NoSuchUpload":
+                    raise
+
+        request("abort an upload of", self.url, abort, patience)
+
+    def _send_in_parts(self, payload: Payload, *, resume: bool) -> bool:
+        upload_id, finished = (resume and self._earlier_upload()) or (self._begin(), {})
         try:
-            parts = self._send_parts(upload_id, payload)
+            parts = self._send_parts(upload_id, payload, finished)
             created = request("write", self.url, partial(self._complete, upload_id, parts))
-        finally:
-            if not created:
-                self._abort(upload_id)
+        except BaseException as error:
+            # Otherwise the parts stay for the next attempt at this digest.
+            if payload.digest is None or isinstance(error, ChangedError | _UploadLostError):
+                self._give_up(upload_id)
+            raise
+        if not created:
+            self._give_up(upload_id)
         return created
+
+    def _earlier_upload(self) -> tuple[str, dict[int, str]] | None:
+        """The one that got furthest. Credentials that may not list uploads only lose the head start."""
+        with suppress(StorageError):
+            earlier = [one for one in unfinished_uploads(self.bucket, self.key) if one.key == self.key]
+            progress = [(one.id, finished_parts(self.bucket, one)) for one in earlier]
+            return max(progress, key=lambda upload: len(upload[1]), default=None)
+        return None
 
     def _begin(self, patience: Patience = FULL) -> str:
         def begin(client: Client) -> str:
@@ -92,32 +128,48 @@ class Upload:
 
         return request("write", self.url, begin, patience)
 
-    def _send_parts(self, upload_id: str, payload: Payload) -> list["CompletedPartTypeDef"]:
+    def _send_parts(
+        self, upload_id: str, payload: Payload, finished: dict[int, str]
+    ) -> list["CompletedPartTypeDef"]:
         sent: list[CompletedPartTypeDef] = []
         in_flight: deque[Future[CompletedPartTypeDef]] = deque()
-        with ThreadPoolExecutor(PARTS_IN_FLIGHT) as threads:
-            for number, body in enumerate(payload.chunks(part_size(payload.size)), start=1):
-                send = partial(self._send_part, upload_id, number, body)
-                in_flight.append(threads.submit(request, "write", self.url, send))
-                if len(in_flight) == PARTS_IN_FLIGHT:
+        size = part_size(payload.size)
+        most = max(1, PARTS_IN_FLIGHT * PART_SIZE // size)
+        with ThreadPoolExecutor(most) as threads:
+            for number, body in enumerate(payload.chunks(size), start=1):
+                earlier = finished.get(number, "")
+                in_flight.append(
+                    threads.submit(self._part, upload_id, number, body, earlier, payload.on_sent)
+                )
+                if len(in_flight) == most:
                     sent.append(in_flight.popleft().result())
             return sent + [part.result() for part in in_flight]
 
-    def _send_part(self, upload_id: str, number: int, body: bytes, client: Client) -> "CompletedPartTypeDef":
-        try:
-            reply = client.upload_part(
-                Bucket=self.bucket,
-                Key=self.key,
-                UploadId=upload_id,
-                PartNumber=number,
-                Body=body,
-                ContentMD5=_md5(body),
-            )
-        except ClientError as error:
-            if code_of(error) == "NoSuchUpload":
-                raise _UploadLostError from None
-            raise
-        return {"PartNumber": number, "ETag": reply["ETag"]}
+    def _part(
+        self, upload_id: str, number: int, body: bytes, earlier: str, on_sent: OnBytes
+    ) -> "CompletedPartTypeDef":
+        """An earlier part counts only if its ETag is the MD5 of these bytes. Completion checks it again."""
+        checksum = _md5(body)
+
+        def put(client: Client) -> str:
+            try:
+                return client.upload_part(
+                    Bucket=self.bucket,
+                    Key=self.key,
+                    UploadId=upload_id,
+                    PartNumber=number,
+                    Body=body,
+                    ContentMD5=_base64(checksum),
+                )["ETag"]
+            except ClientError as error:
+                if code_of(error) == "NoSuchUpload":
+                    raise _UploadLostError from None
+                raise
+
+        is_there = earlier.strip('"') == checksum.hex()
+        etag = earlier if is_there else request("write", self.url, put)
+        on_sent(0 if is_there else len(body))
+        return {"PartNumber": number, "ETag": etag}
 
     def _complete(self, upload_id: str, parts: list["CompletedPartTypeDef"], client: Client) -> bool:
         call = partial(client.complete_multipart_upload, UploadId=upload_id, MultipartUpload={"Parts": parts})
@@ -126,7 +178,7 @@ class Upload:
                 return True
         except ClientError as error:
             # After a 409, S3 demands a new upload and every part again.
-            if status_of(error) != 409 and code_of(error) != "NoSuchUpload":
+            if status_of(error) != 409 and code_of(error) not in ("NoSuchUpload", "InvalidPart"):
                 raise
         writer = self._stored_by(client)
         if writer is None:
@@ -154,14 +206,15 @@ class Upload:
                 return None
             raise
 
-    def _abort(self, upload_id: str) -> None:
-        def abort(client: Client) -> None:
-            client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=upload_id)
-
+    def _give_up(self, upload_id: str) -> None:
         # Parts left behind are invisible to readers, and failing here would hide the first fault.
         with suppress(AssayError):
-            request("write", self.url, abort, BRIEF)
+            self.abort(upload_id, BRIEF)
 
 
-def _md5(body: bytes) -> str:
-    return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+def _md5(body: bytes) -> bytes:
+    return hashlib.md5(body, usedforsecurity=False).digest()
+
+
+def _base64(checksum: bytes) -> str:
+    return base64.b64encode(checksum).decode()

@@ -1,19 +1,28 @@
 """The store: a back end with a format marker, and blobs named by their digests."""
 
-import hashlib
 import json
+import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
-from assay.storage.backend import Backend, open_backend
-from assay.storage.disk import CHUNK_SIZE, shown
-from assay.storage.payload import open_payload
+from assay.storage.backend import Backend, Entry, open_backend
+from assay.storage.disk import explained, shown, temporary_path
+from assay.storage.parallel import all_of
+from assay.storage.payload import OnBytes, open_payload, uncounted
 
 FORMAT = 1
 MARKER = "format.json"
+BLOBS = "blobs/sha256"
+
+# Bytes can be spoiled on their way back, so one bad read does not condemn a blob.
+_READS = 3
+_LARGEST_IN_A_BATCH = 1 << 20
+_BATCH_BLOBS = 2048
+_BATCH_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,57 +47,140 @@ class Store:
 
     def put_blob(self, data: bytes | Path) -> str:
         """Store the bytes unless they are there already, and return their digest."""
-        digest, size = _measure(data)
+        digest, size = measure(data)
         stored = self.backend.stat(blob_key(digest))
         if stored is None:
             self.backend.create(blob_key(digest), data, digest=digest)
         elif stored.size != size:
-            raise self._damaged(digest)
+            raise self.damaged(digest)
         return digest
+
+    def put_blobs(self, blobs: Iterable[bytes | Path]) -> list[str]:
+        """Like `put_blob` for each, at much less cost when they are many and small."""
+        with self.batch() as batch:
+            return [batch.add(blob) for blob in blobs]
+
+    def batch(self) -> "BlobBatch":
+        return BlobBatch(self)
 
     def has_blob(self, digest: str) -> bool:
         return self.backend.stat(blob_key(digest)) is not None
 
+    def blob_sizes(self, digests: Iterable[str]) -> dict[str, int]:
+        """Of those that the store has."""
+        return {digest_in(key): size for key, size in self.backend.sizes([*map(blob_key, digests)]).items()}
+
     def read_blob(self, digest: str) -> bytes:
         """The bytes that have this digest, and never any others."""
-        data = self.backend.read(blob_key(digest))
-        if digest_bytes(data) != digest:
-            raise self._damaged(digest)
-        return data
+        for _ in range(_READS):
+            if digest_bytes(data := self.backend.read(blob_key(digest))) == digest:
+                return data
+        raise self.damaged(digest)
+
+    def is_whole(self, blob: Entry, on_read: OnBytes = uncounted) -> bool:
+        return any(self.backend.digest_of(blob, on_read) == digest_in(blob.key) for _ in range(_READS))
+
+    def save_blob(self, digest: str, target: Path, on_read: OnBytes = uncounted) -> None:
+        """Copy a blob to `target`, which appears verified or not at all."""
+        if (entry := self.backend.stat(blob_key(digest))) is None:
+            raise self.absent(digest)
+        for _ in range(_READS):
+            with temporary_path(target.parent) as copy:
+                self.backend.download(entry, copy, on_read)
+                if measure(copy)[0] == digest:
+                    with explained("write", target):
+                        copy.replace(target)
+                    return
+        raise self.damaged(digest)
 
     def blob_file(self, digest: str, scratch: Path) -> Path | None:
         """The verified blob, where it lies or downloaded into `scratch`. None if it is absent."""
-        key = blob_key(digest)
-        if (entry := self.backend.stat(key)) is None:
+        if not self.has_blob(digest):
             return None
-        path = self.backend.local_path(key) or scratch / digest.removeprefix(PREFIX)
+        path = self.backend.local_path(blob_key(digest)) or scratch / digest.removeprefix(PREFIX)
         if not path.exists():
-            self.backend.download(entry, path)
-        if _measure(path)[0] != digest:
-            raise self._damaged(digest)
+            self.save_blob(digest, path)
+        elif measure(path)[0] != digest:
+            raise self.damaged(digest)
         return path
 
-    def _damaged(self, digest: str) -> DamagedError:
+    def absent(self, digest: str) -> NotFoundError:
+        return NotFoundError(f"{shown(self.location)} has no blob {digest}. Check the digest, or upload it.")
+
+    def damaged(self, digest: str) -> DamagedError:
         return DamagedError(
             f"{shown(self.location)}/{blob_key(digest)} is damaged: its bytes do not match its name. "
             "Restore it from a backup, or delete it so that it can be stored again."
         )
 
 
+class BlobBatch:
+    """Gathers small blobs from any number of threads, and stores them together.
+
+    A blob is durable and readable only after `flush`, or the end of the `with` block. Flush before writing
+    a record that names it.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: dict[str, bytes] = {}
+        self._waiting_bytes = 0
+        self._seen: set[str] = set()
+        self._adding, self._flushing = threading.Lock(), threading.Lock()
+
+    def add(self, data: bytes | Path) -> str:
+        """The digest. A file, or a large blob, is stored at once."""
+        if isinstance(data, Path) or len(data) > _LARGEST_IN_A_BATCH:
+            return self._store.put_blob(data)
+        digest = digest_bytes(data)
+        with self._adding:
+            if digest not in self._seen:
+                self._seen.add(digest)
+                self._waiting[digest] = data
+                self._waiting_bytes += len(data)
+            is_full = len(self._waiting) >= _BATCH_BLOBS or self._waiting_bytes >= _BATCH_BYTES
+        if is_full:
+            self.flush()
+        return digest
+
+    def flush(self) -> None:
+        """Store all that any thread has added. After a fault, the blobs go on waiting."""
+        with self._flushing:
+            with self._adding:
+                blobs = dict(self._waiting)
+            stored = self._store.blob_sizes(blobs)
+            new = {blob_key(digest): data for digest, data in blobs.items() if digest not in stored}
+            all_of(self._store.backend.create_many(new).values())
+            for digest, size in stored.items():
+                if size != len(blobs[digest]):
+                    raise self._store.damaged(digest)
+            with self._adding:
+                self._waiting_bytes -= sum(len(self._waiting.pop(digest)) for digest in blobs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self.flush()
+
+
 def blob_key(digest: str) -> str:
     if not is_digest(digest):
         raise UsageError(f"{digest!r} is not a digest. Write {PREFIX} and 64 lower-case hex digits.")
-    return f"blobs/sha256/{digest.removeprefix(PREFIX)}"
+    return f"{BLOBS}/{digest.removeprefix(PREFIX)}"
 
 
-def _measure(data: bytes | Path) -> tuple[str, int]:
+def digest_in(key: str) -> str:
+    """The inverse of `blob_key`. For any other key, text that is no digest."""
+    return key.replace(f"{BLOBS}/", PREFIX, 1) if key.startswith(BLOBS) else ""
+
+
+def measure(data: bytes | Path) -> tuple[str, int]:
     if not isinstance(data, Path):
         return digest_bytes(data), len(data)
-    hasher = hashlib.sha256()
     with open_payload(data) as payload:
-        for chunk in payload.chunks(CHUNK_SIZE):
-            hasher.update(chunk)
-    return PREFIX + hasher.hexdigest(), payload.size
+        return payload.measure(), payload.size
 
 
 def _check_format(backend: Backend) -> None:
@@ -98,7 +190,7 @@ def _check_format(backend: Backend) -> None:
     except NotFoundError:
         raise NotFoundError(
             f"{location} is not an Assay store: it has no {MARKER}. "
-            "Check the location, or run `assay nightly` to make a store there."
+            "Check the location, or run `assay nightly` or `assay upload` to make a store there."
         ) from None
     if found is None:
         raise StorageError(

@@ -8,7 +8,14 @@ import msgspec
 from assay.errors import InvalidModelError, RunError
 from assay.protocol.canonical import canonical_json
 from assay.protocol.workload import stated_digests
-from assay.storage.revisions import Revision, claim, find_revision, number_of, revisions_of
+from assay.storage.revisions import (
+    Revision,
+    claim,
+    find_revision,
+    number_of,
+    require_same_revision,
+    revisions_of,
+)
 from assay.storage.store import Store
 from assay.tasks.drafts import Workload, workload_of
 from assay.tasks.fidelity_evidence import with_fidelity_evidence
@@ -37,8 +44,10 @@ def _publish_workload(job: Job, case: Case) -> Case:
     else:
         case = case.warned(*_chain_warnings(store, request))
         revision = _claim(store, request, source, digest)
-        if revision.revision_digest != digest:
-            return case.ended_by(_refusal(revision))
+        try:
+            require_same_revision(store, revision, request, digest)
+        except InvalidModelError as refusal:
+            return case.ended_by(refusal)
     case = replace(
         case,
         name=revision.name,
@@ -112,10 +121,3 @@ def _chain_warnings(store: Store, request: dict[str, Any]) -> list[str]:
         f'Its "previous" names no stored version of {last.name}. '
         f'To follow {last.version}, write "{last.revision_digest}".'
     ]
-
-
-def _refusal(holder: Revision) -> InvalidModelError:
-    return InvalidModelError(
-        f"The store already has {holder.name} {holder.version}, with other content. "
-        f'Give this one a new "version", and write "{holder.revision_digest}" as its "previous".'
-    )

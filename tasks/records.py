@@ -15,7 +15,7 @@ from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.samples import SampleSet
 from assay.runtime.session import Target
 from assay.settings import Settings
-from assay.storage.backend import Backend, Entry
+from assay.storage.backend import Entry, Source
 from assay.storage.store import Store
 from assay.text import storable
 
@@ -26,7 +26,7 @@ class Job:
 
     run_id: str
     started_at: datetime
-    source: Backend
+    source: Source
     store: Store | None
     """None when the outcome is only reported."""
     settings: Settings

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from assay._version import __version__
+from assay.cli.compare_arguments import add_compare_arguments
 from assay.cli.plain import one_line
 from assay.cli.store_arguments import add_store_commands
 
@@ -90,6 +91,10 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--record", action="store_true", help="write the result into a new revision of the bundle"
     )
+
+    compare = command("compare", "Compare two models on the same inputs, and name the node where they part.")
+    add_compare_arguments(compare)
+    _add_running(compare)
 
     inspect = command("inspect", "Show a model's interface, operators, weights and dimensions. Nothing runs.")
     inspect.add_argument("path", metavar="PATH", help="an ONNX or NeatapticTS file, or a bundle of one graph")

@@ -65,6 +65,12 @@ def run_command(arguments: Namespace) -> bool:
     return outcome.status.is_bad
 
 
+def compare_command(arguments: Namespace) -> bool:
+    from assay.cli import comparison
+
+    return comparison.compare(arguments, _settings(arguments))
+
+
 def inspect_command(arguments: Namespace) -> bool:
     from assay.cli.inspection import show_inspection
 

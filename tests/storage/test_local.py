@@ -114,7 +114,8 @@ def test_a_link_to_nothing_is_listed_and_explained(backend, root, target, tmp_pa
     (root / "model.onnx").symlink_to(target)
     (entry,) = backend.list()
     assert (entry.size, backend.stat("model.onnx")) == (0, entry)
-    with pytest.raises(NotFoundError, match=f"is a link to {target}, which does not exist"):
+    cause = "is a link to gone, which does not exist" if target == "gone" else "a loop of links"
+    with pytest.raises(NotFoundError, match=cause):
         backend.read("model.onnx")
     with pytest.raises(NotFoundError, match="is a link"):
         backend.download(entry, tmp_path / "copy")

@@ -1,0 +1,157 @@
+"""Remove what no kept record needs: mark from the records, then sweep, with no writer in the store."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from assay.errors import DamagedError, NotFoundError
+from assay.storage.backend import Entry, Unfinished
+from assay.storage.leases import BusyError, Lease, collecting
+from assay.storage.parallel import all_of, each
+from assay.storage.references import (
+    FINISHED_RECORDS,
+    Inventory,
+    References,
+    digests_in,
+    folder_of,
+    references_of,
+    stem_of,
+)
+from assay.storage.retention import Retention, expired_files
+from assay.storage.store import Store, blob_key, digest_in
+
+# A writer that arrives waits for one batch at most.
+_BATCH = 256
+_LARGEST_UNKNOWN_DOCUMENT = 256 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection:
+    """What was removed, or in a dry run what would be."""
+
+    dry_run: bool
+    runs: tuple[str, ...]
+    records: tuple[str, ...]
+    """The keys of all the files that are not blobs."""
+    blobs: tuple[str, ...]
+    unfinished: tuple[str, ...]
+    """The keys of stale multipart uploads and temporary files."""
+    bytes: int
+    """Of the records and the blobs."""
+    postponed: str = ""
+    """Why it stopped before it was done, if it did."""
+
+
+@dataclass
+class _Garbage:
+    files: list[Entry] = field(default_factory=list)
+    unfinished: list[Unfinished] = field(default_factory=list)
+
+    def report(self, *, dry_run: bool, postponed: str = "") -> Collection:
+        keys = [entry.key for entry in self.files]
+        return Collection(
+            dry_run=dry_run,
+            runs=tuple(stem_of(key) for key in keys if folder_of(key) == "runs"),
+            records=tuple(key for key in keys if not digest_in(key)),
+            blobs=tuple(filter(None, map(digest_in, keys))),
+            unfinished=tuple(write.key for write in self.unfinished),
+            bytes=sum(entry.size for entry in self.files),
+            postponed=postponed,
+        )
+
+
+def plan(store: Store, retention: Retention) -> Collection:
+    """It writes nothing, so it takes no lease and goes by this machine's clock."""
+    return _find(store, retention, time.time(), lambda: None).report(dry_run=True)
+
+
+def collect(store: Store, retention: Retention) -> Collection:
+    removed = _Garbage()
+    try:
+        with collecting(store) as lease:
+            _sweep(store, _find(store, retention, lease.now(), lease.give_way), lease, removed)
+    except BusyError as busy:
+        return removed.report(dry_run=False, postponed=f"{busy} Run gc again later.")
+    return removed.report(dry_run=False)
+
+
+def _find(store: Store, retention: Retention, now: float, give_way: Callable[[], None]) -> _Garbage:
+    def read(key: str) -> bytes:
+        give_way()
+        return store.backend.read(key)
+
+    inventory = Inventory()
+    for entry in store.backend.list():
+        give_way()
+        inventory.add(entry)
+    try:
+        expired = expired_files(store, inventory, retention, now, read)
+        gone = {entry.key for entry in expired}
+        kept = [entry.key for entry in inventory.records if entry.key not in gone]
+        needed = _mark(store, inventory, kept, give_way)
+    except (DamagedError, NotFoundError) as error:
+        raise DamagedError(
+            f"Nothing was removed, since what the store needs cannot be told. {error} "
+            "`assay store verify` names the records to restore or delete."
+        ) from None
+    unneeded = (entry for digest, entry in inventory.blobs.items() if digest not in needed)
+    return _Garbage(
+        [*expired, *(entry for entry in unneeded if retention.is_past_grace(entry.modified, now))],
+        [write for write in store.backend.unfinished() if retention.is_past_grace(write.modified, now)],
+    )
+
+
+def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Callable[[], None]) -> set[str]:
+    """Every digest in the records, and in the JSON blobs that those lead to."""
+    found, opened = References(), set[str]()
+
+    def visit(reader: Callable[[str], References], names: Sequence[str]) -> None:
+        for start in range(0, len(names), _BATCH // 8):
+            give_way()
+            for references in all_of(each(reader, names[start : start + _BATCH // 8], threads=4)):
+                found.named |= references.named
+                found.data |= references.data
+                found.documents |= references.documents
+
+    def of_record(key: str) -> References:
+        data = store.backend.read(key)
+        is_known = folder_of(key) in FINISHED_RECORDS
+        return references_of(store, key, data) if is_known else References(digests_in(data))
+
+    def of_document(digest: str) -> References:
+        return references_of(store, blob_key(digest), store.read_blob(digest))
+
+    def of_unknown(digest: str) -> References:
+        """A field that this release does not know may name a document."""
+        blob = inventory.blobs[digest]
+        may_be = 0 < blob.size <= _LARGEST_UNKNOWN_DOCUMENT
+        is_json = may_be and store.backend.read_start(blob.key, 64).lstrip()[:1] in (b"{", b"[")
+        return References(digests_in(store.read_blob(digest)) if is_json else set())
+
+    visit(of_record, records)
+    while True:
+        if waiting := found.documents - opened:
+            visit(of_document, sorted(waiting))
+        elif waiting := (found.named - found.data - opened) & inventory.blobs.keys():
+            visit(of_unknown, sorted(waiting))
+        else:
+            return found.named
+        opened |= waiting
+
+
+def _sweep(store: Store, garbage: _Garbage, lease: Lease, removed: _Garbage) -> None:
+    """Runs, other records, and then blobs: whenever it stops, each record that is left is whole."""
+    for rank in range(3):
+        files = [entry for entry in garbage.files if _rank(entry.key) == rank]
+        for start in range(0, len(files), _BATCH):
+            lease.give_way(at_once=True)
+            store.backend.delete([entry.key for entry in files[start : start + _BATCH]])
+            removed.files += files[start : start + _BATCH]
+    for write in garbage.unfinished:
+        lease.give_way(at_once=True)
+        store.backend.discard(write)
+        removed.unfinished.append(write)
+
+
+def _rank(key: str) -> int:
+    return {"runs": 0, "blobs": 2}.get(folder_of(key), 1)

@@ -1,0 +1,113 @@
+"""Files of a folder back end before they get their names: flushed, alone or together, and resumed."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from assay.errors import StorageError
+from assay.protocol.hashing import PREFIX
+from assay.storage.disk import CHUNK_SIZE, temporary_path
+from assay.storage.payload import Payload
+
+RESUMABLE_SIZE = 16 << 20
+_WORTH_ONE_FLUSH = 16
+
+
+@contextmanager
+def staged(payload: Payload, folder: Path) -> Iterator[Path]:
+    """A flushed copy under a temporary name. A large blob continues from what a killed writer left."""
+    if payload.digest and payload.size > RESUMABLE_SIZE:
+        path = folder / f".assay-{payload.digest.removeprefix(PREFIX)}.tmp"
+        if file := _taken_over(path):
+            with file:
+                try:
+                    _complete(file, payload)
+                    yield path
+                except (OSError, StorageError):
+                    path.unlink(missing_ok=True)
+                    raise
+                path.unlink(missing_ok=True)
+            return
+    with temporary_path(folder) as path:
+        write_durably(path, payload.chunks(CHUNK_SIZE))
+        payload.on_sent(payload.size)
+        yield path
+
+
+def _taken_over(path: Path) -> BinaryIO | None:
+    """The file, locked, unless a living writer has it or it has become a blob."""
+    with suppress(OSError):
+        file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b")
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            status = os.fstat(file.fileno())
+            if status.st_nlink == 1 and os.path.samestat(status, path.stat()):
+                return file
+        file.close()
+    return None
+
+
+def _complete(file: BinaryIO, payload: Payload) -> None:
+    agrees = True
+    for chunk in payload.chunks(CHUNK_SIZE):
+        offset = file.tell()
+        if agrees and file.read(len(chunk)) == chunk:
+            continue
+        agrees = False
+        file.seek(offset)
+        file.write(chunk)
+        payload.on_sent(len(chunk))
+    file.truncate()
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
+    with path.open("xb") as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def flush_files(paths: Sequence[Path]) -> None:
+    """Files of one folder. Linux flushes their whole file system for the price of a few single files."""
+    if len(paths) >= _WORTH_ONE_FLUSH and sys.platform == "linux":
+        with _opened(paths[0]) as descriptor:
+            if ctypes.CDLL(None).syncfs(descriptor) == 0:
+                # For file systems that take `syncfs` lightly, and whose journal keeps the order of writes.
+                paths = paths[-1:]
+    for path in paths:
+        with _opened(path) as descriptor:
+            os.fsync(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        flush_folder(folder.parent)
+
+
+def flush_folder(folder: Path) -> None:
+    """Make the folder's new names survive a power cut, where the file system can."""
+    try:
+        with _opened(folder) as descriptor:
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
+            raise
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

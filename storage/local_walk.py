@@ -1,0 +1,94 @@
+"""Listing a folder at any depth, through links but never round a loop."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from assay.errors import StorageError
+from assay.storage.backend import Entry
+from assay.storage.disk import ABSENT, explained, is_temporary, shown, version_of
+
+_DANGLING = "dangling"
+
+
+def status_of(path: Path) -> os.stat_result | None:
+    """The status of what `path` leads to, or of the link itself if it leads nowhere."""
+    with explained("read", path):
+        for look in (path.stat, path.lstat):
+            try:
+                return look()
+            except OSError as error:
+                if error.errno not in ABSENT:
+                    raise
+    return None
+
+
+def entry_of(key: str, status: os.stat_result) -> Entry | None:
+    if stat.S_ISREG(status.st_mode):
+        return Entry(key, status.st_size, version_of(status), status.st_mtime)
+    if stat.S_ISLNK(status.st_mode):
+        return Entry(key, 0, _DANGLING)
+    return None
+
+
+def walk(
+    top: Path,
+    prefix: str,
+    skips: Callable[[str], bool] = lambda _: False,
+    on_fault: Callable[[str, StorageError], None] | None = None,
+) -> Iterator[Entry]:
+    """Without `on_fault`, a loop is passed over and a folder that cannot be listed ends the walk."""
+    # A link to a folder that encloses it is a loop. Two links to one folder are not, and both are listed.
+    with explained("list", top):
+        real = top.resolve()
+        enclosing = frozenset(_identity(folder.stat()) for folder in (real, *real.parents))
+    stack = [(top, prefix, enclosing, _children(top, prefix, on_fault))]
+    while stack:
+        folder, prefix, enclosing, children = stack[-1]
+        for name, status in children:
+            if entry := entry_of(prefix + name, status):
+                yield entry
+            elif stat.S_ISDIR(status.st_mode) and not skips(inner := f"{prefix}{name}/"):
+                child = folder / name
+                if _identity(status) not in enclosing:
+                    inside = _children(child, inner, on_fault)
+                    stack.append((child, inner, enclosing | {_identity(status)}, inside))
+                    break
+                if on_fault:
+                    loop = f"{shown(child)} is a link to a folder above it, a loop. Remove it or exclude it."
+                    on_fault(inner, StorageError(loop))
+        else:
+            stack.pop()
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _children(
+    folder: Path, prefix: str, on_fault: Callable[[str, StorageError], None] | None
+) -> Iterator[tuple[str, os.stat_result]]:
+    """A folder's contents in S3's order, where the folder `a` sorts as `a/`."""
+
+    @contextmanager
+    def reported(key: str) -> Iterator[None]:
+        try:
+            yield
+        except StorageError as error:
+            if on_fault is None:
+                raise
+            on_fault(key, error)
+
+    # The top of a mounted volume has this folder, which only root may read.
+    if folder.name == "lost+found" and not os.access(folder, os.R_OK):
+        return iter(())
+    names, children = [], []
+    with reported(prefix), explained("list", folder), os.scandir(folder) as found:
+        names = [child.name for child in found if not is_temporary(child.name)]
+    for name in names:
+        with reported(prefix + name):
+            if (status := status_of(folder / name)) is not None:
+                children.append((name, status))
+    return iter(sorted(children, key=lambda child: child[0] + "/" * stat.S_ISDIR(child[1].st_mode)))

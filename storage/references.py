@@ -1,0 +1,121 @@
+"""Which blobs a record names. Any digest in it keeps a blob; only some promise that there is one.
+
+Records gain fields, so nothing here depends on their whole form.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from assay.errors import DamagedError
+from assay.protocol.hashing import PREFIX
+from assay.storage.backend import Entry
+from assay.storage.disk import shown
+from assay.storage.leases import LEASES
+from assay.storage.manifests import MANIFEST_KIND, TAGS, UPLOADS
+from assay.storage.store import BLOBS, MARKER, Store, digest_in
+
+PROGRESS = "progress"
+FINISHED_RECORDS = ("runs", "revisions", "history", "acceptances", UPLOADS, TAGS)
+"""The folders whose records are written after the blobs that they promise."""
+
+_DIGEST = re.compile(PREFIX + "[0-9a-f]{64}")
+_STORED = {"kind": "stored"}
+_DOCUMENT_FIELDS = frozenset({"workload", "evidence", "ledger", "manifest"})
+
+
+@dataclass
+class References:
+    named: set[str] = field(default_factory=set)
+    data: set[str] = field(default_factory=set)
+    """Promised, and a user's own bytes, in which no digest means anything to the store."""
+    documents: set[str] = field(default_factory=set)
+    """Promised, and naming blobs in their turn: requests, ledgers and manifests."""
+
+
+@dataclass
+class Inventory:
+    """A store, as one listing showed it."""
+
+    blobs: dict[str, Entry] = field(default_factory=dict)
+    """By digest."""
+    records: list[Entry] = field(default_factory=list)
+    """In order of key. JSON in a folder that this release does not know counts too."""
+    metrics: dict[str, Entry] = field(default_factory=dict)
+    """By key."""
+
+    def add(self, entry: Entry) -> None:
+        folder = folder_of(entry.key)
+        if _DIGEST.fullmatch(digest := digest_in(entry.key)):
+            self.blobs[digest] = entry
+        elif folder == "metrics" and entry.key.endswith(".parquet"):
+            self.metrics[entry.key] = entry
+        elif entry.key != MARKER and not entry.key.startswith((BLOBS, f"{LEASES}/")):
+            self.records += [entry] if folder == PROGRESS or entry.key.endswith((".json", ".jsonl")) else []
+
+
+def folder_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def stem_of(key: str) -> str:
+    """The run id, for a run's manifest, metrics and history."""
+    return key.rpartition("/")[2].rpartition(".")[0]
+
+
+def parse_record(store: Store, key: str, data: bytes) -> dict[str, Any]:
+    try:
+        if isinstance(document := json.loads(data), dict):
+            return document
+    except (ValueError, RecursionError):
+        pass
+    raise DamagedError(f"{shown(store.location)}/{shown(key)} is damaged: it is not a JSON object.")
+
+
+def digests_in(data: bytes) -> set[str]:
+    return set(_DIGEST.findall(data.decode("latin-1")))
+
+
+def references_of(store: Store, key: str, data: bytes) -> References:
+    """Of a finished record or a promised document. Raises `DamagedError` if it cannot be read."""
+    found, waiting = References(digests_in(data)), [parse_record(store, key, data)]
+    while waiting:
+        waiting += _note(waiting.pop(), found)
+    found.data &= found.named
+    found.documents &= found.named
+    return found
+
+
+def _note(node: dict[str, Any], found: References) -> list[dict[str, Any]]:
+    """Notes what one object promises, and returns the objects within it that may promise more."""
+    kind, files = node.get("kind"), node.get("files")
+    members = [*files.values()] if isinstance(files, dict) else []
+    if kind == MANIFEST_KIND:
+        found.data.update(_digests_of(members), _strings(node.get("stored") or ()))
+        return []
+    if isinstance(kind, str) and kind.startswith("runlocal."):
+        # A file that travels may have been withheld. The run that published it lists those that were not.
+        stored = [file for file in members if isinstance(file, dict) and file.get("location") == _STORED]
+        found.data.update(_digests_of(stored))
+        return []
+    if isinstance(node.get("digest"), str) and "format" in node:
+        found.data.update([] if node.get("private") else [node["digest"]])
+        return []
+    found.data.update(_strings(members))
+    found.documents.update(_strings(node.get(name) for name in _DOCUMENT_FIELDS))
+    inner = (
+        child
+        for value in node.values()
+        if value is not files or not all(isinstance(member, str) for member in members)
+        for child in (value if isinstance(value, list) else [value])
+    )
+    return [child for child in inner if isinstance(child, dict)]
+
+
+def _digests_of(files: list[Any]) -> list[str]:
+    return _strings(file.get("digest") for file in files if isinstance(file, dict))
+
+
+def _strings(values: Any) -> list[str]:
+    return [value for value in values if isinstance(value, str)]
