@@ -1,6 +1,7 @@
 """Assay tells a team which of its ONNX models broke, and by how much.
 
-The names here are the public API, and `docs/python.md` describes them. Everything else is private.
+The names here are the public API, and `docs/python.md` describes them. Of the submodules, only
+`assay.graph` is public.
 """
 
 import os as _os

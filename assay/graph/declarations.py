@@ -39,7 +39,7 @@ def effective_opset(model: ir.Model | ir.Function | ir.Graph, node: ir.Node) -> 
     graphs = [node.graph, _graph_of(model)]
     if isinstance(model, ir.Model) and node.graph is not model.graph:
         bodies = (function.graph for function in model.functions.values())
-        graphs.insert(1, next((body for body in bodies if node.graph in graphs_in(body)), None))
+        graphs.insert(1, next((body for body in bodies if node.graph in set(graphs_in(body))), None))
     imported = (_imports(graph).get(node.domain) for graph in graphs if graph is not None)
     return next((version for version in (node.version, *imported) if is_usable_opset(version)), None)
 

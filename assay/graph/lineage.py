@@ -70,7 +70,7 @@ def analyse(model: onnx.ModelProto, read: TensorReader) -> Analysis:
         namer.add(symbol(name), name, Symbol("opaque", str(value.name), axis))
     named = {str(name): shapes.fact(value).shape for name, value in graph.meta[NAMES].items() if name}
     spelled = {
-        name: shape and tuple(namer.name(dim, name, axis) for axis, dim in enumerate(shape))
+        name: None if shape is None else tuple(namer.name(dim, name, axis) for axis, dim in enumerate(shape))
         for name, shape in named.items()
     }
     for value in (value for node in graph for value in node.outputs):  # Inlined functions have values too.

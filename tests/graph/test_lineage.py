@@ -153,3 +153,10 @@ def test_each_call_of_a_function_is_judged_by_its_own_shapes():
         ("first/Neg", True, ()),
         ("F/Neg", False, ("n",)),
     ]
+
+
+def test_a_scan_with_a_batch_axis_gives_no_wrong_shape():
+    text = """(float[1,2] s, float[1,3,2] x) => (float[] y, float[] z) { y, z = Scan<num_scan_inputs = 1,
+        body = b (float[2] p, float[2] e) => (float[2] q, float[2] r)
+        { q = Add(p, e) r = Neg(q) }>("", s, x) }"""
+    assert infer_lineage(model(text, opset=8)).shapes["z"] is None

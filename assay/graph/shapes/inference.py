@@ -132,7 +132,9 @@ class _Pass:
 
     def _scan(self, site: Site) -> list[Fact]:
         states = len(site.facts) - site.integer("num_scan_inputs")
-        if states < 0:
+        body = subgraph(site.node, "body")
+        # In opset 8 the lengths come first, and every other input has a batch axis.
+        if states < 0 or body is None or len(body.inputs) != len(site.facts):
             raise NotKnownError
         axes = site.listed("scan_input_axes", [0] * (len(site.facts) - states))
         arguments = [Fact(site.fact(index).shape) for index in range(states)]
@@ -141,7 +143,7 @@ class _Pass:
             shape = list(site.shape(index))
             steps = site.equal(steps, shape.pop(axis))
             arguments.append(Fact(tuple(shape)))
-        results = self.run(subgraph(site.node, "body"), arguments)
+        results = self.run(body, arguments)
         if any(site.listed("scan_output_axes", ())):
             return arguments[:states]
         return [*arguments[:states], *(_stacked(fact, steps) for fact in results[states:])]
