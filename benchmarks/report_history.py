@@ -124,7 +124,8 @@ def main() -> int:
         for ((runs, models), store), (wall, cpu, memory) in zip(stores.items(), costs, strict=True):
             page = store.with_suffix(".html").stat().st_size / 1e6
             print(
-                f"{runs:3} runs of {models:,} models: {wall:.2f} s, {cpu:.2f} s of CPU, {memory:.0f} MB, page {page:.1f} MB"
+                f"{runs:3} runs of {models:,} models: {wall:.2f} s, {cpu:.2f} s of CPU, "
+                f"{memory:.0f} MB, page {page:.1f} MB"
             )
     ratios = [year / month for month, year in zip(costs[0], costs[1], strict=True)]
     print("365 runs against 36: {:.2f} in time, {:.2f} in CPU, {:.2f} in memory".format(*ratios))

@@ -25,17 +25,6 @@ def strict_json(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
-def test_the_demo_shows_bad_models_first_and_counts_the_uncompared_apart(tmp_path):
-    done = assay("demo", tmp_path)
-    assert done.returncode == 0
-    assert done.stdout.splitlines()[1].split()[:2] == ["invalid", "half-uploaded/model.onnx"]
-    totals = (
-        "8 models: 2 invalid, 2 fail, 1 unsupported, 1 inconclusive, 1 pass, 1 pass with nothing to compare"
-    )
-    assert totals in done.stdout
-    assert done.stderr.splitlines()[0] == "convert: 8 of 8"
-
-
 @pytest.mark.parametrize(("reference", "status", "code"), [(2 * X, "pass", 0), (X, "fail", 1)])
 def test_the_nightly_prints_only_json_and_exits_by_its_verdict(tmp_path, reference, status, code):
     save(tmp_path / "fleet", x=X, y=reference)

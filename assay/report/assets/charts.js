@@ -1,6 +1,6 @@
 // Charts with one column for each run, span or bin. They are drawn at their real width, so that text keeps its size.
 
-const MARGIN = { top: 12, right: 2, bottom: 20 };
+const MARGIN = { top: 14, right: 2, bottom: 20 };
 
 /** A scale has `ticks` as [value, label] pairs, and `place`, which takes a value to between 0 and 1. */
 function linearScale(values, format, leastStep = 0) {

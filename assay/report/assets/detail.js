@@ -3,7 +3,7 @@
 const SECTIONS = [findingSection, errorSection, trendSection, factSection];
 
 function showDetail(dialog, model, data) {
-  const title = html("h2", { id: "detail-title" }, model.id);
+  const title = html("h2", { id: "detail-title" }, breakable(model.id));
   const close = html("button", { type: "button", onclick: () => dialog.close() }, "Close");
   fill(
     dialog,

@@ -16,7 +16,7 @@ function errorSection(model, data) {
 
 function elementCharts(plot, data) {
   const [example, output, comparison] = plot.at;
-  const differing = `${whole(plot.count - plot.exact)} of ${counted(plot.count, "element")} differ`;
+  const differing = `${whole(plot.count - plot.exact)} of ${counted(plot.count, "element")} are not identical`;
   const nonfinite = plot.nonfinite ? `, ${whole(plot.nonfinite)} by NaN or infinity` : "";
   const against = { history: data.against ? "the other run's" : "the accepted one" }[comparison] ?? `its ${comparison}`;
   return [

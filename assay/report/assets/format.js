@@ -5,7 +5,7 @@ const NOTHING = "–";
 
 /** The data spells infinities and NaN as text. */
 const figure = (value) => (typeof value === "string" ? NONFINITE[value] : (value ?? null));
-const whole = (value) => value.toLocaleString("en-US");
+const whole = new Intl.NumberFormat("en-US").format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function decimal(value, digits = 3) {
@@ -34,7 +34,9 @@ function mebibytes(value) {
   return value >= 1024 ? `${decimal(value / 1024)} GiB` : `${decimal(value, value < 1000 ? 3 : 4)} MiB`;
 }
 
-const day = (at) => new Date(at).toLocaleDateString("en-US", { month: "short", day: "numeric", timeZone: "UTC" });
+// Making a formatter costs far more than using one.
+const DAYS = new Intl.DateTimeFormat("en-US", { month: "short", day: "numeric", timeZone: "UTC" });
+const day = (at) => DAYS.format(new Date(at));
 const clock = (at, length = 5) => new Date(at).toISOString().slice(11, 11 + length);
 const moment = (at) => `${day(at)}, ${clock(at)} UTC`;
 
@@ -44,12 +46,17 @@ function comparisonName(comparison, data) {
 
 const isOpen = (model) => Boolean(model.regression && !model.accepted);
 
+/** A path breaks best after a slash. */
+const breakable = (path) => path.split(/(?<=\/)/).map((part) => [part, html("wbr")]);
+
 function badges(model) {
+  // Drift leaves a status alone, and a green "pass" would outshout it.
+  const isOverruled = isOpen(model) && model.status === "pass";
   return html(
     "span",
     { class: "tags" },
-    html("span", { class: "status", "data-status": model.status }, model.status),
-    isOpen(model) && model.status !== "missing" && html("span", { class: "tag bad" }, "regressed"),
+    isOpen(model) && html("span", { class: "tag bad" }, "regressed"),
+    html("span", isOverruled ? { class: "tag" } : { class: "status", "data-status": model.status }, model.status),
     model.accepted && html("span", { class: "tag" }, "accepted"),
     model.unjudged && html("span", { class: "tag unknown" }, "not judged"),
   );
@@ -57,12 +64,12 @@ function badges(model) {
 
 /** A mark for each of the last `most` runs. One that passed is also lower, for those who cannot tell by colour. */
 function statusStrip(model, data, most = Infinity) {
-  const marks = data.nights.map((night, index) => {
+  const marks = [...data.nights.entries()].slice(-most).map(([index, night]) => {
     const status = data.statuses[model.trend.status[index]] ?? "absent";
     const regressed = model.trend.regressed.includes(index);
     const title = `${moment(night.at)}: ${status}${regressed ? ", regressed" : ""}`;
     return { "data-status": regressed ? "fail" : status, title };
-  }).slice(-most);
+  });
   const clean = marks.filter((mark) => mark["data-status"] === "pass").length;
   const label = `Passed with no regression in ${clean} of ${counted(marks.length, "run")}`;
   return html("div", { class: "strip", role: "img", "aria-label": label }, marks.map((mark) => html("span", mark)));

@@ -13,8 +13,8 @@ function showSummary(data) {
     { name: "bad", label: "otherwise bad", values: data.nights.map((night) => night.bad) },
   ];
   const scale = linearScale(data.nights.map((night) => night.regressions + night.bad), whole, 1);
-  const say = (index) => `${series.map((one) => `${whole(one.values[index])} ${one.label}`).join(", ")}`;
-  fill(byId("fleet"), runChart(data, { title: "As each run found it", series, scale, marks: barMarks, height: 96, say }));
+  const say = (index) => series.map((one) => `${whole(one.values[index])} ${one.label}`).join(", ");
+  fill(byId("fleet"), runChart(data, { title: "Found by each run", series, scale, marks: barMarks, height: 104, say }));
 }
 
 /** The address names the open model, so that a link can be shared and Back closes it. */

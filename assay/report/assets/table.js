@@ -1,4 +1,4 @@
-// The table of models. It filters and sorts them all, and draws only the first few hundred.
+// The table of models. It filters and sorts them all, and draws a hundred at a time.
 
 const ROWS_AT_ONCE = 100;
 const RUNS_IN_A_ROW = 12;
@@ -17,7 +17,7 @@ function columnsOf(data) {
       title: "Model",
       key: (model) => model.id,
       compare: names.compare,
-      cell: (model) => [html("a", { href: linkTo(model) }, model.id), html("div", { class: "why" }, reasonOf(model))],
+      cell: (model) => [html("a", { href: linkTo(model) }, breakable(model.id)), html("div", { class: "why" }, reasonOf(model))],
     },
     { name: "runs", title: "Recent runs", cell: (model) => statusStrip(model, data, RUNS_IN_A_ROW) },
     number("sqnr", "Worst SQNR", (model) => figure(model.sqnr), decibels, false),
