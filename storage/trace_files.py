@@ -18,7 +18,7 @@ def write_parquet(events: Iterable[Event], path: str | os.PathLike[str]) -> None
     text, number = pa.string(), pa.int64()
     columns = {
         **dict.fromkeys(["action", "kind"], text),
-        **dict.fromkeys(["timestamp_ns", "duration_ns"], number),
+        **dict.fromkeys(["timestamp_ns", "duration_ns", "cpu_ns"], number),
         **dict.fromkeys(["device", "name", "dtype"], text),
         "shape": pa.list_(number),
         **dict.fromkeys(["nbytes", "nan_count", "inf_count"], number),

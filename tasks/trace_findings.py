@@ -28,7 +28,7 @@ class NodeTime:
     scope: str
     runs: int
     seconds: float
-    """Of all its runs."""
+    """Of all its runs. On the CPU, processor time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,9 @@ def node_times(events: Sequence[Event]) -> list[NodeTime]:
     """Slowest first. Control flow and calls are left out, since their nodes are listed."""
     durations: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
     for event in _kernel_runs(events):
-        durations[event.scope, event.node, event.op_type, event.node_index].append(event.duration_ns)
+        # On a busy machine the clock would rank whichever node lost its core.
+        spent = event.cpu_ns if event.device == "cpu" else event.duration_ns
+        durations[event.scope, event.node, event.op_type, event.node_index].append(spent)
     times = [
         NodeTime(node=node, op_type=op_type, scope=scope, runs=len(runs), seconds=sum(runs) / 1e9)
         for (scope, node, op_type, _), runs in durations.items()

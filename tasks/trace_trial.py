@@ -1,5 +1,6 @@
 """Trace a model's examples. All of this happens in the sandbox."""
 
+import gc
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -89,10 +90,13 @@ def trace_examples(subject: OnnxSubject | BundleSubject, request: TraceRequest) 
 
 
 def _trace(context: Watching, example: Example) -> Traced:
+    gc.disable()  # A collection would count as the time of whichever node it fell in.
     try:
         verdict = _verdict(example, context.run(example.inputs))
     except AssayError as error:
         verdict = verdict_on_failure(example, error)
+    finally:
+        gc.enable()
     findings = context.first_nan, context.first_infinity, context.failed_node
     return Traced(verdict, example.name, example.made_up, context.events, *findings)
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from time import thread_time_ns
 from typing import Any, Final, Literal, TypeAlias
 
 import onnx
@@ -142,14 +143,14 @@ class RuntimeContext(ValueStore):
                 print(" > ".join(filter(None, (self._scope.scope, f"{node.op_type} {label(node)!r}"))))
             step, kind = self._dispatch(node)
             recording = self.record_events
-            started = now_ns() if recording else 0
+            started, used = (now_ns(), thread_time_ns()) if recording else (0, 0)
             results = step()
-            duration = now_ns() - started if recording else 0
+            used, duration = (thread_time_ns() - used, now_ns() - started) if recording else (0, 0)
             for name, value in results.items():
                 self.put(name, value, kind)
             if recording:
                 ports = {"inputs": tuple(node.input), "outputs": tuple(node.output)}
-                timing = {"duration_ns": duration, "device": self._kernels.target.device}
+                timing = {"duration_ns": duration, "cpu_ns": used, "device": self._kernels.target.device}
                 self.events.append(event_at(self.location, EventAction.RUN_NODE, started, **ports, **timing))
         finally:
             self._running = outer
@@ -214,7 +215,7 @@ class RuntimeContext(ValueStore):
                 f"takes {len(function.input)} inputs, not {count}" if count > len(function.input) else fault
             )
             raise InvalidModelError(f"The function {function.name} {fault}. Mend the call.")
-        omitted = frozenset(function.input) - given.keys()
+        omitted = frozenset(function.input).difference(given)
         key = (id(function), omitted, *(one.SerializeToString() for one in attributes))
         if key not in self._bodies:
             self._bodies[key] = function, bound(function, attributes, omitted)

@@ -52,6 +52,8 @@ class Event:
     timestamp_ns: int
     """Since the Unix epoch. For a node, its start."""
     duration_ns: int = 0
+    cpu_ns: int = 0
+    """The processor time within the duration, which other work on the machine does not stretch."""
     device: str = "cpu"
 
     name: str = ""

@@ -93,7 +93,7 @@ class Kernels:
     ) -> Callable[[], dict[str, Value]]:
         """`run` in two steps, so that the second can be timed without the making of a session."""
         if call_key(node) == (DEFAULT_DOMAIN, "Constant", "") and node.output:
-            return lambda: {node.output[0]: self._constant(node)}
+            return partial(dict, {node.output[0]: self._constant(node)})
         names, results = node_inputs(node), list(filter(None, node.output))
         require_inputs(node, names, values)
         if not results:
