@@ -1,0 +1,1 @@
+"""Find the node at which two models part. `search.locate` is the way in."""

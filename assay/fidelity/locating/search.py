@@ -1,0 +1,66 @@
+"""Locate: first in the graphs as they are written, and then in what the optimizer makes of them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from assay.fidelity.locating.alignment import align, has_same_wiring
+from assay.fidelity.locating.blame import Blame
+from assay.fidelity.locating.findings import record_of
+from assay.fidelity.locating.profile import is_twin, profile_of
+from assay.fidelity.locating.reproducer import write_reproducer
+from assay.fidelity.locating.rewriting import optimized, with_floats_shown
+from assay.fidelity.locating.walking import Side, Values
+from assay.fidelity.locating.wiring import Wiring
+from assay.fidelity.results import Against, Located
+from assay.formats.onnx_file import open_model
+from assay.runtime.session import Target
+
+
+def side_of(path: Path, inputs: Values, target: Target) -> Side:
+    return Side(Wiring(open_model(path), inputs), inputs, target)
+
+
+def locate(
+    baseline: Side,
+    candidate: Side,
+    scratch: Path,
+    *,
+    outputs_differ: bool,
+    against: Against = "baseline",
+    reproducer: Path | None = None,
+) -> Located | None:
+    """None when the two compute the same, to within rounding. `scratch` takes optimized copies."""
+    blames = []
+    for sides in _forms(baseline, candidate, scratch, outputs_differ):
+        blames.append(_blame(*sides))
+        if blames[-1] and blames[-1].verdict(amplifiers=False):
+            break
+    for blame in filter(None, reversed(blames)):
+        if found := blame.verdict(amplifiers=outputs_differ):
+            located = record_of(blame, *found, against, candidate)
+            if reproducer:
+                write_reproducer(blame, found[1], located.message, reproducer)
+            return located
+    return None
+
+
+def _forms(
+    baseline: Side, candidate: Side, scratch: Path, outputs_differ: bool
+) -> Iterator[tuple[Side, Side]]:
+    yield baseline, candidate
+    if outputs_differ and (baseline.target.optimize or candidate.target.optimize):
+        yield optimized(baseline, scratch / "baseline"), optimized(candidate, scratch / "candidate")
+
+
+def _blame(baseline: Side, candidate: Side) -> Blame | None:
+    if not has_same_wiring(candidate.wiring, baseline.wiring):
+        baseline, candidate = _with_floats_shown(baseline), _with_floats_shown(candidate)
+    pairs = align(candidate, baseline)
+    if all(is_twin(candidate, baseline, pairs, step) for step in candidate.wiring.steps):
+        return None
+    return Blame(candidate, baseline, pairs, profile_of(candidate, baseline, pairs))
+
+
+def _with_floats_shown(side: Side) -> Side:
+    model = with_floats_shown(side.wiring.model)
+    return side if model is side.wiring.model else Side(Wiring(model, side.inputs), side.inputs, side.target)
