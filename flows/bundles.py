@@ -64,7 +64,7 @@ def import_model(
             )
             contain = partial(workspace_of(job.run_id).own_work, settings.for_model(found.id))
             conversion = with_source_evidence(conversion, examples, case.model_digest, contain, found.kind)
-            conversion.write(folder)
+            conversion.named_for_content().write(folder)
     report = check(folder)
     return Imported(
         bundle=folder,

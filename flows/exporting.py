@@ -51,10 +51,10 @@ def export_model(
                 export_onnx(bundle, path, generate=generate)
             return _write_json(open_model(path), target, float16)
         if kind == "onnx":  # By way of a bundle, which gathers its external data.
-            convert_onnx(open_model(path), name=path.name).write(Path(scratch))
-            path = Path(scratch)
+            conversion = convert_onnx(open_model(path), name=path.name)
+            conversion.write(path := Path(scratch))
         export_onnx(read_bundle(path), target, generate=generate)
-    return ()
+    return conversion.restatements if kind == "onnx" else ()
 
 
 def kind_of(path: Path) -> Literal["bundle", "neataptic", "onnx"]:

@@ -17,6 +17,7 @@ WORKLOAD_FILE = "workload.json"
 # .no_exist is where a Hugging Face cache notes, as empty files, the models that a repository lacks.
 _LITTER_FOLDERS = {".git", ".ipynb_checkpoints", ".no_exist", "__MACOSX"}
 _BUNDLE_FOLDERS = ("objects", "private")
+_LIKE_A_SAMPLE = re.compile(r".*(sample|test|input|output|expected|reference).*\.(npz|npy|pb)", re.IGNORECASE)
 _COMPANION = re.compile(
     r"tokenizer|(config|tokens|tokens_map|vocab|labels|classes|metadata|index|template|^data)\.json$",
     re.IGNORECASE,
@@ -37,6 +38,8 @@ class _Folder:
     tolerances: Entry | None = None
     unreadable: list[Entry] = field(default_factory=list)
     """JSON files that are too damaged to say whether they were models."""
+    misnamed: list[Entry] = field(default_factory=list)
+    """Tensor files that were probably meant as samples."""
 
 
 def is_model_name(key: str) -> bool:
@@ -90,6 +93,8 @@ def discover(
             folders[folder].tolerances = entry
         elif is_archive(name):
             discovery.archives.append(entry)
+        elif _LIKE_A_SAMPLE.fullmatch(name):
+            folders[folder].misnamed.append(entry)
     for path, content in folders.items():
         discovery.warnings += [
             f"{_id(entry.key, archive)} is empty, cut short or not readable as JSON. "
@@ -100,6 +105,11 @@ def discover(
         if content.samples and not content.models:
             sample = _id(content.samples[0].key, archive)
             discovery.warnings.append(f"{sample} has no model in its folder, so it judges nothing.")
+        if content.misnamed and content.models and not content.samples:
+            discovery.warnings.append(
+                f"{_id(content.misnamed[0].key, archive)} is not read, so it judges nothing. "
+                "Samples are samples*.npz, or test_data_set_N/input_K.pb and output_K.pb."
+            )
     return discovery
 
 

@@ -65,7 +65,7 @@ def with_source_evidence(
         "contract_digest": digests.contract,
     }
     warnings = conversion.warnings
-    if difference := structural_difference(conversion.model, conversion):
+    if difference := structural_difference(conversion.source, conversion):
         tally = _test(conversion, examples, contain)
         evidence |= {
             "kind": "tested",
@@ -110,7 +110,9 @@ def _run_both(source: Path, exported: Path, examples: Sequence[Example], operato
         expected = Example(example.name, example.inputs, references, tolerances)
         try:
             rerun = partial(Session(exported, Target()).run, example.inputs, private=True)
-            judgement = judge_example(expected, rerun(), Randomness(operators, rerun) if operators else None)
+            # The copy of an output that the source lists twice has no counterpart.
+            outputs = {name: value for name, value in rerun().items() if name in references}
+            judgement = judge_example(expected, outputs, Randomness(operators, rerun) if operators else None)
             statuses.append(judgement.verdict.status)
         except AssayError:
             statuses.append(Status.FAIL)

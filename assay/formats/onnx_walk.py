@@ -13,9 +13,15 @@ def subgraphs_of(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.Gra
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    pending = [model.graph.node, *(function.node for function in model.functions)]
-    for function in model.functions:
-        pending.extend(graph.node for graph in subgraphs_of(function.attribute_proto))
+    for function in reversed(model.functions):
+        yield from nodes_within(function)
+    yield from nodes_within(model.graph)
+
+
+def nodes_within(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    pending = [body.node]
+    if isinstance(body, onnx.FunctionProto):
+        pending.extend(graph.node for graph in subgraphs_of(body.attribute_proto))
     while pending:
         for node in pending.pop():
             yield node

@@ -94,6 +94,8 @@ def request_file(path: Path) -> Path:
     if not path.exists():
         raise UsageError(f"{path} does not exist. Name a bundle folder or a JSON file.")
     if not path.is_dir():
+        if path.suffix.lower() == ".onnx":
+            raise UsageError(f"{path} is an ONNX model, not a workload. Use `assay run` or `assay import`.")
         return path
     if not (path / REQUEST_FILE).is_file():
         raise UsageError(f"{path} holds no {REQUEST_FILE}. Name a bundle folder or a JSON file.")

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Literal, TypeAlias
 
 from assay.errors import InvalidModelError
+from assay.text import storable
 
 Place: TypeAlias = tuple[str | int, ...]
 """The keys and indices that lead to a value."""
@@ -48,27 +49,18 @@ def error(code: str, at: Place, message: str, repair: str) -> Finding:
 
 
 def pointer(at: Place) -> str:
-    return "".join("/" + _printable(str(step)).replace("~", "~0").replace("/", "~1") for step in at)
+    return "".join("/" + storable(str(step)).replace("~", "~0").replace("/", "~1") for step in at)
 
 
 def quote(value: str | float | None) -> str:
     """A scalar as JSON spells it, short enough for a message."""
     text = json.dumps(value[:_LONGEST_QUOTE] if isinstance(value, str) else value, ensure_ascii=False)
-    return _printable(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+    return storable(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
 def quote_all(values: Collection[str], most: int = 12) -> str:
     listed = ", ".join(map(quote, islice(values, most)))
     return listed if len(values) <= most else f"{listed} and {len(values) - most} more"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def _printable(text: str) -> str:
-    """A lone surrogate would make the report itself unwritable."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 class Speller:

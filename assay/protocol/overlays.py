@@ -6,7 +6,7 @@ The range of each code type is in `tensor_types`.
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from assay.protocol.findings import DocumentError, Place, counted, error, quote
+from assay.protocol.findings import DocumentError, Place, error, quote
 from assay.protocol.model.quantization import (
     Blocked,
     PerAxis,
@@ -22,6 +22,7 @@ from assay.protocol.record_shapes import record_shape
 from assay.protocol.shapes import Reading
 from assay.protocol.structure import resembles
 from assay.protocol.tensor_types import parse_type
+from assay.text import counted
 
 TARGET_ELEMENTS = ("float", "float16", "bfloat16")
 """The floating-point types that some version of ONNX's QuantizeLinear takes."""

@@ -9,11 +9,13 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker
 from jsonschema.exceptions import ValidationError, best_match
+from jsonschema.validators import extend, validates
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, SchemaRegistry
@@ -26,6 +28,15 @@ _MOST_ERRORS = 10
 _LONGEST_REASON = 300
 _FRAMES = 4000
 """Enough for a recursive schema to follow the deepest payload that a request can hold."""
+
+
+def _multiple_of(validator: Any, divisor: float, instance: Any, schema: Any) -> Iterator[ValidationError]:
+    """In decimal, as JSON writes numbers. The library divides doubles, and finds 0.3 no multiple of 0.1."""
+    if validator.is_type(instance, "number") and Fraction(str(instance)) % Fraction(str(divisor)):
+        yield ValidationError(f"{instance!r} is not a multiple of {divisor}")
+
+
+_Validator = extend(Draft202012Validator, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
 
 
 class _Judge:
@@ -86,7 +97,7 @@ class _Judge:
         )
         registry = registry.crawl()
         self._check_references(name, registry)
-        self._validators[name] = Draft202012Validator(self._schemas[name]["document"], registry=registry)
+        self._validators[name] = _Validator(self._schemas[name]["document"], registry=registry)
 
     def _closure(self, name: str) -> list[str]:
         """The extension, and then all that it builds on."""
@@ -127,6 +138,8 @@ class _Judge:
 
 
 def main() -> None:
+    # Registered, so that it also serves the schemas that name their draft.
+    validates("draft2020-12")(_Validator)
     job = json.loads(sys.stdin.buffer.read())
     sys.setrecursionlimit(_FRAMES)
     # The signal's default action ends the process, wherever it is.

@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Final
 from msgspec import Meta
 
 from assay.protocol.canonical import canonical_json
-from assay.protocol.findings import Finding, Place, Speller, counted, error, quote, quote_all
+from assay.protocol.findings import Finding, Place, Speller, error, quote, quote_all
 from assay.protocol.limits import MAX_SAFE_INTEGER
 from assay.protocol.model.base import Mark
+from assay.text import counted
 
 UNREADABLE: Final[Any] = object()
 """What a shape returns for a value that cannot take its type, once the reason is reported."""

@@ -16,7 +16,7 @@ from assay.protocol.file_bytes import measure
 from assay.protocol.findings import DocumentError, pointer
 from assay.protocol.json_edits import edited
 from assay.protocol.pointers import follow, split_pointer
-from assay.protocol.strict_json import encoding_of
+from assay.protocol.strict_json import encoding_of, parse_json, require_readable_size
 from assay.protocol.structure import UncheckableError
 from assay.protocol.workload import inspect_workload
 from assay.rules.applications import applications
@@ -113,9 +113,23 @@ def _measured_files(bundle: Bundle, places: list[_Steps]) -> _Mends:
         if name not in bundle.objects or {"location", "content"} & bundle.request["files"][name].keys():
             continue
         found = measure(bundle.objects[name])
-        if not found.is_lfs_pointer:
+        if not found.is_lfs_pointer and not _is_damaged_json(bundle, name):
             yield ("files", name, "size_bytes"), found.size
             yield ("files", name, "digest"), found.digest
+
+
+def _is_damaged_json(bundle: Bundle, name: str) -> bool:
+    """The stated digest is all that says what such a file should hold."""
+    if bundle.request["files"][name].get("format") != "json":
+        return False
+    held = bundle.objects[name]
+    try:
+        if isinstance(held, Path):
+            require_readable_size(held.stat().st_size, ())
+        parse_json(held.read_bytes() if isinstance(held, Path) else held, utf8_only=True)
+    except DocumentError:
+        return True
+    return False
 
 
 def _counted_uses(bundle: Bundle, places: list[_Steps]) -> _Mends:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from assay.protocol.findings import counted
 from assay.protocol.limits import MAX_SAFE_INTEGER
 from assay.protocol.model.values import InputPort, StateSlot, TypeFact, ValueDomain, WeightPort
 from assay.protocol.spans import ANY_EXTENT, Span
 from assay.protocol.tensor_types import ELEMENT_BITS, FLOAT_FORMATS, INTEGER_RANGES, parse_type
+from assay.text import counted
 
 Declaration = InputPort | WeightPort | StateSlot
 """Whatever states a privacy and a domain."""

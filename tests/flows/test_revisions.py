@@ -88,3 +88,12 @@ def test_versions_are_listed_by_number_and_apart_from_similar_names(store):
     assert [one.version for one in revisions_of(store, "a")] == ["r10", "r9", "beta"]
     keys = [entry.key for entry in store.backend.list("revisions")]
     assert len({key.lower().split("/")[1] for key in keys}) == 3
+
+
+def test_imports_of_two_files_of_one_name_share_a_store(tmp_path):
+    for folder, weight in (("a", 0.3), ("b", 0.7), ("again", 0.3)):
+        source = save(tmp_path / folder, model(MATMUL, w=np.full((3, 3), weight, np.float32)))
+        assay.import_model(source, tmp_path / "fleet" / folder)
+    a, again, b = assay.nightly(tmp_path / "fleet", tmp_path / "store").models
+    assert [result.status for result in (a, again, b)] == ["pass"] * 3
+    assert a.name == again.name != b.name

@@ -93,3 +93,15 @@ def test_a_link_stays_a_link(tmp_path):
     assert len(assay.fix(tmp_path / "link.json")) == 1
     assert (tmp_path / "link.json").is_symlink()
     assert assay.check(target).valid
+
+
+def test_the_digest_of_a_truncated_json_file_is_kept(tmp_path):
+    request = black_box_request() | {"files": {"config": bytes_file(b'{"a": 1}', format="json")}}
+    write(tmp_path / "workload.json", canonical_json(request))
+    write(tmp_path / "objects/config", b'{"a"')
+    assert assay.fix(tmp_path) == ()
+
+
+def test_an_onnx_file_is_sent_to_the_commands_that_take_one(tmp_path):
+    with pytest.raises(assay.UsageError, match="assay import"):
+        assay.check(write(tmp_path / "model.ONNX", b"\x08\x0a"))

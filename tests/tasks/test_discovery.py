@@ -39,3 +39,9 @@ def test_model_onnx_owns_the_references_of_its_folder():
     found = listing("a/model.onnx", "a/model_int8.onnx", "b/alone.onnx", "c/encoder.onnx", "c/decoder.onnx")
     claims = [Claim.OWNER, Claim.BORROWER, Claim.OWNER, Claim.PEER, Claim.PEER]
     assert [model.claim for model in found.models] == claims
+
+
+def test_a_file_named_almost_like_a_sample_is_a_warning_where_the_model_has_no_samples():
+    (warning,) = listing("a/model.onnx", "a/test_data_0.npz", "a/voices.npz").warnings
+    assert warning.startswith("a/test_data_0.npz is not read")
+    assert listing("a/model.onnx", "a/samples.npz", "a/sample.npz", "b/input_0.pb").warnings == []

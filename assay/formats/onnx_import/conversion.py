@@ -6,10 +6,9 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
-from uuid import uuid4
 
 from assay.errors import ConversionError, InvalidModelError, StorageError
 from assay.formats.onnx_file import OnnxModel
@@ -20,10 +19,14 @@ from assay.formats.onnx_import.interface import Interface
 from assay.formats.onnx_import.literals import CONSTANTS_FILE, Json
 from assay.formats.onnx_import.outline import OUTLINE_FILE, outline_of
 from assay.formats.onnx_import.request import GRAPH_FILE, Files, write_request
+from assay.formats.onnx_import.tolerated import restated
 from assay.formats.onnx_import.weights import Weight
 from assay.formats.safetensors_file import SAFETENSORS, StoredValue, write_safetensors
 from assay.formats.values import Example, Value
 from assay.protocol.bundle import PRIVATE_FOLDER, Bundle, write_bundle
+from assay.protocol.bundle import replacing as replacing_path
+from assay.protocol.workload import stated_digests
+from assay.text import some
 
 _WEIGHTS_BINDING = "weights"
 _WEIGHTS_FILE = f"{_WEIGHTS_BINDING}.safetensors"
@@ -38,10 +41,21 @@ class Conversion:
     withheld: frozenset[str]
     """The objects that hold private values after all, and must never be stored."""
     warnings: tuple[str, ...]
+    restatements: tuple[str, ...]
+    """Those of the warnings that say how `model` differs from `source`."""
+    source: OnnxModel = field(repr=False)
     model: OnnxModel = field(repr=False)
     weights: Mapping[str, Weight] = field(repr=False)
     """Where the model holds the value of each weight port."""
     local_samples: Mapping[str, Value] = field(repr=False)
+
+    def named_for_content(self) -> "Conversion":
+        """Most files are called model.onnx, and a store gives a name and version to only one of them."""
+        request = self.bundle.request
+        if (digests := stated_digests(request)) is None:
+            return self
+        name = f"{request['name']}-{digests.revision.removeprefix('sha256:')[:12]}"
+        return replace(self, bundle=replace(self.bundle, request=request | {"name": name}))
 
     def write(self, folder: Path) -> None:
         """Write the whole bundle. The model's files must still be there: weights are streamed from them."""
@@ -74,6 +88,8 @@ def convert_onnx(
     """
     # Privacy belongs to a port, so one private example decides for all.
     publish_samples = publish_samples and not any(example.private for example in examples)
+    original = model
+    model, restatements = restated(original)
     written = _graph_of(model)
     interface = Interface.of(written)
     weights = {interface.weights[weight.graph_input].name: weight for weight in written.weights}
@@ -102,7 +118,9 @@ def convert_onnx(
         bundle=Bundle(request, files.objects),
         graph_file=GRAPH_FILE,
         withheld=frozenset(files.objects.keys() & {GRAPH_FILE, CONSTANTS_FILE} if withholds else ()),
-        warnings=tuple(_warnings(written, withholds)),
+        warnings=(*restatements, *_warnings(written, withholds)),
+        restatements=restatements,
+        source=original,
         model=model,
         weights=weights,
         local_samples=samples.local_values,
@@ -126,8 +144,8 @@ def _warnings(written: WrittenGraph, withholds: bool) -> Iterator[str]:
         yield "The nodes are not in topological order, which ONNX requires. The bundle lists them sorted."
     if hiding := sorted(set(map(repr, written.form.aliases.values()))):
         yield (
-            f"A subgraph's initializer has the name of an outer value: {_some(hiding)}. The bundle reads the "
-            "initializer, and ONNX Runtime may read the outer value. Rename one of them."
+            f"A subgraph's initializer has the name of an outer value: {some(hiding, 3)}. The bundle reads "
+            "the initializer, and ONNX Runtime may read the outer value. Rename one of them."
         )
     # ONNX Runtime's optimizer and quantizer write com.microsoft operators. Nothing about those needs mending.
     unknown = [
@@ -136,16 +154,12 @@ def _warnings(written: WrittenGraph, withholds: bool) -> Iterator[str]:
         if operator.semantics == "unknown" and operator.domain != "com.microsoft"
     ]
     if unknown:
-        yield f"ONNX does not define {_some(unknown)}, so the bundle marks the meaning as unknown."
+        yield f"ONNX does not define {some(unknown, 3)}, so the bundle marks the meaning as unknown."
     if withholds:
         yield (
-            f"The graph is kept out of the store, since {_some(written.exposed)} may hold trained values. "
+            f"The graph is kept out of the store, since {some(written.exposed, 3)} may hold trained values. "
             "Publish the weights to store it."
         )
-
-
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
 
 
 def _stored_weights(model: OnnxModel, weights: Mapping[str, Weight]) -> dict[str, StoredValue]:
@@ -175,11 +189,5 @@ def _publish(values: Mapping[str, StoredValue], files: Files) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that appears whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid4().hex}.part")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing_path(path) as draft, draft.open("wb") as file:
+        yield file

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from assay.protocol.findings import counted
 from assay.protocol.model.sources import GeneratedSource, UniformSource
 from assay.protocol.model.values import ValueDomain
 from assay.rules.context import Context
@@ -11,6 +10,7 @@ from assay.rules.examples.receivers import Delivery, Destination, deliveries
 from assay.rules.examples.statistics import statistics_flaw
 from assay.rules.registry import Fault, rule
 from assay.rules.value_sets import domain_flaw, element_counts, element_of
+from assay.text import counted
 
 
 @rule("EXAMPLES.SOURCE_VALUE_MISMATCH")

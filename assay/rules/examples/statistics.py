@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from assay.protocol.findings import Place, counted
+from assay.protocol.findings import Place
 from assay.protocol.model.examples import Statistics
 from assay.protocol.model.values import TypeFact, ValueDomain
 from assay.rules.context import Context
@@ -10,6 +10,7 @@ from assay.rules.examples.receivers import deliveries
 from assay.rules.registry import Fault, rule
 from assay.rules.situations import situations
 from assay.rules.value_sets import value_set
+from assay.text import counted
 
 
 @rule("EXAMPLES.SOURCE_STATISTICS_INVALID")

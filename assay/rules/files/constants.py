@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from msgspec import UNSET
 
-from assay.protocol.findings import counted, quote
+from assay.protocol.findings import quote
 from assay.protocol.model.files import File
 from assay.protocol.model.sources import FileSource
 from assay.protocol.tensor_types import ParsedType, parse_type
 from assay.rules.context import Context
 from assay.rules.registry import Fault, rule
+from assay.text import counted
 
 
 def file_constants(context: Context) -> Iterator[tuple[str, str, FileSource, File]]:

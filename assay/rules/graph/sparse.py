@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from assay.protocol.file_bytes import FileBytes
-from assay.protocol.findings import Place, counted, quote
+from assay.protocol.findings import Place, quote
 from assay.protocol.model.graph import SparseTensor, Tensor
 from assay.protocol.tensor_types import element_count, parse_type
 from assay.rules.context import Context
 from assay.rules.element_values import whole_number
 from assay.rules.registry import Fault, rule
+from assay.text import counted
 
 
 @rule("GRAPH.SPARSE_SHAPE_INVALID")

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from assay.protocol.findings import Place, counted, quote
+from assay.protocol.findings import Place, quote
 from assay.protocol.model.graph import Complex, Tensor
 from assay.protocol.tensor_types import ParsedType, parse_type
 from assay.rules.context import Context, derived
 from assay.rules.element_values import allowed_values, misfits
 from assay.rules.registry import Fault, rule
+from assay.text import counted
 
 
 @dataclass(slots=True)

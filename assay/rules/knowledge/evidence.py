@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from assay.protocol.findings import counted, quote
+from assay.protocol.findings import quote
 from assay.protocol.model.knowledge import Evidence, FidelityMetric
 from assay.rules.context import Context
 from assay.rules.registry import Fault, rule
+from assay.text import counted
 
 
 def evidence(context: Context) -> Iterator[tuple[str, Evidence]]:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from assay.protocol.findings import counted, pointer, quote, quote_all
+from assay.protocol.findings import pointer, quote, quote_all
 from assay.protocol.model.knowledge import Unknown
 from assay.protocol.pointers import follow, split_pointer
 from assay.rules.context import Context
 from assay.rules.cycles import cycles, route
 from assay.rules.knowledge.gaps import gaps
 from assay.rules.registry import Fault, rule
+from assay.text import counted
 
 
 @rule("KNOWLEDGE.REFERENCE_INVALID")

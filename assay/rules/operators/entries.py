@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterator
 import msgspec
 
 from assay.protocol.canonical import canonical_json
-from assay.protocol.findings import counted, quote
+from assay.protocol.findings import quote
 from assay.protocol.model.operators import OnnxOperator, Operator
 from assay.rules import onnx_catalog
 from assay.rules.applications import Application, applications
 from assay.rules.context import Context
 from assay.rules.local_calls import identity
 from assay.rules.registry import Fault, rule
+from assay.text import counted
 
 
 @rule("OPERATORS.NOT_REGISTERED")

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import UNSET
 
 from assay.protocol.constraints import function_vocabulary
-from assay.protocol.findings import Place, counted, quote, quote_all
+from assay.protocol.findings import Place, quote, quote_all
 from assay.protocol.model.graph import Node, TorchArgument
 from assay.protocol.model.operators import TorchApi, TorchModule, TorchOperator
 from assay.rules.applications import Application, applications, in_own_system
@@ -16,6 +16,7 @@ from assay.rules.local_calls import Definition, called_definition, identity
 from assay.rules.operators.torch_names import holds_a_dict
 from assay.rules.registry import Fault, rule
 from assay.rules.scopes import Scope
+from assay.text import counted
 
 
 @rule("OPERATORS.NODE_INVALID")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Literal
 
-from assay.protocol.findings import counted, quote, quote_all
+from assay.protocol.findings import quote, quote_all
 from assay.protocol.model.graph import Attribute, RefAttribute
 from assay.protocol.model.operators import OnnxOperator
 from assay.rules.applications import Application, applications, in_own_system
@@ -13,6 +13,7 @@ from assay.rules.local_calls import stated_kind
 from assay.rules.onnx_catalog import Parameter, Schema, Side, find_schema
 from assay.rules.registry import Fault, rule
 from assay.rules.scopes import Scope
+from assay.text import counted
 
 _SideName = Literal["inputs", "outputs"]
 _INTERNAL_PREFIX = "__"

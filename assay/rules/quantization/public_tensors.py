@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import UNSET
 
 from assay.protocol.canonical import canonical_json
-from assay.protocol.findings import DocumentError, Place, counted, quote
+from assay.protocol.findings import DocumentError, Place, quote
 from assay.protocol.model.graph import Complex, Element
 from assay.protocol.model.quantization import FileTensor
 from assay.protocol.model.quantization_tensors import PublicTensor, TensorDocument
@@ -17,6 +17,7 @@ from assay.rules.context import Context, derived
 from assay.rules.element_values import allowed_values, misfits
 from assay.rules.quantization.entries import entries
 from assay.rules.registry import Fault, rule
+from assay.text import counted
 
 _ROUNDS_TO_ZERO = {"float16": 2.0**-25, "bfloat16": 2.0**-134, "float": 2.0**-150}
 

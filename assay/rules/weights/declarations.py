@@ -69,6 +69,7 @@ def _dangling(at: Place, weight: Weight, context: Context) -> Fault:
 @rule("WEIGHTS.TIED_CONTRACT_MISMATCH")
 def tied_weights_can_be_equal(context: Context) -> Iterator[Fault]:
     """A tie joins two weights that agree in type, privacy, supply and lifetime, and whose domains meet."""
+    tied: dict[Weight, dict[Weight, WeightPort]] = {}
     for position, pair in enumerate(context.request.tied_weights):
         at, weights = ("tied_weights", position), (parse_weight(pair.first), parse_weight(pair.second))
         first, second = (weight.declaration(context.request) for weight in weights)
@@ -91,9 +92,15 @@ def tied_weights_can_be_equal(context: Context) -> Iterator[Fault]:
             yield Fault(
                 at, f"{both}, but {', and '.join(contrasts)}.", "Declare both alike, or remove the pair."
             )
-        elif not _domains_meet(first, second):
+            continue
+        # Ties are transitive, so a pair joins all that either side is already tied to.
+        group = tied.get(weights[0], {weights[0]: first}) | tied.get(weights[1], {weights[1]: second})
+        if _domains_meet(first.type, {port.domain for port in group.values()}):
+            tied.update(dict.fromkeys(group, group))
+        else:
+            where = "both domains" if len(group) == 2 else "the domains of all the weights tied to them"
             yield Fault(
-                at, f"{both}, but no tensor lies in both domains.", "Correct a domain, or remove the pair."
+                at, f"{both}, but no tensor lies in {where}.", "Correct a domain, or remove the pair."
             )
 
 
@@ -113,9 +120,8 @@ def _types_meet(first: WeightPort, second: WeightPort, one: dict[str, Span], oth
     return all(span(a, one) & span(b, other) for a, b in zip(left.shape, right.shape, strict=True))
 
 
-def _domains_meet(first: WeightPort, second: WeightPort) -> bool:
-    domains = (first.domain, second.domain)
-    if any(domain_flaw(first.type, domain, {}) for domain in domains):
+def _domains_meet(stated: str, domains: set[ValueDomain]) -> bool:
+    if any(domain_flaw(stated, domain, {}) for domain in domains):
         return True
     counts = {domain.distinct for domain in domains} - {None}
     shared = ValueDomain(
@@ -124,4 +130,4 @@ def _domains_meet(first: WeightPort, second: WeightPort) -> bool:
         maximum=min((domain.maximum for domain in domains if domain.maximum is not None), default=None),
         distinct=next(iter(counts), None),
     )
-    return len(counts) < 2 and domain_flaw(first.type, shared, {}) is None
+    return len(counts) < 2 and domain_flaw(stated, shared, {}) is None

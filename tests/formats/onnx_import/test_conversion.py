@@ -35,6 +35,7 @@ from tests.formats.conversion_models import (
     round_trip,
     run,
     saved,
+    sparse,
     tensor,
     value,
 )
@@ -361,7 +362,10 @@ SHORT_SLICE = [{"key": "location", "value": "model.onnx"}, {"key": "length", "va
         (with_weight(data_type=TensorProto.FLOAT6E2M3), "float6e2m3, which the protocol does not have"),
         (with_weight(data_type=99), "number 99"),
         (with_weight(name=""), "has no name"),
-        (model([ADD], [tensor("w", [1]), tensor("w", [2])]), "Two initializers are called 'w'"),
+        (
+            model([ADD], [tensor("w", [1])], sparse_initializer=[sparse("w", [2], [0], [1])]),
+            "Two initializers are called 'w'",
+        ),
         (model([node("Op", ["x"], ["y"], domain="vendor")]), "vendor, and the model imports no opset"),
         (model([RELU], opset=-1), "impossible opset"),
         (with_attribute(onnx.AttributeProto(name="a")), "no type and no value"),

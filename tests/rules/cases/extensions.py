@@ -176,3 +176,10 @@ def faulty_dependency_is_one_fault():
     request = using({}, {"$ref": "base.schema"})
     add_extension(request, "layout", name="base", schema={"minimum": "8"})
     return depending(request, ext="base")
+
+
+@keeps("EXTENSIONS.PAYLOAD_INVALID", each=[0.3, 7, 1e30, "text"])
+@breaks("EXTENSIONS.PAYLOAD_INVALID", says="multiple of 0.1", each=[0.35, 1e-30])
+def tenths(number):
+    draft = "https://json-schema.org/draft/2020-12/schema"
+    return using([number], {"$schema": draft, "multipleOf": 0.1, "items": {"$ref": "#"}})

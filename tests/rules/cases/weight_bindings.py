@@ -167,3 +167,11 @@ def state_domain(domain):
     request = decoder()
     request["state"]["cache"]["domain"] = domain
     return request
+
+
+@breaks(TIED, at="/tied_weights/1", times=1, each=[0])
+@keeps(TIED, each=[1])
+def tied_through_a_third_weight_with_maximum(maximum):
+    slots = {"a": port(SQUARE, minimum=1), "b": port(SQUARE), "c": port(SQUARE, maximum=maximum)}
+    ties = [{"first": f"/weights/{name}", "second": "/weights/b"} for name in "ac"]
+    return single({}) | {"weights": slots, "tied_weights": ties}
