@@ -184,7 +184,8 @@ class Transaction:
         return {value.name for graph in graphs_in(self._root) for value in values(graph)}
 
     def _fresh(self, stem: str) -> str:
-        self._names.add(name := unused_name(stem, self._names))
+        # Counting up from 1 each time would make a large batch quadratic.
+        self._names.add(name := unused_name(f"{stem}_{len(self._names)}", self._names))
         return name
 
     def _holds(self, graph: ir.Graph | None) -> bool:
