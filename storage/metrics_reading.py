@@ -15,6 +15,7 @@ Rows = dict[str, list[Measurement]]
 """By model."""
 
 _FIELDS = ["example", "output", "comparison", "metric", "value", "limit", "passed"]
+_NOT_TEXT = {"value": pa.float64(), "limit": pa.float64(), "passed": pa.bool_()}
 _OUTPUT = ["model", "comparison", "example", "output"]
 
 
@@ -49,7 +50,9 @@ def _read(store: Store, key: str, run_id: str, columns: list[str]) -> Any:
         raise DamagedError(f"{place} is missing, and with it the run's metrics.") from None
     try:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        table = file.read(["run_id", *columns], use_threads=False).select(["run_id", *columns])
+        schema = pa.schema({name: _NOT_TEXT.get(name, pa.string()) for name in ["run_id", *columns]})
+        # The footer has no checksum, so it can give a column another type.
+        table = file.read(schema.names, use_threads=False).select(schema.names).cast(schema)
         table.validate(full=True)
         if pc.unique(table["run_id"]).to_pylist() == [run_id]:
             return table
