@@ -86,7 +86,8 @@ def _stages(
         "markdown": render_markdown,
         "junit": render_junit,
     }
-    track("write", lambda: [_write(path, renderers[form](report)) for form, path in paths.items()])
+    for form, path in paths.items():
+        track(form, partial(_write, path, renderers[form], report))
     return report
 
 
@@ -126,11 +127,12 @@ def _less_accepted(stored: StoredRun, run: Run) -> tuple[Run, tuple[AcceptedRegr
     return replace(run, regressions=still_open), tuple(accepted.values())
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, render: Callable[[Report], str], report: Report) -> None:
     """A plain file appears whole. A link, a pipe or a device such as /dev/stdout must not be replaced."""
+    data = render(report).encode()
     if path.is_symlink() or (path.exists() and not path.is_file()):
         with explained("write", path), path.open("wb") as stream:
-            stream.write(text.encode())
+            stream.write(data)
     else:
         with replacing(path) as file:
-            file.write(text.encode())
+            file.write(data)

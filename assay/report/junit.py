@@ -29,7 +29,7 @@ def render_junit(report: Report) -> str:
     if notes := [*wording.caveats(report), *report.damaged, *report.warnings]:
         suite.append(_element("system-err", *notes))
     indent(root)
-    return tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
 def _cases(report: Report) -> Iterator[Element]:

@@ -133,7 +133,7 @@ def _trend(model: str, nights: Sequence[Night], comparisons: list[str]) -> dict[
     return {
         "status": "".join(str(point.status.rank) if point else " " for point in points),
         "regressed": [index for index, night in enumerate(nights) if model in night.regressed],
-        "latency": [_figure(point and point.latency_seconds, 3) for point in points],
+        "latency": [_figure(point.latency_seconds, 3) if point else None for point in points],
         "mebibytes": [
             _figure(point.peak_memory_bytes / 2**20) if point and point.peak_memory_bytes else None
             for point in points

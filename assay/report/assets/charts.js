@@ -116,7 +116,7 @@ function drawing({ series, scale, marks, labels, height = 150, shaded = [], seam
     }),
   );
   const divider = seam > 0 && svg("line", { class: "seam", x1: x(seam - 0.5), x2: x(seam - 0.5), y1: top, y2: bottom });
-  return svg("svg", { class: "chart", width, height }, grid, axis, divider, marks(series, x, y, step), columns);
+  return svg("svg", { class: "chart", width, height, "aria-hidden": true }, grid, axis, divider, marks(series, x, y, step), columns);
 }
 
 /** A chart with a column for each run. `say(index)` words its values. */
