@@ -220,13 +220,12 @@ class Kernels:
                 return self.read(attribute.t)
             if attribute.HasField("sparse_tensor"):
                 return dense_array(attribute.sparse_tensor)
-            if attribute.name.removesuffix("s") in _LITERALS:
-                literal = np.array(
-                    helper.get_attribute_value(attribute), _LITERALS[attribute.name.removesuffix("s")]
-                )
-                if literal.dtype == object:
-                    literal.flat = [text.decode(errors="replace") for text in literal.flat]
-                return literal
+            if dtype := _LITERALS.get(attribute.name.removesuffix("s")):
+                literal = np.array(helper.get_attribute_value(attribute), dtype)
+                if dtype is not object:
+                    return literal
+                texts = [text.decode(errors="replace") for text in literal.flat]
+                return np.array(texts, object).reshape(literal.shape)
         raise InvalidModelError(f"The Constant node {label(node)!r} has no value. Mend the export.")
 
 
