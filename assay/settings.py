@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from assay.errors import InvalidModelError, UsageError
+from assay.protocol.tolerances import parse_tolerance
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -45,8 +46,6 @@ class ModelSettings:
     def __post_init__(self) -> None:
         _require_positive(timeout=self.timeout, memory_limit=self.memory_limit, max_latency=self.max_latency)
         if self.fidelity:
-            from assay.fidelity.tolerances import parse_tolerance  # It brings numpy.
-
             try:
                 parse_tolerance(self.fidelity)
             except InvalidModelError as error:
@@ -81,6 +80,8 @@ class Settings:
     """Bytes that one model may use. The default is three quarters of the machine's memory."""
     cache_size: int = 10 * 2**30
     """Bytes of downloads that a worker keeps on disk from one stage to the next."""
+    reuse_days: float = 7.0
+    """How long a result is reused while nothing that it rests on changes. 0 runs every model every night."""
     publish_weights: bool = False
     publish_samples: bool = True
     allow_stored: bool = True
@@ -100,6 +101,8 @@ class Settings:
         _require_positive(workers=self.workers, timeout=self.timeout, memory_limit=self.memory_limit)
         if self.device not in ("auto", "cpu", "cuda"):
             raise UsageError(f"device must be auto, cpu or cuda, not {self.device!r}.")
+        if not self.reuse_days >= 0:
+            raise UsageError("reuse_days must be a number, 0 or more.")
         if self.cache_size < 0:
             raise UsageError("cache_size cannot be negative.")
 

@@ -31,6 +31,7 @@ _EXPECTED = {
     "max_latency": "a number of seconds",
     "baseline": 'a model, such as "model.onnx"',
     "fidelity": 'limits, such as "cosine >= 0.99 and max_abs <= 0.1"',
+    "reuse_days": "a number of days",
     "rtol": "a number",
     "atol": "a number",
     "dimensions": "a table of whole numbers, such as { batch = 2 }",

@@ -41,3 +41,7 @@ def one_line(text: str) -> str:
 def storable(text: str) -> str:
     """The text with the undecodable bytes of a file name spelled out, so that it encodes as UTF-8."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def is_storable(text: str) -> bool:
+    return storable(text) == text

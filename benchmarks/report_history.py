@@ -18,8 +18,8 @@ from pathlib import Path
 
 from assay import ExampleResult, Measurement, ModelResult, Provenance, Run, Status, StoredValue
 from assay.fidelity.history import judge_history
-from assay.fidelity.metrics import METRICS
 from assay.protocol.hashing import digest_bytes
+from assay.protocol.tolerances import METRICS
 from assay.storage.ledger import Ledger, write_ledger
 from assay.storage.metrics_table import metrics_key, write_metrics
 from assay.storage.runs import new_run_id, write_run

@@ -48,6 +48,7 @@ class Cluster:
         items: Sequence[Item],
         *,
         on_progress: Callable[[int, int], None],
+        after_batch: Callable[[Job], None] | None = None,
     ) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         on_progress(0, len(items))
@@ -56,7 +57,7 @@ class Cluster:
 
         def submit_next() -> None:
             if batch := next(waiting, None):
-                work = _Batch(step, job, {index: items[index] for index in batch})
+                work = _Batch(step, job, {index: items[index] for index in batch}, after_batch)
                 in_flight.add(
                     self.client.submit(_caught, work, key=f"{step.__name__.strip('_')}-{uuid4().hex}")
                 )
@@ -73,11 +74,20 @@ class Cluster:
 class _Batch:
     """A plain object, since Dask would search dataclasses and lists for tasks of its own."""
 
-    def __init__(self, step: Callable[[Job, Any], Any], job: Job, items: dict[int, Any]) -> None:
-        self._step, self._job, self._items = step, job, items
+    def __init__(
+        self,
+        step: Callable[[Job, Any], Any],
+        job: Job,
+        items: dict[int, Any],
+        after: Callable[[Job], None] | None,
+    ) -> None:
+        self._step, self._job, self._items, self._after = step, job, items, after
 
     def __call__(self) -> dict[int, Any]:
-        return {index: self._step(self._job, item) for index, item in self._items.items()}
+        outcomes = {index: self._step(self._job, item) for index, item in self._items.items()}
+        if self._after:
+            self._after(self._job)
+        return outcomes
 
 
 @contextmanager

@@ -7,8 +7,9 @@ from pathlib import Path
 from assay.flows.accepting import accept
 from assay.flows.demo_fleet import episodes
 from assay.flows.demo_folder import clean_stage
-from assay.flows.nightly import Progress, nightly
+from assay.flows.nightly import nightly
 from assay.flows.reporting import make_report
+from assay.flows.workers import Progress
 from assay.report.records import Report
 from assay.settings import Settings
 from assay.text import counted

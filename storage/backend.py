@@ -21,7 +21,7 @@ class Entry:
     key: str
     size: int
     version: str
-    modified: float = field(default=0.0, compare=False)
+    modified: float = field(default=0.0, compare=False, repr=False)
     """When it was written, in seconds since 1970 by the clock of the server or the disk."""
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.fidelity.history import Acceptance, Accepted
+from assay.protocol.hashing import is_digest
 from assay.storage.runs import has_run, new_run_id
 from assay.storage.store import Store
 
@@ -24,6 +25,8 @@ class Ledger(Struct, frozen=True, kw_only=True):
 
 class _Pointer(Struct, frozen=True):
     ledger: str
+    stamps: str | None = None
+    """The blob by which the next run tells which of this one's results it can reuse."""
 
 
 class _Decision(Struct, frozen=True):
@@ -61,10 +64,22 @@ def ledger_left_by(store: Store, source: str, run_id: str) -> Ledger:
         raise DamagedError(f"{store.location}/{key} or its blob is damaged or missing.") from None
 
 
-def write_ledger(store: Store, source: str, run_id: str, ledger: Ledger) -> None:
+def write_ledger(store: Store, source: str, run_id: str, ledger: Ledger, stamps: bytes | None = None) -> None:
     """A night that changes nothing stores only the pointer."""
     digest = store.put_blob(msgspec.json.encode(ledger, order="deterministic"))
-    store.backend.create(f"history/{source_key(source)}/{run_id}.json", msgspec.json.encode(_Pointer(digest)))
+    store.backend.create(
+        f"history/{source_key(source)}/{run_id}.json",
+        msgspec.json.encode(_Pointer(digest, store.put_blob(stamps) if stamps else None)),
+    )
+
+
+def last_stamps(store: Store, source: str) -> tuple[str, bytes]:
+    """The source's last whole run, and the stamps that it left."""
+    for run_id, key in _whole_runs(store, source_key(source)):
+        if is_digest(digest := msgspec.json.decode(store.backend.read(key), type=_Pointer).stamps):
+            return run_id, store.read_blob(str(digest))
+        break
+    raise NotFoundError(f"{store.location} has no result of {source} to reuse.")
 
 
 def runs_by_source(store: Store) -> dict[str, list[str]]:
@@ -97,12 +112,17 @@ def _decisions(
                 warnings.append(f"{store.location}/{entry.key} is damaged, and accepts nothing: {error}.")
 
 
+def _whole_runs(store: Store, source: str) -> Iterator[tuple[str, str]]:
+    """The id and the pointer's key of each, newest first."""
+    for entry in reversed(list(store.backend.list(f"history/{source}"))):
+        run_id = entry.key.rpartition("/")[2].removesuffix(".json")
+        if entry.key.endswith(".json") and has_run(store, run_id):
+            yield run_id, entry.key
+
+
 def _last_ledger(store: Store, source: str, warnings: list[str]) -> Ledger:
-    keys = [entry.key for entry in store.backend.list(f"history/{source}") if entry.key.endswith(".json")]
     damaged = []
-    for key in reversed(keys):
-        if not has_run(store, key.rpartition("/")[2].removesuffix(".json")):
-            continue
+    for _, key in _whole_runs(store, source):
         try:
             digest = msgspec.json.decode(store.backend.read(key), type=_Pointer).ledger
             ledger = msgspec.json.decode(store.read_blob(digest), type=Ledger)

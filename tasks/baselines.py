@@ -1,7 +1,7 @@
 """Find each variant's baseline, and compare the two."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -11,6 +11,7 @@ from assay.fidelity.baselines import Compared, decline_of, history_limits
 from assay.fidelity.results import Agreement, BaselineResult, ModelResult, inputs_key
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.runtime.sandbox import SandboxError
+from assay.settings import Settings
 from assay.storage.ledger import every_ledger
 from assay.tasks.baseline_trial import Pair, compare_pairs
 from assay.tasks.execute import run_contained, subject_of
@@ -34,23 +35,38 @@ class Pairing:
         return self.variant.size
 
 
+class Baselines:
+    """Which model of a fleet the settings, or its name, make each one's baseline."""
+
+    def __init__(self, settings: Settings, models: Collection[str]) -> None:
+        self._settings, self._models = settings, models
+        self._by_folded_id = {model.lower(): model for model in models}
+
+    def of(self, model: str) -> str | None:
+        """An id, which the fleet may lack if the settings gave it."""
+        folder, _, name = f"/{model}".rpartition("/")
+        named = self._settings.for_model(model).baseline
+        if named is None:
+            return (
+                self._by_folded_id.get(f"{folder}/model.onnx"[1:].lower())
+                if _VARIANT.fullmatch(name)
+                else None
+            )
+        chosen = beside if (beside := f"{folder}/{named}"[1:]) in self._models else named
+        return chosen if named and chosen != model else None
+
+
 def pairings(job: Job, cases: Sequence[Case]) -> Iterator[Pairing]:
     by_id = {case.found.id: case for case in cases}
-    by_folded_id = {model.lower(): case for model, case in by_id.items()}
+    baselines = Baselines(job.settings, by_id)
     for case in cases:
         if not any(example.outputs for example in case.examples):
             continue
-        folder, _, name = f"/{case.found.id}".rpartition("/")
-        named = job.settings.for_model(case.found.id).baseline
-        plain = by_folded_id.get(f"{folder}/model.onnx"[1:].lower())
-        if named is None and case.baseline_link:
+        if case.baseline_link and job.settings.for_model(case.found.id).baseline is None:
             yield _by_contract(job, case, cases, *case.baseline_link)
-        elif named:
-            found = by_id.get(f"{folder}/{named}"[1:]) or by_id.get(named)
-            if found is not case:
-                yield Pairing(case, named, found.result() if found else None, found)
-        elif named is None and _VARIANT.fullmatch(name) and plain:
-            yield Pairing(case, plain.found.id, plain.result(), plain)
+        elif wanted := baselines.of(case.found.id):
+            found = by_id.get(wanted)
+            yield Pairing(case, wanted, found.result() if found else None, found)
 
 
 def _by_contract(
@@ -86,6 +102,8 @@ def compare_with_baseline(job: Job, pairing: Pairing) -> Case:
     except AssayError as error:
         cause = f"Running the two {error}." if isinstance(error, SandboxError) else str(error)
         message = f"It could not be compared with its baseline {pairing.wanted}. {cause}"
+        if isinstance(error, SandboxError) or (pairing.case and not pairing.case.is_lasting):
+            case = case.shaken()
         # A limit that could not be applied is not a limit met.
         return _judged(case, Verdict(Status.INCONCLUSIVE, message)) if limits else case.warned(message)
     return _noted(case, baseline, compared, limits)

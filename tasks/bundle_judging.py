@@ -8,10 +8,10 @@ import numpy as np
 from assay.fidelity.judging import Judgement, Outputs, Randomness, judge_example
 from assay.fidelity.metrics import measure
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
-from assay.fidelity.tolerances import parse_tolerance
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.formats.values import Value
 from assay.protocol.model.examples import OutputBinding
+from assay.protocol.tolerances import parse_tolerance
 from assay.runtime.workloads.examples import BundleExample
 from assay.runtime.workloads.statistics import contradiction
 from assay.tasks.run_evidence import has_passed

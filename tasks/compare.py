@@ -2,6 +2,7 @@
 
 from assay.tasks.baselines import compare_with_baseline, pairings
 from assay.tasks.drift import measure_drift, needs_second_look, settle_by_digest
+from assay.tasks.locating import locate_regressions
 from assay.tasks.records import Case, Job, Spread, advance
 
 
@@ -10,4 +11,4 @@ def compare(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
     compared = {
         case.found.id: case for case in spread(compare_with_baseline, job, list(pairings(job, cases)))
     }
-    return [compared.get(case.found.id, case) for case in cases]
+    return locate_regressions(job, spread, [compared.get(case.found.id, case) for case in cases])

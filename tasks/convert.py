@@ -29,32 +29,44 @@ def _convert_model(job: Job, case: Case) -> Case:
         # The outer checkout keeps the download from being dropped between the steps.
         with checkout(job, case.found) as path:
             case = case.traced(samples=samples_digest(case.found, path.parent))
-            case = with_data_files(job, case, path)
-            case = case.traced(model=case.model_digest)
+            case = _with_data_keys(job, case, path)
+            case = _with_digest(job, case, path)
             with onnx_checkout(job, case.found) as onnx_path, draft_of(job, case) as draft:
                 case = case.warned(*repair_warnings(case.found, onnx_path))
                 summary = draft.summary()
     except AssayError as error:
         return case.ended_by(error)
-    return replace(case, uses=summary.uses, converted=summary.converted).warned(*summary.warnings)
+    return replace(case, uses=summary.uses, converted=summary.converted, unsettled=summary.unsettled).warned(
+        *summary.warnings
+    )
 
 
 def with_data_files(job: Job, case: Case, path: Path) -> Case:
     """The case with the model's digest, and its external data among its files."""
-    found, case = case.found, replace(case, model_digest=readable_digest(path))
+    return _with_digest(job, _with_data_keys(job, case, path), path)
+
+
+def _with_data_keys(job: Job, case: Case, path: Path) -> Case:
+    found = case.found
     if found.kind == "neataptic":
         return case
     try:
         locations = workspace_of(job.run_id).own_work(job.settings.for_model(found.id), _data_locations, path)
     except SandboxError as fault:
         raise RunError(f"Reading the model {fault}.") from None
-    if not locations:
+    except InvalidModelError:  # It has a digest all the same, and converting it gives this error again.
         return case
     found = replace(found, files=(*found.files, *entries_beside(job, found, locations)))
-    with checkout(job, found):
-        data = {location: readable_digest(external_data.locate(path, location)) for location in locations}
-    digest = digest_bytes(canonical_json({"model": case.model_digest, "external_data": data}))
-    return replace(case, found=found, model_digest=digest)
+    return replace(case, found=found, data_keys=tuple(found.folder + location for location in locations))
+
+
+def _with_digest(job: Job, case: Case, path: Path) -> Case:
+    digest = readable_digest(path)
+    if locations := [key.removeprefix(case.found.folder) for key in case.data_keys]:
+        with checkout(job, case.found):
+            data = {location: readable_digest(external_data.locate(path, location)) for location in locations}
+        digest = digest_bytes(canonical_json({"model": digest, "external_data": data}))
+    return replace(case, model_digest=digest).traced(model=digest)
 
 
 def _data_locations(path: Path) -> list[str]:
@@ -67,7 +79,9 @@ def _settle_claims(cases: list[Case]) -> list[Case]:
     for case in cases:
         for use in case.uses:
             takers[_folder(case), use.samples.name] += use.references
-    return [case if case.found.claim is Claim.OWNER else _settled(case, takers) for case in cases]
+    return [
+        case if case.found.claim is Claim.OWNER or case.cached else _settled(case, takers) for case in cases
+    ]
 
 
 def _settled(case: Case, takers: defaultdict[tuple[str, str], int]) -> Case:

@@ -37,6 +37,7 @@ class Summary:
     uses: tuple[SampleUse, ...]
     warnings: tuple[str, ...] = ()
     converted: bool = False
+    unsettled: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,9 @@ def _fill(job: Job, case: Case, folder: Path) -> None:
             if fault.checkpoint is None:
                 raise RunError(f"Reading the model and its samples {fault}.") from None
             summary = replace(
-                fault.checkpoint, warnings=(f"The model has no workload: converting it {fault}.",)
+                fault.checkpoint,
+                warnings=(f"The model has no workload: converting it {fault}.",),
+                unsettled=True,
             )
     draft.save(_SUMMARY, summary)
 

@@ -52,11 +52,13 @@ def measure_drift(job: Job, case: Case) -> Case:
                 arguments = subject, plans, blobs, _terms(job, case), outbox
                 look = run_contained(job, case, look_again, *arguments, runs=_RUNS)
         except SandboxError as fault:
-            cause = {plans[0].accepted.name: f"it {fault}."}
+            case, cause = case.shaken(), {plans[0].accepted.name: f"it {fault}."}
             look = fault.checkpoint if isinstance(fault.checkpoint, Look) else Look(outbox, rejections=cause)
         except (InvalidModelError, MissingValueError, RunError, UnsupportedModelError) as error:
             return case.ended_by(error)
         look.outbox.deliver(job)
+        if not all(gap.metrics for gap in look.gaps.values()):  # A lost blob may be restored.
+            case = case.shaken()
     return _condemned(_noted(case, look), plans, look)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from assay.errors import InvalidModelError
 from assay.fidelity.metrics import default_closeness
-from assay.fidelity.tolerances import elementwise
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.samples import SampleSet, read_example, read_tolerances
 from assay.formats.values import Example, Value, tensors_of
+from assay.protocol.tolerances import elementwise
 from assay.settings import ModelSettings, Settings
 from assay.tasks.records import Claim, Found, SampleUse
 

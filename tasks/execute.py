@@ -16,6 +16,7 @@ from assay.tasks.bundle_subject import bundle_subject
 from assay.tasks.bundle_trial import try_bundle
 from assay.tasks.onnx_trial import try_onnx
 from assay.tasks.outbox import empty_outbox
+from assay.tasks.progress import note_executed
 from assay.tasks.records import Case, Job, Spread, advance
 from assay.tasks.subjects import Subject, onnx_subject
 from assay.tasks.trial import ASK_FOR_SAMPLES, Phase, Trial
@@ -48,7 +49,7 @@ def run_contained(
     """Work that loads a model as many times as `runs`, in the sandbox and within that model's limits."""
     limits = limits_for(job.settings.for_model(case.found.id))
     with _gpu if job.target.device == "cuda" else nullcontext():
-        return workspace_of(job.run_id).sandbox.call(
+        return workspace_of(job.run_id).contain(
             replace(limits, seconds=runs * limits.seconds), work, *arguments
         )
 
@@ -58,6 +59,12 @@ def subject_of(job: Job, case: Case) -> AbstractContextManager[Subject]:
 
 
 def _execute_model(job: Job, case: Case) -> Case:
+    case = _tried(job, case)
+    note_executed(job, case)
+    return case
+
+
+def _tried(job: Job, case: Case) -> Case:
     case = case.traced(
         runtime=f"ONNX Runtime {job.runtime_version}", device=describe_device(job.target.device)
     )
@@ -68,7 +75,7 @@ def _execute_model(job: Job, case: Case) -> Case:
             with subject_of(job, case) as subject:
                 trial, peak = run_contained(job, case, with_peak_memory, work, subject, trial)
         except SandboxError as fault:
-            return replace(case, verdict=verdict_on_fault(fault))
+            return replace(case, verdict=verdict_on_fault(fault), unsettled=True)
         except AssayError as error:
             return case.ended_by(error)
         trial.outbox.deliver(job)
@@ -76,6 +83,9 @@ def _execute_model(job: Job, case: Case) -> Case:
     if trial.latency and trial.max_latency and trial.latency > trial.max_latency:
         message = f"A call takes {trial.latency:.3g} s, and its max_latency is {trial.max_latency:g} s."
         verdicts.append(Verdict(Status.FAIL, f"{message} Find what slowed it, or raise the limit."))
+        case = case.shaken()
+    if job.settings.fetch_urls and any(verdict.status is Status.SKIPPED for verdict in verdicts):
+        case = case.shaken()
     return replace(
         case,
         verdict=worst(verdicts),

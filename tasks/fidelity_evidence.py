@@ -6,11 +6,11 @@ from typing import Any
 
 from assay._version import __version__
 from assay.fidelity.results import BaselineResult
-from assay.fidelity.tolerances import parse_tolerance
 from assay.fidelity.verdicts import Measurement
 from assay.protocol.bundle import Bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import PREFIX, digest_bytes
+from assay.protocol.tolerances import parse_tolerance
 from assay.protocol.workload import inspect_workload
 from assay.tasks.records import Case, Job
 

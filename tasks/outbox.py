@@ -13,6 +13,7 @@ from assay.fidelity.sketches import Sketch, sealing_key
 from assay.formats.tensor_files import encode_value
 from assay.formats.values import Example, Value
 from assay.protocol.hashing import digest_bytes
+from assay.tasks.progress import blobs_of
 from assay.tasks.records import Job
 from assay.tasks.workspace import workspace_of
 
@@ -64,7 +65,7 @@ class Outbox:
     def deliver(self, job: Job) -> None:
         if job.store:
             for blob in self.blobs.values():
-                job.store.put_blob(blob)
+                blobs_of(job, job.store).add(blob)
 
 
 def key_of(example: Example) -> bytes:

@@ -37,7 +37,7 @@ def _publish_workload(job: Job, case: Case) -> Case:
             workload = handle.workload()
             files = _store_files(store, workload)
     except (InvalidModelError, RunError) as error:
-        return case.warned(f"Its workload was not published. {error}")
+        return case.shaken(f"Its workload was not published. {error}")
     request = workload.bundle.request
     if case.found.kind != "bundle":
         revision = _next_version(store, request, source, digest)
@@ -47,7 +47,7 @@ def _publish_workload(job: Job, case: Case) -> Case:
         try:
             require_same_revision(store, revision, request, digest)
         except InvalidModelError as refusal:
-            return case.ended_by(refusal)
+            return case.shaken().ended_by(refusal)
     case = replace(
         case,
         name=revision.name,

@@ -3,16 +3,18 @@
 from datetime import UTC, datetime
 
 from assay._version import __version__
-from assay.fidelity.history import judge_history
+from assay.fidelity.history import judge_history, with_nodes
 from assay.fidelity.results import Run
 from assay.storage.ledger import Ledger, write_ledger
 from assay.storage.metrics_table import metrics_key, write_metrics
 from assay.storage.runs import write_run
+from assay.tasks.progress import clear_progress
 from assay.tasks.records import Case, Job
+from assay.tasks.reuse import Reuse
 from assay.text import storable
 
 
-def record(job: Job, ledger: Ledger, cases: list[Case], warnings: list[str]) -> Run:
+def record(job: Job, ledger: Ledger, reuse: Reuse, cases: list[Case], warnings: list[str]) -> Run:
     results = sorted((case.result() for case in cases), key=lambda result: (result.status.rank, result.model))
     history, regressions = judge_history(ledger.models, job.run_id, results)
     run = Run(
@@ -26,12 +28,12 @@ def record(job: Job, ledger: Ledger, cases: list[Case], warnings: list[str]) -> 
         metrics=metrics_key(job.run_id, job.started_at),
         warnings=tuple(map(storable, warnings)),
         models=tuple(results),
-        regressions=tuple(regressions),
+        regressions=tuple(with_nodes(regressions, results)),
     )
     if job.store:
         write_metrics(job.store, run, {case.found.id: case.measurements for case in cases})
-        write_ledger(
-            job.store, run.source, run.run_id, Ledger(models=history, acceptances=ledger.acceptances)
-        )
+        left = Ledger(models=history, acceptances=ledger.acceptances)
+        write_ledger(job.store, run.source, run.run_id, left, reuse.left_by(cases, history))
         write_run(job.store, run)
+        clear_progress(job.store, run.source, run.run_id)
     return run

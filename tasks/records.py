@@ -10,7 +10,7 @@ import msgspec
 
 from assay.errors import AssayError, InvalidModelError, MissingValueError, UnsupportedModelError
 from assay.fidelity.history import Accepted
-from assay.fidelity.results import BaselineResult, ExampleResult, ModelResult, Provenance
+from assay.fidelity.results import BaselineResult, ExampleResult, Located, ModelResult, Provenance
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.samples import SampleSet
 from assay.runtime.session import Target
@@ -111,6 +111,28 @@ class Case:
     provenance: Provenance = field(default_factory=Provenance)
     latency_seconds: float | None = None
     peak_memory_bytes: int | None = None
+    digests: str | None = None
+    located: Located | None = None
+    data_keys: tuple[str, ...] = ()
+    """The external data that the model names, whether or not the source has it."""
+    setup: str = ""
+    """See `stamps.setup_stamps`."""
+    ran_at: datetime | None = None
+    cached: bool = False
+    reused: ModelResult | None = None
+    """The whole result, from an earlier run."""
+    unsettled: bool = False
+    """Something that may not happen again shaped its result, such as a time limit."""
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether its result stands for as long as its files do. A linked baseline is not among those."""
+        has_erred = self.verdict is None or self.verdict.status is Status.ERROR
+        return not (has_erred or self.unsettled or self.baseline_link)
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        return {entry.key: entry for entry in self.found.files}
 
     @property
     def size(self) -> int:
@@ -119,6 +141,9 @@ class Case:
     def warned(self, *warnings: str) -> Self:
         return replace(self, warnings=(*self.warnings, *warnings))
 
+    def shaken(self, *warnings: str) -> Self:
+        return replace(self.warned(*warnings), unsettled=True)
+
     def traced(self, **provenance: Any) -> Self:
         return replace(self, provenance=msgspec.structs.replace(self.provenance, **provenance))
 
@@ -126,12 +151,15 @@ class Case:
         return replace(self, verdict=verdict_for(error))
 
     def result(self) -> ModelResult:
+        if self.reused:
+            return msgspec.structs.replace(self.reused, cached=True)
         verdict = self.verdict or Verdict(Status.ERROR, "No stage reached a verdict. Please report this.")
         return ModelResult(
             model=self.found.id,
             status=verdict.status,
             message=storable(verdict.message),
             compared=any(row.comparison == "reference" for row in self.measurements),
+            cached=self.cached,
             warnings=tuple(map(storable, self.warnings)),
             model_digest=self.model_digest,
             contract_digest=self.contract_digest,
@@ -147,6 +175,8 @@ class Case:
             provenance=self.provenance,
             latency_seconds=self.latency_seconds,
             peak_memory_bytes=self.peak_memory_bytes,
+            digests=self.digests,
+            located=self.located,
         )
 
 

@@ -9,8 +9,8 @@ from assay.errors import MissingValueError
 from assay.fidelity.baselines import compare_outputs
 from assay.fidelity.judging import Judgement, broken_limits, judged_measurement
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
-from assay.fidelity.tolerances import parse_tolerance
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
+from assay.protocol.tolerances import parse_tolerance
 from assay.settings import ModelSettings
 from assay.tasks.stored_references import rejudge_example
 from assay.tasks.stored_run import StoredRun, is_bundle, twin_of

@@ -8,11 +8,10 @@ import msgspec
 
 from assay.errors import MissingValueError
 from assay.fidelity.judging import judge_example
-from assay.fidelity.metrics import Closeness
 from assay.fidelity.results import ExampleResult
-from assay.fidelity.tolerances import elementwise, parse_tolerance
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.values import Example
+from assay.protocol.tolerances import Closeness, elementwise, parse_tolerance
 from assay.tasks.stored_run import StoredRun
 
 

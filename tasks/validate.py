@@ -28,7 +28,7 @@ def _validate_workload(job: Job, case: Case) -> Case:
                 traits = own_work(settings.for_model(case.found.id), bundle_traits, handle.request_file)
     except SandboxError as fault:
         cause = f"Checking the workload {fault}."
-        return case.ended_by(RunError(cause)) if is_bundle else replace(case, converted=False).warned(cause)
+        return case.ended_by(RunError(cause)) if is_bundle else replace(case, converted=False).shaken(cause)
     except AssayError as error:
         return case.ended_by(error)
 
@@ -40,7 +40,10 @@ def _validate_workload(job: Job, case: Case) -> Case:
         errors = _in_brief([finding for finding in report.findings if finding.severity == "error"])
         more = f" `assay check` lists {len(errors) - 1} more." if len(errors) > 1 else ""
         # An invalid bundle is not published: the fault may be a private value in a public file.
-        return replace(case, converted=False).ended_by(InvalidModelError(errors[0] + more))
+        awaits_upload = any(finding.code == "SCHEMA.FILE_MISSING" for finding in report.findings)
+        return replace(case, converted=False, unsettled=awaits_upload).ended_by(
+            InvalidModelError(errors[0] + more)
+        )
     return case.warned(*_in_brief(list(report.findings)))
 
 
@@ -57,7 +60,7 @@ def _in_brief(findings: list[Finding]) -> list[str]:
     for finding in findings:
         by_code.setdefault(finding.code, []).append(finding)
     return [
-        f"{code} at {first.pointer or '/'}{f' and {len(others)} more places' if others else ''}: "
+        f"{code} at {first.pointer or '/'}{f' and {len(others):,} more' if others else ''}: "
         f"{first.message} {first.repair}"
         for code, (first, *others) in by_code.items()
     ]

@@ -1,4 +1,4 @@
-"""What one process keeps for one run: a sandbox for each thread, and scratch folders."""
+"""What one process keeps for one run: sandboxes, and scratch folders."""
 
 import shutil
 import tempfile
@@ -29,24 +29,32 @@ class Workspace:
         self._root = Path(tempfile.mkdtemp(prefix="assay-"))
         self._lock = threading.Lock()
         self._closed = False
-        self._sandboxes: dict[int, Sandbox] = {}
+        self._sandboxes: list[Sandbox] = []
+        self._idle: list[Sandbox] = []
         self._numbers = count()
         self._folders: dict[Hashable, tuple[Path, threading.Lock]] = {}
         self._users: Counter[Hashable] = Counter()
         self._sizes: dict[Hashable, int] = {}
         self._kept_bytes = 0
 
-    @property
-    def sandbox(self) -> Sandbox:
+    def contain(self, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call it in a sandbox that no other thread is using."""
         with self._lock:
             self._require_open()
-            return self._sandboxes.setdefault(threading.get_ident(), Sandbox())
+            if not self._idle:
+                self._sandboxes.append(Sandbox())
+                self._idle.append(self._sandboxes[-1])
+            sandbox = self._idle.pop()
+        try:
+            return sandbox.call(limits, function, *arguments)
+        finally:
+            self._idle.append(sandbox)
 
     def own_work(self, settings: ModelSettings, function: Callable[..., Result], *arguments: Any) -> Result:
         """Sandboxed work of Assay's own, such as parsing or checking, which a bad file can also derail."""
         limits = limits_for(settings)
         generous = Limits(max(limits.seconds, _LEAST_OWN_SECONDS), max(limits.memory, _default_memory()))
-        return self.sandbox.call(generous, function, *arguments)
+        return self.contain(generous, function, *arguments)
 
     @contextmanager
     def folder(self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int) -> Iterator[Path]:
@@ -77,7 +85,7 @@ class Workspace:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for sandbox in self._sandboxes.values():
+        for sandbox in self._sandboxes:
             sandbox.close()
         shutil.rmtree(self._root, ignore_errors=True)
 

@@ -32,7 +32,9 @@ def nightly_command(arguments: Namespace) -> bool:
 
     settings, store = _settings(arguments), store_of(arguments)
     with terminal.progress_bars() as progress, redirect_stdout(sys.stderr):
-        run = assay.nightly(arguments.source, store, settings=settings, progress=progress)
+        run = assay.nightly(
+            arguments.source, store, settings=settings, progress=progress, full=arguments.full
+        )
     if arguments.json:
         print_json(run)
     else:

@@ -47,8 +47,11 @@ def _lines(comparison: "assay.Comparison", has_looked: bool) -> list[str]:
             f"Aligned {located.aligned:.0%} of the baseline's values. The node is at depth {located.depth}."
         )
         if located.costliest:
-            lines.append("Error added  Node")
-            lines += (f"{cost.added:11.2g}  {cost.node} ({cost.op_type})" for cost in located.costliest)
+            lines.append("   Cost    Added  Node")
+            lines += (
+                f"{cost.cost:7.2g}  {cost.added:7.2g}  {cost.node} ({cost.op_type})"
+                for cost in located.costliest
+            )
     elif has_looked and comparison.status == "pass" and not comparison.warnings:
         lines.append("No node adds more than a rounding error.")
     elif not has_looked and comparison.metrics and comparison.status != "pass":

@@ -72,6 +72,8 @@ def show_run(run: "Run", store: str) -> None:
     show_regressions(console, run.regressions, run.run_id)
     console.print(Text(f"\n{totals(run)}", style="bold"))
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
+    if cached := sum(model.cached for model in run.models):
+        console.print(f"{counted(cached, 'result')} reused, since nothing changed. --full runs every model.")
     console.print(_text(where), soft_wrap=True)
 
 

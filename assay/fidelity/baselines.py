@@ -10,9 +10,9 @@ import numpy as np
 from assay.fidelity.judging import Judgement, Outputs, judge_example
 from assay.fidelity.metrics import is_float
 from assay.fidelity.results import Agreement
-from assay.fidelity.tolerances import Limit
 from assay.fidelity.verdicts import Measurement
 from assay.formats.values import Example, Value, tensors_of
+from assay.protocol.tolerances import Limit
 
 _MOST_DB = 300.0
 # Twice the error power. A quantized model's agreement moves by less when only the runtime changes.

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from assay.fidelity.metrics import Closeness, default_closeness, is_float, measure, nonfinite_fraction
+from assay.fidelity.metrics import default_closeness, is_float, measure, nonfinite_fraction
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
 from assay.fidelity.sketches import Sketch
 from assay.fidelity.verdicts import Measurement
 from assay.formats.values import Array, Value, tensors_of
+from assay.protocol.tolerances import Closeness
 
 _SAMPLED_ELEMENTS = 1 << 16
 # Noise is measured from a few runs, and one more can be worse than all of them.

@@ -44,7 +44,14 @@ def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Ac
         agreements = tuple(agreement for agreement in baseline.agreements if agreement.inputs in keys)
         baseline = replace(baseline, agreements=agreements, decline="")
     kept = replace(
-        result, examples=examples, replays=(), drift="", baseline=baseline, warnings=(), cached=False
+        result,
+        examples=examples,
+        replays=(),
+        drift="",
+        baseline=baseline,
+        warnings=(),
+        cached=False,
+        located=None,
     )
     return Accepted(run_id=run_id, result=kept, last_good=result.provenance)
 
@@ -68,6 +75,21 @@ def judge_history(
         elif result:
             after[model] = _carried(accepted, run_id, result) if accepted else as_accepted(run_id, result)
     return after, regressions
+
+
+def has_regressed(accepted: Accepted, result: ModelResult) -> bool:
+    return _finding(accepted.result, result)[0] is not None
+
+
+def with_nodes(regressions: Iterable[Regression], results: Iterable[ModelResult]) -> list[Regression]:
+    """Each regression with the node that was located for it. That holds only against the accepted run."""
+    found = {result.model: result.located for result in results}
+    return [
+        replace(one, located=located, message=f"{one.message} {located.message}")
+        if (located := found.get(one.model))
+        else one
+        for one in regressions
+    ]
 
 
 def _regression(model: str, accepted: Accepted, run_id: str, result: ModelResult | None) -> Regression | None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from assay.fidelity.metrics import Difference, is_float, measure, nonfinite_fraction
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
-from assay.fidelity.tolerances import Limit, Tolerance, parse_tolerance
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.formats.values import Example, Value, tensors_of
+from assay.protocol.tolerances import Limit, Tolerance, parse_tolerance
 
 Outputs = Mapping[str, Value]
 

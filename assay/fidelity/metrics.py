@@ -9,19 +9,10 @@ import ml_dtypes
 import numpy as np
 
 from assay.formats.values import Array, Value, tensors_of
-
-METRICS = ("max_abs", "max_rel", "rmse", "cosine", "sqnr_db", "mismatch_fraction", "top1_agreement")
+from assay.protocol.tolerances import Closeness
 
 # Elements widened to float64 at one time. It bounds the memory that measuring needs.
 _CHUNK = 1 << 16
-
-
-@dataclass(frozen=True)
-class Closeness:
-    """Two floats match when `|output - reference| <= atol + rtol * |reference|`."""
-
-    rtol: float
-    atol: float
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -80,6 +80,8 @@ class NodeCost(Struct, frozen=True, kw_only=True):
     node: str
     op_type: str
     added: float
+    cost: float
+    """As much of the added error as can be followed to an output."""
 
 
 class Located(Struct, frozen=True, kw_only=True):

@@ -7,9 +7,9 @@ from assay.fidelity.baselines import compare_outputs
 from assay.fidelity.drift import Gap, closeness_for, gap_from, is_loud, noise_explains
 from assay.fidelity.judging import Judgement
 from assay.fidelity.metrics import nonfinite_fraction
-from assay.fidelity.tolerances import elementwise
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.values import Example, Value
+from assay.protocol.tolerances import elementwise
 
 # Only loud noise could explain a greater difference, and that excuses no other model.
 _BEYOND_SLIGHT_NOISE_DB = 25.0
@@ -71,7 +71,7 @@ def judge_output(
             if is_loud(noise):
                 note = " On these inputs the baseline is so sensitive that a harmless change could do that."
     if terms.narrower:
-        text = f'The candidate is {terms.narrower}, so only your own limit, such as "cosine >= 0.99", can judge it.'
+        text = f'The candidate is {terms.narrower}: to judge it, set a limit such as "cosine >= 0.99".'
         return ruled(measured, Status.MEASURED, f"{gap.breach}. {text}")
     if terms.wider:
         note += f" It is the baseline that is {terms.wider}: are the two in the right order?"

@@ -17,7 +17,7 @@ from assay.report.records import Report
 from assay.text import counted, one_line
 
 # They share one scope, in this order. A page opened from a file cannot import modules.
-_SCRIPTS = ("dom.js", "format.js", "charts.js", "errors.js", "detail.js", "table.js", "main.js")
+_SCRIPTS = ("dom.js", "format.js", "charts.js", "errors.js", "located.js", "detail.js", "table.js", "main.js")
 _STYLES = ("theme.css", "page.css", "detail.css")
 
 

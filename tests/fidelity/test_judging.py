@@ -5,10 +5,9 @@ import pytest
 
 from assay.errors import InvalidModelError
 from assay.fidelity.judging import Randomness, judge_example
-from assay.fidelity.metrics import Closeness
-from assay.fidelity.tolerances import elementwise, parse_tolerance
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.formats.values import Example
+from assay.protocol.tolerances import Closeness, elementwise, parse_tolerance
 
 CLOSE = elementwise(Closeness(rtol=1e-3, atol=1e-5))
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from assay.fidelity.metrics import Closeness, default_closeness, measure, nonfinite_fraction
+from assay.fidelity.metrics import default_closeness, measure, nonfinite_fraction
+from assay.protocol.tolerances import Closeness
 
 NAN, INF = math.nan, math.inf
 EQUAL = {"max_abs": 0, "max_rel": 0, "rmse": 0, "cosine": 1, "sqnr_db": INF, "mismatch_fraction": 0}

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from assay.fidelity.locating.alignment import has_same_wiring
 from assay.fidelity.locating.distances import APART
+from assay.fidelity.locating.plumbing import CONVERSIONS
 from assay.fidelity.locating.precision import HALF, narrow_forms, narrow_forms_of
-from assay.fidelity.locating.profile import Profile
+from assay.fidelity.locating.profile import Profile, is_wired_alike
 from assay.fidelity.locating.walking import Side, weight_count
-from assay.fidelity.locating.wiring import CONVERSIONS, Step
+from assay.fidelity.locating.wiring import Step
 from assay.fidelity.metrics import is_float
 
 # Another kernel, or the same sum in another order, stays well below this in float32.
@@ -81,11 +81,9 @@ class Blame:
 
     @property
     def _is_edited_in_place(self) -> bool:
-        same_device = self.candidate.target.device == self.baseline.target.device
-        aligned = all(name in self.pairs for step in self.candidate.wiring.steps for name in step.writes)
-        as_many = len(self.candidate.wiring.steps) == len(self.baseline.wiring.steps)
-        return same_device and (
-            (aligned and as_many) or has_same_wiring(self.candidate.wiring, self.baseline.wiring)
+        candidate, baseline = self.candidate, self.baseline
+        return candidate.target.device == baseline.target.device and all(
+            is_wired_alike(candidate, baseline, self.pairs, step) for step in candidate.wiring.steps
         )
 
     @cached_property

@@ -51,7 +51,7 @@ def _between(ours: Array, theirs: Array) -> float:
 def _has_mask(tensor: Array) -> bool:
     """Masked scores would swamp the norm, and hide any error in the others."""
     masked = tensor <= _MASKED
-    return bool(masked.any() and np.all(masked | (np.abs(tensor) < _LARGEST_SCORE)))
+    return bool(masked.any() and not masked.all() and np.all(masked | (np.abs(tensor) < _LARGEST_SCORE)))
 
 
 def converted(value: Value, dtype: np.dtype[np.generic] | None) -> Value:

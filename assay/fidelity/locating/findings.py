@@ -38,7 +38,12 @@ def record_of(blame: Blame, kind: Kind, suspect: Suspect, against: Against, writ
             :MOST_NAMES
         ],
         costliest=tuple(
-            NodeCost(node=one.step.label, op_type=one.step.node.op_type, added=_rounded(one.added))
+            NodeCost(
+                node=one.step.label,
+                op_type=one.step.node.op_type,
+                added=_rounded(one.added),
+                cost=_rounded(one.effect),
+            )
             for one in ranked
         ),
         points=_points(blame),

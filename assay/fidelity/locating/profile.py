@@ -56,21 +56,25 @@ def profile_of(candidate: Side, baseline: Side, pairs: Mapping[str, str]) -> Pro
 
 def is_twin(candidate: Side, baseline: Side, pairs: Mapping[str, str], step: Step) -> bool:
     """Whether the baseline has this very step, on the same values and the same device."""
-    other = baseline.wiring.producers.get(pairs.get(step.writes[0], ""))
-    if other is None or candidate.target.device != baseline.target.device:
+    if candidate.target.device != baseline.target.device or not is_wired_alike(
+        candidate, baseline, pairs, step
+    ):
         return False
+    other = baseline.wiring.producers[pairs[step.writes[0]]]
+    is_same = candidate.digests.step(step) == baseline.digests.step(other)
+    return is_same and _input_types(candidate, step) == _input_types(baseline, other)
+
+
+def is_wired_alike(candidate: Side, baseline: Side, pairs: Mapping[str, str], step: Step) -> bool:
+    """Whether one step of the baseline reads and writes the counterparts of this step's values."""
 
     def names(side: Side, one: Step) -> list[str]:
-        return [
-            name
-            for name in (*one.node.input, *one.reads, *one.writes)
-            if name and name not in side.wiring.weights
-        ]
+        listed = (*one.node.input, *one.reads, *one.writes)
+        return [name for name in listed if name and name not in side.wiring.weights]
 
-    return (
-        [pairs.get(name) for name in names(candidate, step)] == names(baseline, other)
-        and candidate.digests.step(step) == baseline.digests.step(other)
-        and _input_types(candidate, step) == _input_types(baseline, other)
+    other = baseline.wiring.producers.get(pairs.get(step.writes[0], ""))
+    return other is not None and [pairs.get(name) for name in names(candidate, step)] == names(
+        baseline, other
     )
 
 

@@ -4,6 +4,7 @@ A digest gives away a value that can be guessed. Such a tensor is listed by its 
 """
 
 import zlib
+from array import array
 from collections.abc import Iterator
 
 import onnx
@@ -78,10 +79,10 @@ class _Digester:
         """Empty for a Constant node that can be guessed, of which exporters write thousands."""
         weight = self._wiring.weights[name]
         tensor = tensor_of(weight)
-        if tensor is None:
-            is_safe = self._public or _is_unguessable(weight.SerializeToString())
+        if isinstance(weight, onnx.NodeProto) and tensor is None:
+            is_safe = self._public or any(map(_has_unguessable_numbers, weight.attribute))
         else:
-            is_safe = self._is_safe(tensor)
+            is_safe = self._is_safe(weight.values if isinstance(weight, onnx.SparseTensorProto) else tensor)
         if is_safe:
             return self._digests.weight(name)[:8].hex()
         return f"{weight.data_type}{list(weight.dims)}" if isinstance(weight, onnx.TensorProto) else ""
@@ -103,18 +104,17 @@ class _Digester:
                 tensors = [one for body in bodies for one in body.initializer] if bodies else [attribute.t]
                 yield from (self._digests.tensor(one) for one in tensors if self._is_safe(one))
                 continue
-            stated = attribute.SerializeToString()
             # The attributes of other operators may be what the model has learned.
-            if (
-                is_standard
-                or attribute.name in _SETTINGS
-                or _is_unguessable(stated[len(attribute.name) + 2 :])
-            ):
-                yield stated
+            if is_standard or attribute.name in _SETTINGS or _has_unguessable_numbers(attribute):
+                yield attribute.SerializeToString()
 
-    def _is_safe(self, tensor: onnx.TensorProto) -> bool:
-        chunks = stored_tensor(self._wiring.model, tensor).chunks()
+    def _is_safe(self, tensor: onnx.TensorProto | None) -> bool:
+        chunks = stored_tensor(self._wiring.model, tensor).chunks() if tensor is not None else ()
         return self._public or any(_is_unguessable(bytes(chunk)) for chunk in chunks)
+
+
+def _has_unguessable_numbers(attribute: onnx.AttributeProto) -> bool:
+    return _is_unguessable(array("f", attribute.floats).tobytes())
 
 
 def _is_unguessable(data: bytes) -> bool:

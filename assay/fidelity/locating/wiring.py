@@ -16,11 +16,6 @@ from assay.runtime.tracing.names import label, node_inputs
 Weight = onnx.TensorProto | onnx.SparseTensorProto | onnx.NodeProto
 """An initializer, or a Constant node."""
 
-CONVERSIONS = frozenset(
-    {"Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
-)
-"""The operators that a change of precision puts around the real ones."""
-
 
 @dataclass(eq=False)
 class Step:

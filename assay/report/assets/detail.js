@@ -1,6 +1,6 @@
 // All that the report knows of one model. Each section is a function of the model, and may be null.
 
-const SECTIONS = [findingSection, errorSection, trendSection, factSection];
+const SECTIONS = [findingSection, locatedSection, errorSection, trendSection, factSection];
 
 function showDetail(dialog, model, data) {
   const title = html("h2", { id: "detail-title" }, breakable(model.id));

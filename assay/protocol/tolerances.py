@@ -5,14 +5,23 @@ import re
 from dataclasses import dataclass
 
 from assay.errors import InvalidModelError
-from assay.fidelity.metrics import METRICS, Closeness
 from assay.text import suggestion
+
+METRICS = ("max_abs", "max_rel", "rmse", "cosine", "sqnr_db", "mismatch_fraction", "top1_agreement")
 
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?"
 _LIMIT = re.compile(
     rf"(?P<metric>\w+)\s*(?:\(\s*rtol\s*=\s*(?P<rtol>{_NUMBER})\s*,\s*atol\s*=\s*(?P<atol>{_NUMBER})\s*\))?"
     rf"\s*(?P<sign><=|>=)\s*(?P<bound>{_NUMBER})"
 )
+
+
+@dataclass(frozen=True)
+class Closeness:
+    """Two floats match when `|output - reference| <= atol + rtol * |reference|`."""
+
+    rtol: float
+    atol: float
 
 
 @dataclass(frozen=True)

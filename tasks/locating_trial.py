@@ -1,0 +1,122 @@
+"""Locate a regression with whatever other side is at hand. This happens in the sandbox."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from assay.errors import AssayError
+from assay.fidelity.drift import gap_from
+from assay.fidelity.judging import judge_example
+from assay.fidelity.locating.search import locate
+from assay.fidelity.locating.tables import DigestTable, changes_since, table_of
+from assay.fidelity.locating.wiring import Wiring
+from assay.fidelity.results import Against, ExampleResult, Located
+from assay.fidelity.verdicts import Status
+from assay.formats.onnx_export import export_onnx
+from assay.formats.onnx_file import open_model
+from assay.formats.values import Example
+from assay.protocol.bundle import Bundle
+from assay.runtime.generators import generate
+from assay.runtime.sandbox_child import checkpoint
+from assay.settings import Settings
+from assay.tasks.contenders import Contender, OnnxContender, contender_of, lent, moved
+from assay.tasks.records import Case, Found
+from assay.tasks.stored_values import Blobs
+from assay.tasks.subjects import OnnxSubject, Subject
+
+_LEADS: dict[Against, str] = {
+    "accepted": "Against the accepted model",
+    "baseline": "Against its baseline",
+    "unoptimized": "Against itself on the CPU with the optimizer off",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leads:
+    example: str | None
+    """The one that went wrong."""
+    accepted: ExampleResult | None
+    """That example as it was accepted, if drift is what went wrong."""
+    blobs: Blobs
+    is_new_model: bool
+    may_run: bool
+    table: DigestTable | None
+    old_model: Bundle | None
+    baseline: Subject | None
+    scratch: Path
+
+
+def digest_table(path: Path, public: bool) -> bytes:
+    return msgspec.json.encode(table_of(Wiring(open_model(path)), public=public), order="deterministic")
+
+
+def search(subject: Subject, leads: Leads) -> Located | None:
+    changes = None
+    if leads.table and isinstance(subject, OnnxSubject):
+        changes = changes_since(leads.table, Wiring(open_model(subject.path)))
+        checkpoint(changes)  # It stands, should a run never return.
+    found = None
+    with suppress(AssayError):
+        if leads.may_run and (example := _example(subject, leads)):
+            found = _by_running(contender_of(subject), example, leads)
+    if found and changes and found.against == "baseline":
+        # The baseline shows where the variant is worst, and only the digests show what is new.
+        return msgspec.structs.replace(
+            found,
+            message=f"{found.message} {changes.message}",
+            changed_weights=changes.changed_weights,
+            changed_nodes=changes.changed_nodes,
+        )
+    return found or changes
+
+
+def _example(subject: Subject, leads: Leads) -> Example | None:
+    if leads.accepted and leads.blobs.has(leads.accepted.inputs.values()):
+        return Example(leads.accepted.name, leads.blobs.read_all(leads.accepted.inputs))
+    named = (example for example in subject.examples() if example.name == leads.example)
+    return next(named, None) or next(iter(subject.examples()), None)
+
+
+def _by_running(candidate: Contender, example: Example, leads: Leads) -> Located | None:
+    others: dict[Against, Callable[[], Contender | None]] = {
+        "accepted": lambda: _rebuilt(candidate, leads),
+        "unoptimized": lambda: None if leads.is_new_model else _mended(candidate, example, leads),
+        "baseline": lambda: contender_of(leads.baseline) if leads.baseline else None,
+    }
+    for against, make in others.items():
+        with suppress(AssayError):
+            if other := make():
+                scratch = leads.scratch / against
+                theirs = other.side(lent(example, candidate, other), scratch / "theirs")
+                ours = candidate.side(example, scratch / "ours")
+                if found := locate(theirs, ours, scratch, outputs_differ=True, against=against):
+                    message = f"{_LEADS[against]}, {found.message[0].lower()}{found.message[1:]}"
+                    return msgspec.structs.replace(found, message=message)
+    return None
+
+
+def _rebuilt(candidate: Contender, leads: Leads) -> Contender | None:
+    if leads.old_model is None:
+        return None
+    leads.scratch.mkdir(parents=True, exist_ok=True)
+    path = leads.scratch / "accepted.onnx"
+    export_onnx(leads.old_model, path, generate=generate)
+    case = Case(Found(id=path.name, kind="onnx", key=path.name))
+    return OnnxContender(OnnxSubject(path, case, None, Settings(), candidate.subject.target))
+
+
+def _mended(candidate: Contender, example: Example, leads: Leads) -> Contender | None:
+    """The model with no optimizer and no GPU, if that mends it. Otherwise neither is to blame."""
+    plain = moved(candidate, replace(candidate.subject.target, device="cpu", optimize=False))
+    outputs = plain.subject.run(example)
+    if leads.accepted:
+        if not leads.blobs.has(leads.accepted.outputs.values()):
+            return None
+        expected = leads.blobs.read_all(leads.accepted.outputs)
+        is_mended = not any(gap_from(outputs.get(name), old, {}).breach for name, old in expected.items())
+    else:
+        is_mended = bool(leads.example) and judge_example(example, outputs).verdict.status is Status.PASS
+    return moved(plain, plain.subject.target) if is_mended else None

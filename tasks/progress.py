@@ -1,0 +1,78 @@
+"""What a worker has done and not yet stored, and what a stopped nightly left for the next one."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from uuid import uuid4
+
+import msgspec
+
+from assay.errors import NotFoundError, StorageError
+from assay.storage.ledger import source_key
+from assay.storage.references import PROGRESS
+from assay.storage.store import BlobBatch, Store
+from assay.tasks.records import Case, Job
+from assay.text import storable
+
+
+class _Pending(threading.local):
+    """One thread works through one batch of models at a time."""
+
+    def __init__(self) -> None:
+        self.run_id = ""
+        self.blobs: BlobBatch | None = None
+        self.executed: list[Case] = []
+
+
+_pending = _Pending()
+
+
+def blobs_of(job: Job, store: Store) -> BlobBatch:
+    """What is added here is durable once `finish_batch` has returned."""
+    if _pending.blobs is None or _pending.run_id != job.run_id:
+        _pending.run_id, _pending.blobs, _pending.executed = job.run_id, store.batch(), []
+    return _pending.blobs
+
+
+def note_executed(job: Job, case: Case) -> None:
+    if job.store and case.is_lasting:
+        blobs_of(job, job.store)
+        _pending.executed.append(replace(case, accepted=None))
+
+
+def finish_batch(job: Job) -> None:
+    if job.store is None:
+        return
+    blobs, executed, _pending.blobs = blobs_of(job, job.store), _pending.executed, None
+    blobs.flush()
+    if executed:
+        with suppress(UnicodeError):  # A file's name need not be Unicode. Such a batch is done again.
+            key = f"{_folder(storable(job.source.location))}/{job.run_id}/{uuid4().hex}.msgpack"
+            job.store.backend.create(key, msgspec.msgpack.encode(executed))
+
+
+@dataclass
+class Progress:
+    cases: dict[str, list[Case]] = field(default_factory=dict)
+    """Executed, and yet to be compared and published. By their setup stamp."""
+
+
+def read_progress(store: Store, source: str) -> Progress:
+    progress = Progress()
+    for entry in store.backend.list(_folder(source)):
+        # Another release may have written it, and another nightly may have cleared it.
+        with suppress(msgspec.DecodeError, NotFoundError):
+            for case in msgspec.msgpack.decode(store.backend.read(entry.key), type=list[Case]):
+                progress.cases.setdefault(case.setup, []).append(case)
+    return progress
+
+
+def clear_progress(store: Store, source: str, run_id: str) -> None:
+    """Of this run and earlier ones. A store that may not be deleted from leaves that to `assay store gc`."""
+    with suppress(StorageError):
+        keys = [entry.key for entry in store.backend.list(_folder(source))]
+        store.backend.delete([key for key in keys if key.split("/")[2] <= run_id])
+
+
+def _folder(source: str) -> str:
+    return f"{PROGRESS}/{source_key(source)}"

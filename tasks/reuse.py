@@ -1,0 +1,158 @@
+"""Carry over the results that nothing has touched: those of the last run, and of one that was stopped."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from assay.errors import DamagedError, NotFoundError
+from assay.fidelity.history import Accepted
+from assay.fidelity.results import ModelResult
+from assay.fidelity.verdicts import Measurement, Verdict
+from assay.formats.neataptic.recognition import Content
+from assay.storage.backend import Entry
+from assay.storage.ledger import last_stamps
+from assay.storage.metrics_reading import read_measurements
+from assay.storage.runs import read_run
+from assay.storage.store import Store
+from assay.tasks.baselines import Baselines
+from assay.tasks.ingest import Findings
+from assay.tasks.progress import Progress, read_progress
+from assay.tasks.records import Case, Claim, Job
+from assay.tasks.stamps import folder_of, result_stamp, run_stamp, setup_stamps
+from assay.text import is_storable, storable
+
+
+class _Stamp(Struct, frozen=True, array_like=True):
+    stamp: str
+    ran_at: datetime
+    data_keys: tuple[str, ...]
+
+
+class _Stamps(Struct, frozen=True):
+    """What a run leaves for the next. Only the same code reads it, so its form is free to change."""
+
+    environment: str
+    models: dict[str, _Stamp] = {}
+    contents: dict[str, Content] = {}
+    archives: dict[str, tuple[list[Case], list[str]]] = {}
+
+
+@dataclass
+class Reuse:
+    job: Job
+    environment: str
+    findings: Findings = field(default_factory=Findings)
+    """For `ingest` to consult and renew."""
+    progress: Progress = field(default_factory=Progress)
+    _stamps: Mapping[str, _Stamp] = field(default_factory=dict)
+    _results: Mapping[str, ModelResult] = field(default_factory=dict)
+    _measurements: Mapping[str, Sequence[Measurement]] = field(default_factory=dict)
+
+    def recall(self, store: Store) -> None:
+        """What is damaged or gone is only work to do again."""
+        source = storable(self.job.source.location)
+        self.progress = read_progress(store, source)
+        with suppress(DamagedError, NotFoundError, msgspec.DecodeError):
+            run_id, data = last_stamps(store, source)
+            stamps = msgspec.json.decode(data, type=_Stamps)
+            if stamps.environment == self.environment:
+                self.findings = Findings(stamps.contents, stamps.archives)
+                run = read_run(store, run_id)
+                self._measurements = read_measurements(store, run.metrics, run_id)
+                self._stamps, self._results = stamps.models, {one.model: one for one in run.models}
+
+    def applied_to(self, cases: list[Case], listing: Mapping[str, Entry]) -> list[Case]:
+        setups = setup_stamps(self.job, self.environment, (case.found for case in cases))
+        cases = [replace(case, setup=setups[case.found.id], ran_at=self.job.started_at) for case in cases]
+        known = [
+            replace(case, data_keys=old.data_keys) if (old := self._stamps.get(case.found.id)) else case
+            for case in cases
+        ]
+        stamps = self._result_stamps(
+            known, lambda case: listing, {case.found.id: case.accepted for case in cases}
+        )
+        carried = [
+            self._reused(case, stamps[case.found.id], listing) or self._resumed(fresh, listing)
+            for case, fresh in zip(known, cases, strict=True)
+        ]
+        # Whose samples are whose is settled among all the peers of a folder, so they run together.
+        unsettled = {
+            folder_of(case.found)
+            for case, old in zip(cases, carried, strict=True)
+            if _contends(case) and not old
+        }
+        return [
+            old if old and not (_contends(case) and folder_of(case.found) in unsettled) else case
+            for case, old in zip(cases, carried, strict=True)
+        ]
+
+    def left_by(self, cases: list[Case], history: Mapping[str, Accepted]) -> bytes:
+        """Stamped with the history as this run leaves it, since that is what the next one starts from."""
+        stamps = self._result_stamps(cases, lambda case: case.entries, history)
+        models = {
+            case.found.id: _Stamp(stamps[case.found.id], case.ran_at, case.data_keys)
+            for case in cases
+            if case.ran_at and case.is_lasting and all(map(is_storable, case.data_keys))
+        }
+        archives = {key: found for key, found in self.findings.archives.items() if _encodes(found)}
+        return msgspec.json.encode(
+            _Stamps(self.environment, models, self.findings.contents, archives), order="deterministic"
+        )
+
+    def _result_stamps(
+        self,
+        cases: list[Case],
+        entries_of: Callable[[Case], Mapping[str, Entry]],
+        history: Mapping[str, Accepted | None],
+    ) -> dict[str, str]:
+        own = {case.found.id: run_stamp(case.setup, case.data_keys, entries_of(case)) for case in cases}
+        baselines = Baselines(self.job.settings, own)
+        return {
+            model: result_stamp(stamp, own.get(baselines.of(model) or ""), history.get(model))
+            for model, stamp in own.items()
+        }
+
+    def _reused(self, case: Case, stamp: str, listing: Mapping[str, Entry]) -> Case | None:
+        model = case.found.id
+        old, result = self._stamps.get(model), self._results.get(model)
+        if not (old and result and old.stamp == stamp and self._is_recent(old.ran_at)):
+            return None
+        data = tuple(listing[key] for key in case.data_keys if key in listing)
+        return replace(
+            case,
+            found=replace(case.found, files=(*case.found.files, *data)),
+            verdict=Verdict(result.status, result.message),
+            reused=result,
+            cached=True,
+            accepted=None,
+            ran_at=old.ran_at,
+            contract_digest=result.contract_digest,
+            measurements=tuple(self._measurements.get(model, ())),
+        )
+
+    def _resumed(self, case: Case, listing: Mapping[str, Entry]) -> Case | None:
+        for old in self.progress.cases.get(case.setup, ()):
+            is_same = all(old.entries.get(key) == listing.get(key) for key in old.data_keys)
+            if is_same and old.ran_at and self._is_recent(old.ran_at):
+                return replace(old, accepted=case.accepted, cached=True)
+        return None
+
+    def _is_recent(self, ran_at: datetime) -> bool:
+        return abs(self.job.started_at - ran_at) < timedelta(days=min(self.job.settings.reuse_days, 10**6))
+
+
+def _contends(case: Case) -> bool:
+    return case.found.claim is Claim.PEER and bool(case.found.samples)
+
+
+def _encodes(record: Any) -> bool:
+    """A file's name need not be Unicode."""
+    try:
+        return bool(msgspec.json.encode(record))
+    except UnicodeError:
+        return False

@@ -1,0 +1,88 @@
+"""Hashes of all that a result rests on, taken from the listing alone. Equal stamps mean an equal result."""
+
+import hashlib
+import platform
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import msgspec
+
+from assay import _version
+from assay.fidelity.history import Accepted
+from assay.storage.backend import Entry
+from assay.tasks.records import Claim, Found, Job
+
+_LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
+# A setting that is not listed here is taken to bear on every result.
+_NO_BEARING = {"workers", "scheduler", "prefect", "cache_size", "webhook", "reuse_days"}
+_COVERED_ELSEWHERE = {"device", "timeout", "memory_limit", "models"}
+
+
+def stamp_of(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def environment_stamp(job: Job, machines: Iterable[str]) -> str:
+    """`machines` describe the devices that the work can land on."""
+    left_out = _NO_BEARING | _COVERED_ELSEWHERE
+    settings = {key.name: getattr(job.settings, key.name) for key in fields(job.settings)}
+    bearing = {name: value for name, value in settings.items() if name not in left_out}
+    return stamp_of(software_stamp(), job.runtime_version, sorted(set(machines)), bearing)
+
+
+@cache
+def software_stamp() -> str:
+    """Assay's code counts, not its version number: an install from git changes the one without the other."""
+    code, root = hashlib.sha256(), Path(_version.__file__).parent
+    for package in sorted(path for path in root.iterdir() if path.name != "__pycache__"):
+        for path in sorted(package.rglob("*.py")) if package.is_dir() else [package]:
+            code.update(path.read_bytes())
+    versions = [_version_of(library) for library in _LIBRARIES]
+    return stamp_of(code.hexdigest(), sys.version_info[:2], platform.system(), versions)
+
+
+def setup_stamps(job: Job, environment: str, models: Iterable[Found]) -> dict[str, str]:
+    """By id: all that decides how a model runs, except its external data, which only its bytes name."""
+    models = list(models)
+    peers: dict[str, list[Found]] = {}
+    for found in models:
+        if found.claim is Claim.PEER:
+            peers.setdefault(folder_of(found), []).append(found)
+    shared = {folder: stamp_of(group) for folder, group in peers.items()}
+    return {
+        found.id: stamp_of(
+            environment,
+            found,
+            shared[folder_of(found)] if found.claim is Claim.PEER and found.samples else None,
+            job.settings.for_model(found.id),
+            job.settings.models.get(found.id),
+        )
+        for found in models
+    }
+
+
+def run_stamp(setup: str, data_keys: Iterable[str], entries: Mapping[str, Entry]) -> str:
+    return stamp_of(setup, [entries.get(key) for key in data_keys])
+
+
+def result_stamp(own: str, baseline: str | None, accepted: Accepted | None) -> str:
+    """`own` and `baseline` are run stamps."""
+    held_to = (
+        accepted and hashlib.sha256(msgspec.json.encode(accepted.result, order="deterministic")).hexdigest()
+    )
+    return stamp_of(own, baseline, held_to)
+
+
+def folder_of(found: Found) -> str:
+    return found.id.rpartition("/")[0]
+
+
+def _version_of(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None
