@@ -100,9 +100,10 @@ def test_a_model_opens_by_keyboard_with_its_errors_and_trends(demo, visit):
     expect(dots).to_have_count(5)
     heights = dots.evaluate_all("dots => dots.map((dot) => dot.cy.baseVal.value)")
     assert heights[0] == heights[2] < heights[3] == heights[4]  # It fell on the fourth night.
+    expect(agreement.locator(".readout")).to_contain_text("baseline 12.")
     for _ in range(2):
         agreement.get_by_role("img").press("ArrowLeft")
-    expect(agreement.locator(".readout")).to_contain_text("accepted identical")
+    expect(agreement.locator(".readout")).to_contain_text("baseline 39.")
     for series in ("latency", "memory"):
         expect(dialog.locator(f"g[data-series={series}] circle")).to_have_count(5)
     assert "NaN" not in dialog.inner_html()
