@@ -9,8 +9,9 @@ from assay.errors import UsageError
 from assay.fidelity.history import Acceptance, as_accepted
 from assay.fidelity.results import Run
 from assay.settings import matches
+from assay.storage.leases import writing
 from assay.storage.ledger import write_acceptance
-from assay.storage.runs import read_run
+from assay.storage.runs import has_run, read_run
 from assay.storage.store import Store
 from assay.text import storable, suggestion
 
@@ -43,7 +44,12 @@ def accept(
         for model in acceptance.models
     }
     if accepted:
-        write_acceptance(opened, acceptance, accepted)
+        with writing(opened):
+            if not has_run(opened, run.run_id):
+                raise UsageError(
+                    f"`assay store gc` has just removed the run {run.run_id}. Accept a later one."
+                )
+            write_acceptance(opened, acceptance, accepted)
     return acceptance
 
 

@@ -22,6 +22,7 @@ from assay.storage.store import Store, blob_key, digest_in
 
 # A writer that arrives waits for one batch at most.
 _BATCH = 256
+_READS_IN_A_BATCH = 32
 _LARGEST_UNKNOWN_DOCUMENT = 256 << 20
 
 
@@ -106,9 +107,9 @@ def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Call
     found, opened = References(), set[str]()
 
     def visit(reader: Callable[[str], References], names: Sequence[str]) -> None:
-        for start in range(0, len(names), _BATCH // 8):
+        for start in range(0, len(names), _READS_IN_A_BATCH):
             give_way()
-            for references in all_of(each(reader, names[start : start + _BATCH // 8], threads=4)):
+            for references in all_of(each(reader, names[start : start + _READS_IN_A_BATCH], threads=4)):
                 found.named |= references.named
                 found.data |= references.data
                 found.documents |= references.documents

@@ -64,7 +64,9 @@ def open_file(path: Path) -> BinaryIO:
             if error.errno not in ABSENT:
                 raise
             if error.errno == errno.ELOOP:
-                raise NotFoundError(f"{shown(path)} leads into a loop of links. Remove the link.") from error
+                raise NotFoundError(
+                    f"{shown(path)} is a link that leads into a loop. Remove the link."
+                ) from error
             if path.is_symlink():
                 raise NotFoundError(
                     f"{shown(path)} is a link to {shown(path.readlink())}, which does not exist. "

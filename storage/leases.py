@@ -45,8 +45,8 @@ class Lease:
         """For a writer, before the record that makes its blobs needed."""
         if not self._renew():
             raise StorageError(
-                f"This process lost touch with {shown(self._store.location)} for so long that `assay store gc` "
-                "took it for dead, and may have removed its blobs. Run it again."
+                f"This process lost touch with {shown(self._store.location)} for so long that "
+                "`assay store gc` took it for dead, and may have removed its blobs. Run it again."
             )
 
     def give_way(self, *, at_once: bool = False) -> None:

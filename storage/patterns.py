@@ -7,6 +7,7 @@ from assay.errors import UsageError
 
 _TOKEN = re.compile(r"\\.|\{\{.*?\}\}+|\*+|\[(?:\[:\w+:\]|\\.|[^\]])+\]|.", re.DOTALL)
 _WILDCARDS = {"*": "[^/]*", "**": ".*", "?": "[^/]"}
+_CLASS = re.compile(r"\[:(\w+):\]")
 _CLASSES = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
@@ -61,8 +62,9 @@ def _compiled(glob: str) -> re.Pattern[str]:
         elif token in ("[", "]", "\\") or token.startswith("***"):
             raise refusal(f"has a stray {token!r}")
         elif token.startswith("["):
-            named = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), token)
-            parts.append(re.sub(r"^\[!", "[^", named))
+            if unknown := set(_CLASS.findall(token)) - _CLASSES.keys():
+                raise refusal(f"has the unknown class [:{min(unknown)}:]")
+            parts.append(_CLASS.sub(lambda found: _CLASSES[found[1]], re.sub(r"^\[!", "[^", token)))
         else:
             parts.append(token if token.startswith("\\") else re.escape(token))
     if depth or not glob:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from assay.errors import DamagedError
-from assay.protocol.hashing import PREFIX
+from assay.protocol.hashing import PREFIX, is_digest
 from assay.storage.backend import Entry
 from assay.storage.disk import shown
 from assay.storage.leases import LEASES
@@ -102,14 +102,12 @@ def _note(node: dict[str, Any], found: References) -> list[dict[str, Any]]:
     if isinstance(node.get("digest"), str) and "format" in node:
         found.data.update([] if node.get("private") else [node["digest"]])
         return []
-    found.data.update(_strings(members))
     found.documents.update(_strings(node.get(name) for name in _DOCUMENT_FIELDS))
-    inner = (
-        child
-        for value in node.values()
-        if value is not files or not all(isinstance(member, str) for member in members)
-        for child in (value if isinstance(value, list) else [value])
-    )
+    # Users name ports and files, so `files` may be a value, and a file may be called `ledger`.
+    if members and all(map(is_digest, members)):
+        found.data.update(members)
+        node = {name: value for name, value in node.items() if name != "files"}
+    inner = (child for value in node.values() for child in (value if isinstance(value, list) else [value]))
     return [child for child in inner if isinstance(child, dict)]
 
 

@@ -141,9 +141,10 @@ def _real(location: str) -> str:
 def _is_in_private_folder(root: _Root) -> bool:
     """As when a shell expands `bundle/*`."""
     for depth, name in enumerate(parts := _real(root.folder.location).split("/")):
-        if name.lower() == PRIVATE_FOLDER and depth > 2 * (parts[0] == "s3:"):
-            if _file_at(open_backend("/".join(parts[:depth]) or "/"), REQUEST_FILE):
-                return True
+        is_bucket = parts[0] == "s3:" and depth == 2
+        is_named_so = name.lower() == PRIVATE_FOLDER and not is_bucket
+        if is_named_so and _file_at(open_backend("/".join(parts[:depth]) or "/"), REQUEST_FILE):
+            return True
     return False
 
 

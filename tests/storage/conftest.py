@@ -1,6 +1,6 @@
 import pytest
 
-from assay.storage import s3_client
+from assay.storage import leases, s3_client
 from assay.storage.backend import open_backend
 from tests.storage.proxy import running_proxy
 
@@ -39,6 +39,7 @@ def place(request, backend):
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(s3_client, "FIRST_DELAY_S", 0.001)
+    monkeypatch.setattr(leases, "LOOK_AGAIN_S", 0.02)
 
 
 @pytest.fixture

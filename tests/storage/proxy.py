@@ -73,6 +73,10 @@ class Proxy(ThreadingHTTPServer):
     def corrupt_request(self, request):
         return self.forward(replace(request, body=bytes([request.body[0] ^ 1]) + request.body[1:]))
 
+    def corrupt_reply(self, request):
+        reply = self.forward(request)
+        return replace(reply, body=reply.body[:-1] + bytes([reply.body[-1] ^ 1]))
+
     def stay_silent(self, request):
         self.closing.wait(60)
 

@@ -114,7 +114,7 @@ def test_a_link_to_nothing_is_listed_and_explained(backend, root, target, tmp_pa
     (root / "model.onnx").symlink_to(target)
     (entry,) = backend.list()
     assert (entry.size, backend.stat("model.onnx")) == (0, entry)
-    cause = "is a link to gone, which does not exist" if target == "gone" else "a loop of links"
+    cause = "is a link to gone, which does not exist" if target == "gone" else "leads into a loop"
     with pytest.raises(NotFoundError, match=cause):
         backend.read("model.onnx")
     with pytest.raises(NotFoundError, match="is a link"):
