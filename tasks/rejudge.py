@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from assay.fidelity.baselines import decline_of
-from assay.fidelity.history import Accepted, as_accepted, judge_history
+from assay.fidelity.history import Accepted, as_accepted, judge_history, with_nodes
 from assay.fidelity.results import ModelResult, Regression, Run
+from assay.fidelity.targets import held_to
 from assay.report.records import Unjudged
 from assay.settings import Settings
 from assay.storage.metrics_reading import Rows
@@ -44,7 +45,8 @@ def by_other_limits(stored: StoredRun, limits: Settings) -> Judged:
                 moved.append(one.result)
     known = {result.model: history[result.model] for result in moved if history}
     kept = [regression for regression in run.regressions if regression.model not in known]
-    return _judged(run, models, history or {}, [*kept, *judge_history(known, run.run_id, moved)[1]])
+    found = with_nodes(judge_history(known, run.run_id, moved)[1], moved)
+    return _judged(run, models, history or {}, [*kept, *found])
 
 
 def against_run(stored: StoredRun, other: StoredRun, limits: Settings) -> Judged:
@@ -81,7 +83,9 @@ def _compare(one: Rejudged, old: ModelResult | None, runs: list[StoredRun], *, a
         accepted = past.agreements if past and past.model == baseline.model and not limits.fidelity else ()
         decline = decline_of(baseline.model, baseline.agreements, accepted)
         result = replace(result, baseline=replace(baseline, decline=decline))
-    one.result = result
+    one.result = replace(
+        result, targets=tuple(held_to(it, old.targets if old else ()) for it in result.targets)
+    )
 
 
 def _for_another_run(message: str) -> str:
