@@ -18,7 +18,15 @@ from assay.storage.disk import (
     shown,
     temporary_path,
 )
-from assay.storage.local_staging import flush_files, flush_folder, make_folder, staged, write_durably
+from assay.storage.local_staging import (
+    flush_files,
+    flush_folder,
+    flush_folders,
+    make_folder,
+    make_folders,
+    staged,
+    write_durably,
+)
 from assay.storage.local_walk import entry_of, status_of, walk
 from assay.storage.parallel import bare, each
 from assay.storage.payload import OnBytes, open_payload, uncounted
@@ -121,9 +129,10 @@ class LocalBackend(Backend):
         return created
 
     def create_many(self, files: Mapping[str, bytes]) -> dict[str, bool | StorageError]:
+        # Each folder at the top may be a file system of its own.
         folders: dict[str, dict[str, bytes]] = {}
         for key, data in files.items():
-            folders.setdefault(key.rpartition("/")[0], {})[key] = data
+            folders.setdefault(key.partition("/")[0] if "/" in key else "", {})[key] = data
         outcomes: dict[str, bool | StorageError] = {}
         for neighbours in folders.values():
             try:
@@ -156,25 +165,28 @@ class LocalBackend(Backend):
 
     def _create_neighbours(self, files: Mapping[str, bytes]) -> dict[str, bool | StorageError]:
         """All are written, then flushed together, and only then named."""
-        folder, written = self.local_path(next(iter(files))).parent, dict[str, Path]()
+        paths, written = {key: self.local_path(key) for key in files}, dict[str, Path]()
+        changed: set[Path] = set()
 
         def write(key: str) -> bool:
-            temporary = cleanup.enter_context(temporary_path(folder))
-            with explained("write", self.local_path(key)):
+            folder = paths[key].parent
+            with explained("write", paths[key]):
+                if folder not in changed:
+                    changed.update([folder], (made.parent for made in make_folders(folder)))
+                temporary = cleanup.enter_context(temporary_path(folder))
                 temporary.write_bytes(files[key])
             written[key] = temporary
             return False
 
         def name(key: str) -> bool:
-            with explained("write", path := self.local_path(key)):
-                return self._name(written[key], path)
+            with explained("write", paths[key]):
+                return self._name(written[key], paths[key])
 
-        with explained("write to", folder), ExitStack() as cleanup:
-            make_folder(folder)
+        with explained("write to", next(iter(paths.values())).parent), ExitStack() as cleanup:
             outcomes = dict(zip(files, each(write, [*files], threads=1), strict=True))
             flush_files([*written.values()])
             outcomes |= zip(written, each(name, [*written], threads=1), strict=True)
-            flush_folder(folder)
+            flush_folders([*changed])
         return outcomes
 
     def _name(self, temporary: Path, path: Path) -> bool:

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -76,22 +77,44 @@ def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
 
 
 def flush_files(paths: Sequence[Path]) -> None:
-    """Files of one folder. Linux flushes their whole file system for the price of a few single files."""
-    if len(paths) >= _WORTH_ONE_FLUSH and sys.platform == "linux":
-        with _opened(paths[0]) as descriptor:
-            if ctypes.CDLL(None).syncfs(descriptor) == 0:
-                # For file systems that take `syncfs` lightly, and whose journal keeps the order of writes.
-                paths = paths[-1:]
-    for path in paths:
+    """Of one file system."""
+    for path in _left_to_flush(paths):
         with _opened(path) as descriptor:
             os.fsync(descriptor)
 
 
+def flush_folders(folders: Sequence[Path]) -> None:
+    for folder in _left_to_flush(folders):
+        flush_folder(folder)
+
+
+def _left_to_flush(paths: Sequence[Path]) -> Sequence[Path]:
+    """Linux flushes a whole file system for the price of a few single files."""
+    if len(paths) >= _WORTH_ONE_FLUSH and sys.platform == "linux":
+        with _opened(paths[0]) as descriptor:
+            if _libc().syncfs(descriptor) == 0:
+                # For file systems that take `syncfs` lightly, and whose journal keeps the order of writes.
+                return paths[-1:]
+    return paths
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        flush_folder(folder.parent)
+    for made in make_folders(folder):
+        flush_folder(made.parent)
+
+
+def make_folders(folder: Path) -> list[Path]:
+    """Those that were not there, whose parents are yet to be flushed."""
+    if folder.is_dir():
+        return []
+    made = make_folders(folder.parent)
+    folder.mkdir(exist_ok=True)
+    return [*made, folder]
 
 
 def flush_folder(folder: Path) -> None:

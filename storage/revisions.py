@@ -3,12 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from assay.errors import InvalidModelError, NotFoundError, StorageError
+from assay.storage.parallel import all_of
 from assay.storage.store import Store
 
 _NUMBERED = re.compile(r"r([1-9][0-9]*)")
@@ -31,6 +32,13 @@ def claim(store: Store, revision: Revision) -> Revision:
     """The revision that holds the pair afterwards: this one, unless another came first."""
     key = _key(revision.name, revision.version)
     return revision if store.backend.create(key, msgspec.json.encode(revision)) else _read(store, key)
+
+
+def claim_all(store: Store, revisions: Sequence[Revision]) -> list[bool]:
+    """Whether each took its pair. The pairs must differ."""
+    files = {_key(revision.name, revision.version): msgspec.json.encode(revision) for revision in revisions}
+    outcomes = store.backend.create_many(files)
+    return all_of(outcomes[key] for key in files)
 
 
 def require_same_revision(store: Store, holder: Revision, request: dict[str, Any], digest: str) -> None:

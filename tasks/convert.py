@@ -1,6 +1,7 @@
 """Convert: read each model with its data and samples, and state it as a workload."""
 
 from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +14,13 @@ from assay.runtime.sandbox import SandboxError
 from assay.tasks.checkout import checkout, entries_beside
 from assay.tasks.drafts import draft_of
 from assay.tasks.onnx_form import onnx_checkout, repair_warnings
-from assay.tasks.provenance import readable_digest, samples_digest
+from assay.tasks.progress import blobs_of
+from assay.tasks.provenance import samples_digest, scanned
 from assay.tasks.records import Case, Claim, Job, SampleUse, Spread, advance
 from assay.tasks.workspace import workspace_of
+
+# A model whose bytes lack this has no external data, and need not be parsed to learn so.
+_EXTERNAL_DATA_KEY = b"location"
 
 
 def convert(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
@@ -30,42 +35,50 @@ def _convert_model(job: Job, case: Case) -> Case:
         with checkout(job, case.found) as path:
             case = case.traced(samples=samples_digest(case.found, path.parent))
             case = _with_data_keys(job, case, path)
-            case = _with_digest(job, case, path)
-            with onnx_checkout(job, case.found) as onnx_path, draft_of(job, case) as draft:
-                case = case.warned(*repair_warnings(case.found, onnx_path))
-                summary = draft.summary()
+            case = _with_data_digest(job, case, path)
+            with ExitStack() as stack:
+                if case.found.kind == "neataptic":
+                    repaired = stack.enter_context(onnx_checkout(job, case.found))
+                    case = case.warned(*repair_warnings(case.found, repaired))
+                draft = stack.enter_context(draft_of(job, case))
     except AssayError as error:
         return case.ended_by(error)
-    return replace(case, uses=summary.uses, converted=summary.converted, unsettled=summary.unsettled).warned(
-        *summary.warnings
+    digests = case.known_digests
+    if job.store and draft.digest_table:
+        digests = blobs_of(job, job.store).add(draft.digest_table)
+    case = replace(
+        case, uses=draft.uses, converted=draft.converted, unsettled=draft.unsettled, digests=digests
     )
+    return case.warned(*draft.warnings)
 
 
 def with_data_files(job: Job, case: Case, path: Path) -> Case:
     """The case with the model's digest, and its external data among its files."""
-    return _with_digest(job, _with_data_keys(job, case, path), path)
+    return _with_data_digest(job, _with_data_keys(job, case, path), path)
 
 
 def _with_data_keys(job: Job, case: Case, path: Path) -> Case:
-    found = case.found
-    if found.kind == "neataptic":
+    """Its digest is so far that of its own file."""
+    found, (digest, may_have_data) = case.found, scanned(path, _EXTERNAL_DATA_KEY)
+    case = replace(case, model_digest=digest).traced(model=digest)
+    if found.kind == "neataptic" or not may_have_data:
         return case
     try:
         locations = workspace_of(job.run_id).own_work(job.settings.for_model(found.id), _data_locations, path)
     except SandboxError as fault:
         raise RunError(f"Reading the model {fault}.") from None
-    except InvalidModelError:  # It has a digest all the same, and converting it gives this error again.
+    except InvalidModelError:  # It keeps its digest, and opening it gives this error again.
         return case
     found = replace(found, files=(*found.files, *entries_beside(job, found, locations)))
     return replace(case, found=found, data_keys=tuple(found.folder + location for location in locations))
 
 
-def _with_digest(job: Job, case: Case, path: Path) -> Case:
-    digest = readable_digest(path)
-    if locations := [key.removeprefix(case.found.folder) for key in case.data_keys]:
-        with checkout(job, case.found):
-            data = {location: readable_digest(external_data.locate(path, location)) for location in locations}
-        digest = digest_bytes(canonical_json({"model": digest, "external_data": data}))
+def _with_data_digest(job: Job, case: Case, path: Path) -> Case:
+    if not (locations := [key.removeprefix(case.found.folder) for key in case.data_keys]):
+        return case
+    with checkout(job, case.found):
+        data = {location: scanned(external_data.locate(path, location))[0] for location in locations}
+    digest = digest_bytes(canonical_json({"model": case.model_digest, "external_data": data}))
     return replace(case, model_digest=digest).traced(model=digest)
 
 

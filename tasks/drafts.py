@@ -1,4 +1,4 @@
-"""A converted model, kept on the worker's disk from one stage to the next.
+"""A converted model, kept by its worker from one stage to the next.
 
 A draft can hold private values, so it never goes through the store. A worker that lacks it converts again.
 """
@@ -8,11 +8,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from assay.errors import ConversionError, MissingValueError, RunError
+import msgspec
+
+from assay.errors import AssayError, ConversionError, MissingValueError, RunError
+from assay.fidelity.locating.tables import table_of
+from assay.fidelity.locating.wiring import Wiring
 from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.formats.values import Example
@@ -24,20 +27,12 @@ from assay.settings import Settings
 from assay.tasks.checkout import checkout
 from assay.tasks.examples import choose_samples, made_up_example, sample_examples
 from assay.tasks.onnx_form import onnx_checkout
-from assay.tasks.records import Case, Job, SampleUse
+from assay.tasks.records import Case, Found, Job, SampleUse
 from assay.tasks.source_evidence import with_source_evidence
 from assay.tasks.stored_files import stored_files
 from assay.tasks.workspace import workspace_of
 
-_SUMMARY, _MADE_UP, _WORKLOAD = "summary", "made-up", "workload"
-
-
-@dataclass(frozen=True)
-class Summary:
-    uses: tuple[SampleUse, ...]
-    warnings: tuple[str, ...] = ()
-    converted: bool = False
-    unsettled: bool = False
+_MOST_IN_MEMORY = 128 * 2**10
 
 
 @dataclass(frozen=True)
@@ -49,30 +44,46 @@ class Workload:
 
 @dataclass(frozen=True)
 class Draft:
-    folder: Path
+    """Its parts stay pickled until a sandbox needs them: in memory when small, and otherwise in files."""
 
-    def summary(self) -> Summary:
-        summary: Summary = self._load(_SUMMARY)
-        return summary
+    uses: tuple[SampleUse, ...]
+    warnings: tuple[str, ...] = ()
+    unsettled: bool = False
+    digest_table: bytes | None = None
+    _made_up: bytes | Path | None = None
+    _workload: bytes | Path | None = None
+
+    @property
+    def converted(self) -> bool:
+        return self._workload is not None
+
+    @property
+    def size_in_memory(self) -> int | None:
+        """None when it needs its folder."""
+        parts = self._made_up, self._workload, self.digest_table
+        sizes = [len(part) for part in parts if isinstance(part, bytes)]
+        return None if any(isinstance(part, Path) for part in parts) else sum(sizes)
 
     def made_up(self) -> Example | None:
-        example: Example | None = self._load(_MADE_UP) if (self.folder / _MADE_UP).exists() else None
+        example: Example | None = _unpacked(self._made_up)
         return example
 
     def workload(self) -> Workload:
-        workload: Workload = self._load(_WORKLOAD)
+        workload: Workload = _unpacked(self._workload)
         return workload
 
-    def save(self, name: str, content: object) -> None:
-        unfinished = self.folder / "unfinished"
-        with unfinished.open("wb") as file:
-            pickle.dump(content, file, protocol=5)
-        unfinished.rename(self.folder / name)
 
-    def _load(self, name: str) -> Any:
-        # Only this run's own sandbox writes here: the workspace is a private temporary folder.
-        with (self.folder / name).open("rb") as file:
-            return pickle.load(file)
+def _packed(content: object, path: Path, *, on_disk: bool = False) -> bytes | Path:
+    data = pickle.dumps(content, protocol=5)
+    if len(data) <= _MOST_IN_MEMORY and not on_disk:
+        return data
+    path.write_bytes(data)
+    return path
+
+
+def _unpacked(part: bytes | Path | None) -> Any:
+    # Only this run writes these: the workspace is a private temporary folder.
+    return part and pickle.loads(part.read_bytes() if isinstance(part, Path) else part)
 
 
 @dataclass(frozen=True)
@@ -97,9 +108,19 @@ class WrittenBundle:
 
 @contextmanager
 def draft_of(job: Job, case: Case) -> Iterator[Draft]:
-    fill = partial(_fill, job, case)
-    with workspace_of(job.run_id).folder(("draft", case.found.id), fill, job.settings.cache_size) as folder:
-        yield Draft(folder)
+    workspace, key = workspace_of(job.run_id), ("draft", case.found.id)
+
+    def fill(folder: Path) -> None:
+        if workspace.recall(key) is None and not (folder / "draft").exists():
+            draft = _drafted(job, case, folder)
+            if draft.size_in_memory is None or not workspace.remember(key, draft, draft.size_in_memory):
+                _packed(draft, folder / "draft", on_disk=True)
+
+    if draft := workspace.recall(key):
+        yield draft
+    else:
+        with workspace.folder(key, fill, job.settings.cache_size) as folder:
+            yield workspace.recall(key) or _unpacked(folder / "draft")
 
 
 @contextmanager
@@ -119,33 +140,35 @@ def workload_of(job: Job, case: Case) -> Iterator[Draft | WrittenBundle]:
             yield draft
 
 
-def _fill(job: Job, case: Case, folder: Path) -> None:
-    if (folder / _SUMMARY).exists():
-        return
-    found, draft, own_work = case.found, Draft(folder), workspace_of(job.run_id).own_work
+def _drafted(job: Job, case: Case, folder: Path) -> Draft:
+    found, settings = case.found, job.settings
+    wants_table = job.store is not None and case.known_digests is None
     with onnx_checkout(job, found) as path:
+        arguments = folder, path, found, case.model_digest, settings, wants_table
         try:
-            summary = own_work(job.settings.for_model(found.id), _convert, draft, path, case, job.settings)
+            return workspace_of(job.run_id).own_work(settings.for_model(found.id), _convert, *arguments)
         except SandboxError as fault:
-            if fault.checkpoint is None:
+            draft: Draft | None = fault.checkpoint
+            if draft is None:
                 raise RunError(f"Reading the model and its samples {fault}.") from None
-            summary = replace(
-                fault.checkpoint,
-                warnings=(f"The model has no workload: converting it {fault}.",),
-                unsettled=True,
+            if draft.converted:
+                return draft
+            return replace(
+                draft, warnings=(f"The model has no workload: converting it {fault}.",), unsettled=True
             )
-    draft.save(_SUMMARY, summary)
 
 
-def _convert(draft: Draft, path: Path, case: Case, settings: Settings) -> Summary:
-    found, model = case.found, open_model(path)
-    uses = choose_samples(model, found)
-    examples = list(sample_examples(model, found, uses, settings.for_model(found.id)))
-    checkpoint(Summary(uses))  # Whatever happens from here on, the model can still be run.
+def _convert(
+    folder: Path, path: Path, found: Found, digest: str | None, settings: Settings, wants_table: bool
+) -> Draft:
+    model = open_model(path)
+    draft = Draft(choose_samples(model, found))
+    examples = list(sample_examples(model, found, draft.uses, settings.for_model(found.id)))
+    checkpoint(draft)  # Whatever happens from here on, the model can still be run.
     if not examples:
         with suppress(MissingValueError):  # The model's run reports it.
             examples = [made_up_example(model, found.id, settings)]
-            draft.save(_MADE_UP, examples[0])
+            draft = replace(draft, _made_up=_packed(examples[0], folder / "made-up"))
     try:
         conversion = convert_onnx(
             model,
@@ -155,14 +178,20 @@ def _convert(draft: Draft, path: Path, case: Case, settings: Settings) -> Summar
             publish_samples=settings.publish_samples,
         )
     except ConversionError as error:
-        return Summary(uses, (f"The model has no workload. {error}",))
-    conversion = with_source_evidence(conversion, examples, case.model_digest, kind=found.kind)
+        return replace(draft, warnings=(f"The model has no workload. {error}",))
+    conversion = with_source_evidence(conversion, examples, digest, kind=found.kind)
     # A large file is temporary, and lasts only as long as the conversion.
     objects = {
-        name: Path(shutil.move(content, draft.folder / f"object-{name}"))
-        if isinstance(content, Path)
-        else content
+        name: Path(shutil.move(content, folder / f"object-{name}")) if isinstance(content, Path) else content
         for name, content in conversion.bundle.objects.items()
     }
-    draft.save(_WORKLOAD, Workload(Bundle(conversion.bundle.request, objects), conversion.withheld))
-    return Summary(uses, conversion.warnings, converted=True)
+    workload = Workload(Bundle(conversion.bundle.request, objects), conversion.withheld)
+    has_files = any(isinstance(content, Path) for content in objects.values())
+    packed = _packed(workload, folder / "workload", on_disk=has_files)
+    draft = replace(draft, warnings=conversion.warnings, _workload=packed)
+    if wants_table:
+        checkpoint(draft)
+        with suppress(AssayError):  # It only serves to name what changed, some later night.
+            table = table_of(Wiring(model), public=settings.publish_weights)
+            draft = replace(draft, digest_table=msgspec.json.encode(table, order="deterministic"))
+    return draft

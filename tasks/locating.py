@@ -1,4 +1,4 @@
-"""Name the node behind each regression, and keep the digests that will serve when a model is gone."""
+"""Name the node behind each regression."""
 
 import json
 import shutil
@@ -17,9 +17,7 @@ from assay.protocol.bundle import Bundle
 from assay.runtime.sandbox import SandboxError
 from assay.tasks.baselines import pairings
 from assay.tasks.execute import run_contained, subject_of
-from assay.tasks.locating_trial import Leads, digest_table, search
-from assay.tasks.onnx_form import onnx_checkout
-from assay.tasks.outbox import empty_outbox
+from assay.tasks.locating_trial import Leads, search
 from assay.tasks.records import Case, Job, Spread
 from assay.tasks.stored_values import fetched
 from assay.tasks.workspace import workspace_of
@@ -40,21 +38,11 @@ class _Errand:
 def locate_regressions(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
     if job.store is None:
         return cases
-    cases = [replace(case, digests=_known_table(case)) for case in cases]
-    due = [case for case in cases if _lacks_table(case) or _has_regressed(case)]
+    due = [case for case in cases if _has_regressed(case)]
     baselines = {one.variant.found.id: one.case for one in pairings(job, cases)} if due else {}
-    errands = [_Errand(case, baselines.get(case.found.id) if _has_regressed(case) else None) for case in due]
+    errands = [_Errand(case, baselines.get(case.found.id)) for case in due]
     done = {case.found.id: case for case in spread(_run_errand, job, errands)}
     return [done.get(case.found.id, case) for case in cases]
-
-
-def _known_table(case: Case) -> str | None:
-    accepted = case.accepted.result if case.accepted else None
-    return accepted.digests if accepted and accepted.model_digest == case.model_digest else None
-
-
-def _lacks_table(case: Case) -> bool:
-    return case.converted and case.found.kind != "bundle" and case.digests is None
 
 
 def _has_regressed(case: Case) -> bool:
@@ -64,10 +52,7 @@ def _has_regressed(case: Case) -> bool:
 def _run_errand(job: Job, errand: _Errand) -> Case:
     """Whatever goes wrong here costs the node's name, and nothing else."""
     case = errand.case
-    if _lacks_table(case):
-        with suppress(AssayError):
-            case = replace(case, digests=_stored_table(job, case))
-    if case.accepted and _has_regressed(case):
+    if case.accepted:
         try:
             case = replace(case, located=_located(job, case, case.accepted.result, errand.baseline))
         except SandboxError as fault:
@@ -75,16 +60,6 @@ def _run_errand(job: Job, errand: _Errand) -> Case:
         except AssayError as error:
             case = case.warned(f"Its regression was not located. {error}")
     return case
-
-
-def _stored_table(job: Job, case: Case) -> str:
-    own_work, settings = workspace_of(job.run_id).own_work, job.settings
-    with onnx_checkout(job, case.found) as path, empty_outbox(job) as outbox:
-        digest = outbox.add(
-            own_work(settings.for_model(case.found.id), digest_table, path, settings.publish_weights)
-        )
-        outbox.deliver(job)
-    return digest
 
 
 def _located(job: Job, case: Case, accepted: ModelResult, baseline: Case | None) -> Located | None:

@@ -11,7 +11,7 @@ from assay.errors import AssayError
 from assay.fidelity.drift import gap_from
 from assay.fidelity.judging import judge_example
 from assay.fidelity.locating.search import locate
-from assay.fidelity.locating.tables import DigestTable, changes_since, table_of
+from assay.fidelity.locating.tables import DigestTable, changes_since
 from assay.fidelity.locating.wiring import Wiring
 from assay.fidelity.results import Against, ExampleResult, Located
 from assay.fidelity.verdicts import Status
@@ -47,10 +47,6 @@ class Leads:
     old_model: Bundle | None
     baseline: Subject | None
     scratch: Path
-
-
-def digest_table(path: Path, public: bool) -> bytes:
-    return msgspec.json.encode(table_of(Wiring(open_model(path)), public=public), order="deterministic")
 
 
 def search(subject: Subject, leads: Leads) -> Located | None:

@@ -1,5 +1,6 @@
 """What each result rests on, so that a regression can say which of those changed."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -7,11 +8,13 @@ from pathlib import Path
 from assay.errors import InvalidModelError
 from assay.protocol.bundle import read_bundle
 from assay.protocol.canonical import canonical_json
-from assay.protocol.hashing import digest_bytes, digest_file
+from assay.protocol.hashing import PREFIX, digest_bytes, digest_file
 from assay.protocol.workload import stated_digests
 from assay.storage.ledger import Ledger
 from assay.tasks.records import Case, Found, Job
 from assay.text import storable
+
+_CHUNK = 1 << 18
 
 
 def with_history(job: Job, ledger: Ledger, cases: list[Case]) -> list[Case]:
@@ -65,9 +68,16 @@ def files_digest(folder: Path, names: Iterable[str], *also: str | None) -> str:
     return digest_bytes(canonical_json([digests, *also]))
 
 
-def readable_digest(path: Path) -> str:
+def scanned(path: Path, mark: bytes = b"") -> tuple[str, bool]:
+    """The file's digest, and whether it holds `mark`, from one reading."""
+    hasher, is_marked, tail = hashlib.sha256(), not mark, b""
     try:
-        return digest_file(path)
+        with path.open("rb", buffering=0) as file:
+            while chunk := file.read(_CHUNK):
+                hasher.update(chunk)
+                is_marked = is_marked or mark in chunk or mark in tail + chunk[: len(mark)]
+                tail = chunk[-len(mark) :]
+        return PREFIX + hasher.hexdigest(), is_marked
     except OSError as error:
         cause = (
             "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
@@ -87,6 +97,8 @@ def _settings_of(job: Job, found: Found) -> dict[str, str]:
     stated = {key.name: getattr(own, key.name) for key in fields(own)}
     if found.kind == "bundle":
         stated |= {key: getattr(job.settings, key) for key in ("allow_inline_source", "fetch_urls")}
+    if job.target.device == "cuda":
+        stated |= {key: getattr(job.settings, key) for key in ("tf32", "repeatable")}
     return {
         key: f"{value:g}" if isinstance(value, float) else str(value)
         for key, value in stated.items()

@@ -11,39 +11,57 @@ from assay.protocol.workload import stated_digests
 from assay.storage.revisions import (
     Revision,
     claim,
+    claim_all,
     find_revision,
     number_of,
     require_same_revision,
     revisions_of,
 )
 from assay.storage.store import Store
-from assay.tasks.drafts import Workload, workload_of
+from assay.tasks.drafts import workload_of
 from assay.tasks.fidelity_evidence import with_fidelity_evidence
+from assay.tasks.progress import blobs_of
 from assay.tasks.records import Case, Job, Spread, advance
 from assay.text import storable
 
 
 def publish(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
     """Samples and outputs are not among these files: `execute` stores them while it has them at hand."""
-    return advance(spread, _publish_workload, job, cases, lambda case: case.converted)
+    due = {case.found.id for case in cases if case.converted and case.revision_digest}
+    while due and job.store:
+        tried = advance(spread, _publish_workload, job, cases, lambda case: case.found.id in due)  # noqa: B023
+        # The requests are stored by now, so no revision names a blob that is not there.
+        claims = {case.found.id: case.claim for case in tried if case.claim and case.found.id in due}
+        taken = claim_all(job.store, list(claims.values()))
+        # Where another nightly took that version just now, the model tries again.
+        due = {model for model, is_ours in zip(claims, taken, strict=True) if not is_ours}
+        cases = [old if old.found.id in due else new for old, new in zip(cases, tried, strict=True)]
+    return cases
 
 
 def _publish_workload(job: Job, case: Case) -> Case:
     if job.store is None or case.revision_digest is None:
         return case
     store, source, digest = job.store, storable(job.source.location), case.revision_digest
+    blobs = blobs_of(job, store)
     try:
         with workload_of(job, case) as handle:
             workload = handle.workload()
-            files = _store_files(store, workload)
+            objects = workload.bundle.objects
+            files = {name: blobs.add(objects[name]) for name in objects if name not in workload.withheld}
     except (InvalidModelError, RunError) as error:
         return case.shaken(f"Its workload was not published. {error}")
     request = workload.bundle.request
     if case.found.kind != "bundle":
-        revision = _next_version(store, request, source, digest)
+        revision, is_new = _version_for(store, request, source, digest)
+        request = request | {"version": revision.version, "previous": revision.previous}
+        revision = msgspec.structs.replace(revision, workload=blobs.add(canonical_json(request)))
+        case = replace(case, claim=revision if is_new else None)
     else:
         case = case.warned(*_chain_warnings(store, request))
-        revision = _claim(store, request, source, digest)
+        stored = blobs.add(canonical_json(request))
+        blobs.flush()
+        revision = claim(store, _revision(request, source, digest, workload=stored))
         try:
             require_same_revision(store, revision, request, digest)
         except InvalidModelError as refusal:
@@ -56,56 +74,47 @@ def _publish_workload(job: Job, case: Case) -> Case:
         workload=revision.workload,
         files=tuple(files.items()),
     )
-    published = request | {"version": revision.version, "previous": revision.previous}
-    if case.baseline and (evidence := with_fidelity_evidence(job, case, published)):
-        stored = store.put_blob(canonical_json(evidence))
-        case = replace(case, baseline=msgspec.structs.replace(case.baseline, evidence=stored))
+    if case.baseline and (evidence := with_fidelity_evidence(job, case, request)):
+        baseline = msgspec.structs.replace(case.baseline, evidence=blobs.add(canonical_json(evidence)))
+        case = replace(case, baseline=baseline)
     return case
 
 
-def _store_files(store: Store, workload: Workload) -> dict[str, str]:
-    objects = workload.bundle.objects
-    return {name: store.put_blob(objects[name]) for name in objects if name not in workload.withheld}
-
-
-def _claim(
-    store: Store, request: dict[str, Any], source: str, digest: str, unversioned: str | None = None
+def _revision(
+    request: dict[str, Any], source: str, digest: str, *, workload: str = "", unversioned: str | None = None
 ) -> Revision:
-    """The request is stored first, so that a revision never names a blob that is not there."""
-    revision = Revision(
+    return Revision(
         name=request["name"],
         version=request["version"],
         revision_digest=digest,
         previous=request["previous"],
-        workload=store.put_blob(canonical_json(request)),
+        workload=workload,
         source=source,
         unversioned_digest=unversioned,
     )
-    return claim(store, revision)
 
 
-def _next_version(store: Store, request: dict[str, Any], source: str, unversioned: str) -> Revision:
-    """A converted model keeps its version for as long as it is unchanged."""
-    while True:
-        # Two fleets can each have a model at this path. Only a fleet's own last version says what it had.
-        seen: list[Revision] = []
-        for revision in revisions_of(store, request["name"]):
-            seen.append(revision)
-            if revision.source == source:
-                break
-        if same := next((one for one in seen if one.unversioned_digest == unversioned), None):
-            # A blob that was deleted for being damaged is stored again.
-            store.put_blob(canonical_json(request | {"version": same.version, "previous": same.previous}))
-            return same
-        replaced = next((one for one in seen if one.source == source), seen[0] if seen else None)
-        versioned = request | {
-            "version": f"r{number_of(seen[0].version) + 1 if seen else 1}",
-            "previous": replaced and replaced.revision_digest,
-        }
-        digests = stated_digests(versioned) if seen else None
-        holder = _claim(store, versioned, source, digests.revision if digests else unversioned, unversioned)
-        if holder.unversioned_digest == unversioned:  # Otherwise another nightly took that version just now.
-            return holder
+def _version_for(
+    store: Store, request: dict[str, Any], source: str, unversioned: str
+) -> tuple[Revision, bool]:
+    """A converted model's revision, and whether it is new. It keeps its version while it is unchanged."""
+    # Two fleets can each have a model at this path. Only a fleet's own last version says what it had.
+    seen: list[Revision] = []
+    for revision in revisions_of(store, request["name"]):
+        seen.append(revision)
+        if revision.source == source:
+            break
+    if same := next((one for one in seen if one.unversioned_digest == unversioned), None):
+        return same, False
+    replaced = next((one for one in seen if one.source == source), seen[0] if seen else None)
+    versioned = request | {
+        "version": f"r{number_of(seen[0].version) + 1 if seen else 1}",
+        "previous": replaced and replaced.revision_digest,
+    }
+    digests = stated_digests(versioned) if seen else None
+    return _revision(
+        versioned, source, digests.revision if digests else unversioned, unversioned=unversioned
+    ), True
 
 
 def _chain_warnings(store: Store, request: dict[str, Any]) -> list[str]:

@@ -10,12 +10,21 @@ import msgspec
 
 from assay.errors import AssayError, InvalidModelError, MissingValueError, UnsupportedModelError
 from assay.fidelity.history import Accepted
-from assay.fidelity.results import BaselineResult, ExampleResult, Located, ModelResult, Provenance
+from assay.fidelity.results import (
+    BaselineResult,
+    ExampleResult,
+    Located,
+    ModelResult,
+    Placement,
+    Provenance,
+    TargetResult,
+)
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.samples import SampleSet
 from assay.runtime.session import Target
 from assay.settings import Settings
 from assay.storage.backend import Entry, Source
+from assay.storage.revisions import Revision
 from assay.storage.store import Store
 from assay.text import storable
 
@@ -32,6 +41,7 @@ class Job:
     settings: Settings
     target: Target
     runtime_version: str
+    device_reason: str = ""
 
 
 class Claim(Enum):
@@ -113,6 +123,10 @@ class Case:
     peak_memory_bytes: int | None = None
     digests: str | None = None
     located: Located | None = None
+    placement: Placement | None = None
+    targets: tuple[TargetResult, ...] = ()
+    claim: Revision | None = None
+    """The version that `publish` is about to claim for it."""
     data_keys: tuple[str, ...] = ()
     """The external data that the model names, whether or not the source has it."""
     setup: str = ""
@@ -129,6 +143,12 @@ class Case:
         """Whether its result stands for as long as its files do. A linked baseline is not among those."""
         has_erred = self.verdict is None or self.verdict.status is Status.ERROR
         return not (has_erred or self.unsettled or self.baseline_link)
+
+    @property
+    def known_digests(self) -> str | None:
+        """The accepted result's table of digests, if it is of this very file."""
+        accepted = self.accepted.result if self.accepted else None
+        return accepted.digests if accepted and accepted.model_digest == self.model_digest else None
 
     @property
     def entries(self) -> dict[str, Entry]:
@@ -177,6 +197,8 @@ class Case:
             peak_memory_bytes=self.peak_memory_bytes,
             digests=self.digests,
             located=self.located,
+            placement=self.placement,
+            targets=self.targets,
         )
 
 

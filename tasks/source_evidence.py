@@ -12,9 +12,11 @@ from assay.errors import AssayError
 from assay.fidelity.judging import Randomness, judge_example
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_export import export_onnx, structural_difference
+from assay.formats.onnx_export.equivalence import computation_of
 from assay.formats.onnx_import import Conversion
 from assay.formats.values import Example
 from assay.protocol.bundle import read_bundle
+from assay.protocol.findings import DocumentError
 from assay.protocol.workload import stated_digests
 from assay.runtime.randomness import random_operators
 from assay.runtime.sandbox import SandboxError
@@ -52,7 +54,11 @@ def with_source_evidence(
     The claim names the file's digest, so that new weights make a new revision though they are private.
     """
     request = conversion.bundle.request
-    if (digests := stated_digests(request)) is None:
+    try:
+        workload = computation_of(conversion.bundle)
+    except DocumentError:
+        workload = None
+    if (digests := workload.digests if workload else stated_digests(request)) is None:
         return conversion
     evidence: dict[str, Any] = {
         "kind": "proved",
@@ -65,7 +71,7 @@ def with_source_evidence(
         "contract_digest": digests.contract,
     }
     warnings = conversion.warnings
-    if difference := structural_difference(conversion.source, conversion):
+    if difference := structural_difference(conversion.source, conversion, workload):
         tally = _test(conversion, examples, contain)
         evidence |= {
             "kind": "tested",

@@ -18,7 +18,7 @@ from assay.tasks.records import Claim, Found, Job
 
 _LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
 # A setting that is not listed here is taken to bear on every result.
-_NO_BEARING = {"workers", "scheduler", "prefect", "cache_size", "webhook", "reuse_days"}
+_NO_BEARING = {"workers", "worker_wait", "scheduler", "prefect", "cache_size", "webhook", "reuse_days"}
 _COVERED_ELSEWHERE = {"device", "timeout", "memory_limit", "models"}
 
 

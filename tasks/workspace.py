@@ -1,5 +1,6 @@
 """What one process keeps for one run: sandboxes, and scratch folders."""
 
+import os
 import shutil
 import tempfile
 import threading
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 
 # Assay's own work on a model is not what a short --timeout is meant to cut.
 _LEAST_OWN_SECONDS = 120.0
+_MOST_REMEMBERED = 128 * 2**20
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -36,6 +38,8 @@ class Workspace:
         self._users: Counter[Hashable] = Counter()
         self._sizes: dict[Hashable, int] = {}
         self._kept_bytes = 0
+        self._remembered: dict[Hashable, Any] = {}
+        self._remembered_bytes = 0
 
     def contain(self, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call it in a sandbox that no other thread is using."""
@@ -79,6 +83,17 @@ class Workspace:
         finally:
             self._leave(key, keep_bytes)
 
+    def remember(self, key: Hashable, content: object, size: int) -> bool:
+        """Keep something small in memory, unless there is too much there already."""
+        with self._lock:
+            if has_room := self._remembered_bytes + size <= _MOST_REMEMBERED:
+                self._remembered[key] = content
+                self._remembered_bytes += size
+        return has_room
+
+    def recall(self, key: Hashable) -> Any:
+        return self._remembered.get(key)
+
     def new_path(self) -> Path:
         return self._root / str(next(self._numbers))
 
@@ -94,7 +109,7 @@ class Workspace:
             raise UsageError("The run was stopped.")
 
     def _weigh(self, key: Hashable, path: Path) -> None:
-        size = sum(file.stat().st_size for file in path.rglob("*"))
+        size = sum(Path(folder, name).stat().st_size for folder, _, names in os.walk(path) for name in names)
         with self._lock:
             self._kept_bytes += size - self._sizes.get(key, 0)
             self._sizes[key] = size

@@ -12,8 +12,11 @@ def digest_bytes(data: bytes | memoryview) -> str:
 
 
 def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return PREFIX + hashlib.file_digest(file, "sha256").hexdigest()
+    with path.open("rb", buffering=0) as file:
+        hasher = hashlib.sha256()
+        while chunk := file.read(1 << 18):  # hashlib.file_digest clears a whole buffer for the smallest file.
+            hasher.update(chunk)
+        return PREFIX + hasher.hexdigest()
 
 
 def is_digest(text: object) -> bool:
