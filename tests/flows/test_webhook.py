@@ -55,6 +55,7 @@ def test_it_hears_of_a_regression_once_and_its_url_goes_nowhere(hook, tmp_path, 
         save(tmp_path / "fleet", x=X, y=reference)
         runs.append(assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=settings))
 
+    assert [run.models[0].status for run in runs] == ["pass", "fail", "fail"], runs[-1].models[0].message
     ((path, message),) = hook.heard
     assert (path, message["run_id"]) == (f"/{SECRET}", runs[1].run_id)
     assert message["regressions"][0].items() >= {"model": "model.onnx", "kind": "status"}.items()
