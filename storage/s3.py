@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
-from assay.errors import ChangedError, NotFoundError, OutageError, StorageError, UsageError
+from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX
 from assay.storage.backend import Backend, Entry, Unfinished, require_plain
 from assay.storage.disk import CHUNK_SIZE, replacing, shown
@@ -24,7 +24,7 @@ from assay.storage.payload import OnBytes, open_payload, uncounted
 from assay.storage.s3_client import BRIEF, FULL, Client, Patience, connect, request
 from assay.storage.s3_direct import direct_to
 from assay.storage.s3_errors import NOT_S3, SILENT, failure, is_missing, status_of
-from assay.storage.s3_unfinished import unfinished_uploads
+from assay.storage.s3_unfinished import unfinished_under
 from assay.storage.s3_upload import Upload
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class S3Backend(Backend):
         return request("read", self._url(key), head)
 
     def sizes(self, keys: Collection[str]) -> dict[str, int]:
-        wanted, found, done = sorted(keys), {}, 0
+        wanted, found, done = sorted(keys), dict[str, int](), 0
         folders = {key.rpartition("/")[0] for key in wanted}
         folder = self._root + (folders.pop() if len(folders) == 1 else "")
         # Each page starts at the next key in question, for as long as pages settle enough keys.
@@ -236,16 +236,8 @@ class S3Backend(Backend):
         all_of(each(delete, keys))
 
     def unfinished(self) -> Iterator[Unfinished]:
-        found = [*unfinished_uploads(self._bucket, self._root)]
-        if self._root and not found:
-            try:
-                found = [*unfinished_uploads(self._bucket, "")]
-            except StorageError as error:  # A policy may allow the prefix alone.
-                if isinstance(error, OutageError):
-                    raise
-        for upload in found:
-            if upload.key.startswith(self._root):
-                yield replace(upload, key=upload.key.removeprefix(self._root))
+        for upload in unfinished_under(self._bucket, self._root):
+            yield replace(upload, key=upload.key.removeprefix(self._root))
 
     def discard(self, write: Unfinished) -> None:
         self._upload(write.key).abort(write.id)

@@ -3,12 +3,30 @@
 from collections.abc import Iterator
 from typing import Any
 
+from assay.errors import OutageError, StorageError
 from assay.storage.backend import Unfinished
 from assay.storage.s3_client import request
 
+PARTS_IN_A_PAGE = 1000
 
-def unfinished_uploads(bucket: str, prefix: str) -> Iterator[Unfinished]:
-    """With their keys in the bucket. MinIO answers only for a whole key or for no prefix at all."""
+
+def unfinished_of(bucket: str, key: str) -> list[Unfinished]:
+    return [upload for upload in _listed(bucket, key) if upload.key == key]
+
+
+def unfinished_under(bucket: str, prefix: str) -> list[Unfinished]:
+    """MinIO answers truly only for a whole key. For no prefix at all, it gives those of every bucket."""
+    keys = {upload.key for upload in _listed(bucket, prefix)}
+    if prefix and not keys:
+        try:
+            keys = {upload.key for upload in _listed(bucket, "") if upload.key.startswith(prefix)}
+        except StorageError as error:  # A policy may allow the prefix alone.
+            if isinstance(error, OutageError):
+                raise
+    return [upload for key in sorted(keys) for upload in unfinished_of(bucket, key)]
+
+
+def _listed(bucket: str, prefix: str) -> Iterator[Unfinished]:
     query: dict[str, Any] = {"Bucket": bucket, "Prefix": prefix}
     url, seen = f"s3://{bucket}/{prefix}", set()
     while True:
@@ -26,12 +44,13 @@ def unfinished_uploads(bucket: str, prefix: str) -> Iterator[Unfinished]:
 def finished_parts(bucket: str, upload: Unfinished) -> dict[int, str]:
     """The ETag of each part, by number."""
     query: dict[str, Any] = {"Bucket": bucket, "Key": upload.key, "UploadId": upload.id}
+    query["MaxParts"] = PARTS_IN_A_PAGE
     parts: dict[int, str] = {}
     while True:
         page = request("list", f"s3://{bucket}/{upload.key}", lambda client: client.list_parts(**query))
         known = len(parts)
         parts |= {part["PartNumber"]: part["ETag"] for part in page.get("Parts", ())}
-        # Some servers repeat their token, or the whole page.
-        if len(parts) == known or not page.get("IsTruncated"):
+        # Some servers repeat a page, and MinIO 2025.01 crashes if asked for the parts after the last.
+        if len(parts) - known < PARTS_IN_A_PAGE or not page.get("IsTruncated"):
             return parts
         query["PartNumberMarker"] = max(parts)

@@ -18,7 +18,7 @@ from assay.storage.disk import shown
 from assay.storage.payload import OnBytes, Payload
 from assay.storage.s3_client import BRIEF, FULL, Client, Patience, pause, request
 from assay.storage.s3_errors import code_of, is_missing, status_of
-from assay.storage.s3_unfinished import finished_parts, unfinished_uploads
+from assay.storage.s3_unfinished import finished_parts, unfinished_of
 
 if TYPE_CHECKING:
     from mypy_boto3_s3.type_defs import CompletedPartTypeDef
@@ -114,7 +114,7 @@ class Upload:
     def _earlier_upload(self) -> tuple[str, dict[int, str]] | None:
         """The one that got furthest. Credentials that may not list uploads only lose the head start."""
         with suppress(StorageError):
-            earlier = [one for one in unfinished_uploads(self.bucket, self.key) if one.key == self.key]
+            earlier = unfinished_of(self.bucket, self.key)
             progress = [(one.id, finished_parts(self.bucket, one)) for one in earlier]
             return max(progress, key=lambda upload: len(upload[1]), default=None)
         return None

@@ -29,6 +29,8 @@ def refusal(status, code, message="No."):
 class Proxy(ThreadingHTTPServer):
     """`answer` maps a request to a reply, or to `None` to hang up. It forwards until a test replaces it."""
 
+    request_queue_size = 128
+
     def __init__(self, upstream_port):
         super().__init__(("127.0.0.1", 0), Handler)
         self.upstream_port = upstream_port

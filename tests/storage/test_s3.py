@@ -22,7 +22,12 @@ def location(bucket):
 
 @pytest.fixture
 def unfinished_uploads(minio, bucket):
-    return lambda: minio.client.list_multipart_uploads(Bucket=bucket.removeprefix("s3://")).get("Uploads", [])
+    def listed(prefix):
+        reply = minio.client.list_multipart_uploads(Bucket=bucket.removeprefix("s3://"), Prefix=prefix)
+        return reply.get("Uploads", [])
+
+    # Without a prefix, MinIO lists those of the other tests' buckets too.
+    return lambda: [*listed("root/key"), *listed("root/.assay-check.tmp")]
 
 
 @pytest.fixture(autouse=True)

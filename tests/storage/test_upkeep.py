@@ -158,9 +158,8 @@ def test_gc_clears_stale_multipart_uploads_of_its_own_store(minio, bucket):
         minio.client.create_multipart_upload(Bucket=name, Key=key)
     assert assay.collect_garbage(store.location, delete=True).unfinished == ()
     assert assay.collect_garbage(store.location, **EAGER).unfinished == (key_of(b"a"),)
-    assert [one["Key"] for one in minio.client.list_multipart_uploads(Bucket=name)["Uploads"]] == [
-        "store-2/theirs"
-    ]
+    for key, left in ((f"store/{key_of(b'a')}", 0), ("store-2/theirs", 1)):
+        assert len(minio.client.list_multipart_uploads(Bucket=name, Prefix=key).get("Uploads", [])) == left
 
 
 def test_gc_clears_stale_temporary_files_and_leaves_strangers(tmp_path):

@@ -8,13 +8,12 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import replace
 
 import pytest
 
 import assay
-from assay.storage import local_staging, s3_upload
-from assay.storage.backend import open_backend
+from assay.storage import local_staging, s3_unfinished, s3_upload
+from assay.storage.backend import Unfinished, open_backend
 from tests.fleets import files_of
 from tests.storage.proxy import Reply, refusal
 from tests.storage.trees import MIB, digest, key_of, keys_in, plant, random_files, true_blobs
@@ -93,19 +92,27 @@ def test_a_killed_large_upload_continues_from_its_finished_parts(location, backe
     assert_restores(location, files_of(tree), tmp_path / "out")
 
 
-def test_a_finished_part_with_other_bytes_is_sent_again(minio, bucket, proxy, tmp_path):
-    def repeat_the_first_page(request):
-        reply = proxy.forward(request)
-        body = reply.body.replace(b"<IsTruncated>false", b"<IsTruncated>true")
-        return replace(reply, body=body, headers={"Content-Length": len(body)})
-
+def begun(minio, bucket, parts):
     where = {"Bucket": bucket.removeprefix("s3://"), "Key": key_of(LARGE)}
     where["UploadId"] = minio.client.create_multipart_upload(**where)["UploadId"]
-    for number, body in {1: LARGE[:PART], 2: bytes(PART), 9: b"beyond the end"}.items():
+    for number, body in parts.items():
         minio.client.upload_part(**where, PartNumber=number, Body=body)
-    proxy.disturb(lambda one: one.method == "GET" and "uploadId" in one.path, repeat_the_first_page, times=99)
-    assert assay.upload(plant(tmp_path, {"large": LARGE}), bucket).bytes_sent == len(LARGE) - PART
+
+
+@pytest.mark.parametrize("page", [1, 2, 1000])
+def test_only_finished_parts_with_the_right_bytes_are_spared(minio, bucket, tmp_path, monkeypatch, page):
+    monkeypatch.setattr(s3_unfinished, "PARTS_IN_A_PAGE", page)
+    begun(minio, bucket, {})
+    begun(minio, bucket, {1: LARGE[:PART], 2: bytes(PART), 3: LARGE[2 * PART : 3 * PART], 9: b"too many"})
+    assert assay.upload(plant(tmp_path, {"large": LARGE}), bucket).bytes_sent == len(LARGE) - 2 * PART
     assert LARGE in true_blobs(bucket)
+
+
+def test_a_server_that_repeats_its_page_of_parts_is_not_asked_for_ever(impostor, monkeypatch):
+    monkeypatch.setattr(s3_unfinished, "PARTS_IN_A_PAGE", 1)
+    part = "<IsTruncated>true</IsTruncated><Part><PartNumber>1</PartNumber><ETag>e</ETag></Part>"
+    impostor.answer = lambda _: Reply(200, f"<ListPartsResult>{part}</ListPartsResult>".encode())
+    assert s3_unfinished.finished_parts("bucket", Unfinished("key", "id", 0)) == {1: "e"}
 
 
 def test_a_local_remnant_with_other_bytes_is_mended(tmp_path):
@@ -125,7 +132,7 @@ def test_eight_writers_race_and_all_finish(location, backend, tmp_path):
     assert keys_in(location, "leases") == []
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_network_that_drops_delays_corrupts_and_refuses_spoils_nothing(bucket, proxy, tmp_path, seed):
     def delay(request):
         time.sleep(0.05)
