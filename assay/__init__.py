@@ -29,10 +29,12 @@ if TYPE_CHECKING:
     from assay.fidelity.results import Located as Located
     from assay.fidelity.results import ModelResult as ModelResult
     from assay.fidelity.results import NodeCost as NodeCost
+    from assay.fidelity.results import Placement as Placement
     from assay.fidelity.results import Provenance as Provenance
     from assay.fidelity.results import Regression as Regression
     from assay.fidelity.results import Run as Run
     from assay.fidelity.results import StoredValue as StoredValue
+    from assay.fidelity.results import TargetResult as TargetResult
     from assay.fidelity.verdicts import Measurement as Measurement
     from assay.fidelity.verdicts import Status as Status
     from assay.flows.accepting import accept as accept
@@ -43,6 +45,10 @@ if TYPE_CHECKING:
     from assay.flows.comparing import Comparison as Comparison
     from assay.flows.comparing import compare as compare
     from assay.flows.demo import demo as demo
+    from assay.flows.doctoring import Checkup as Checkup
+    from assay.flows.doctoring import Diagnosis as Diagnosis
+    from assay.flows.doctoring import doctor as doctor
+    from assay.runtime.wheels import install_runtime as install_runtime
     from assay.flows.downloading import download as download
     from assay.flows.exporting import export_model as export_model
     from assay.flows.inspecting import Inspection as Inspection
@@ -51,6 +57,9 @@ if TYPE_CHECKING:
     from assay.flows.inspecting import inspect as inspect
     from assay.flows.nightly import nightly as nightly
     from assay.flows.reporting import make_report as make_report
+    from assay.flows.serving import Schedule as Schedule
+    from assay.flows.serving import Serving as Serving
+    from assay.flows.serving import serve as serve
     from assay.flows.sessions import Session as Session
     from assay.flows.single import ModelRun as ModelRun
     from assay.flows.single import run as run
@@ -65,6 +74,8 @@ if TYPE_CHECKING:
     from assay.flows.upload_results import UploadedBundle as UploadedBundle
     from assay.flows.upload_results import UploadedFile as UploadedFile
     from assay.flows.uploading import upload as upload
+    from assay.flows.worker_plan import WorkerPlan as WorkerPlan
+    from assay.flows.working import worker as worker
     from assay.formats.onnx_import.redaction import WeightSummary as WeightSummary
     from assay.protocol.findings import Finding as Finding
     from assay.report.records import AcceptedRegression as AcceptedRegression
@@ -84,6 +95,7 @@ if TYPE_CHECKING:
     from assay.settings import InputSettings as InputSettings
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings
+    from assay.settings import TargetSettings as TargetSettings
     from assay.settings_file import load_settings as load_settings
     from assay.storage.collection import Collection as Collection
     from assay.storage.runs import load_run as load_run
@@ -104,10 +116,12 @@ _EXPORTS = {
         "Located",
         "ModelResult",
         "NodeCost",
+        "Placement",
         "Provenance",
         "Regression",
         "Run",
         "StoredValue",
+        "TargetResult",
     ],
     "fidelity.verdicts": ["Measurement", "Status"],
     "flows.accepting": ["accept"],
@@ -115,10 +129,14 @@ _EXPORTS = {
     "flows.checking": ["check", "elaborate"],
     "flows.comparing": ["Comparison", "compare"],
     "flows.demo": ["demo"],
+    "flows.doctoring": ["Checkup", "Diagnosis", "doctor"],
     "flows.exporting": ["export_model"],
     "flows.inspecting": ["Inspection", "OperatorSummary", "PortSummary", "inspect"],
     "flows.nightly": ["nightly"],
     "flows.reporting": ["make_report"],
+    "flows.serving": ["Schedule", "Serving", "serve"],
+    "flows.worker_plan": ["WorkerPlan"],
+    "flows.working": ["worker"],
     "flows.sessions": ["Session"],
     "flows.single": ["ModelRun", "run"],
     "formats.onnx_import.redaction": ["WeightSummary"],
@@ -142,7 +160,8 @@ _EXPORTS = {
     "rules.optimize.blockers": ["Blocker"],
     "rules.optimize.boundary": ["Boundary", "BoundaryValue"],
     "rules.optimize.report": ["QuantizationEntry", "TargetReport"],
-    "settings": ["InputSettings", "ModelSettings", "Settings"],
+    "runtime.wheels": ["install_runtime"],
+    "settings": ["InputSettings", "ModelSettings", "Settings", "TargetSettings"],
     "settings_file": ["load_settings"],
     "storage.collection": ["Collection"],
     "storage.runs": ["load_run"],

@@ -66,14 +66,44 @@ class ModelSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TargetSettings:
+    """Another way to run the models, which is compared with the CPU."""
+
+    provider: str = "cpu"
+    """cpu, cuda, or the name of one of ONNX Runtime's execution providers."""
+    options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
+    session_options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
+    optimizer: Literal["off", "basic", "extended", "all"] = "all"
+    fidelity: str | None = None
+    """Limits against the CPU. With none it is judged by the model's noise, and by its own history."""
+    models: tuple[str, ...] = ("*",)
+
+    def __post_init__(self) -> None:
+        ModelSettings(fidelity=self.fidelity)
+        if self.optimizer not in ("off", "basic", "extended", "all"):
+            raise UsageError(f"optimizer must be off, basic, extended or all, not {self.optimizer!r}.")
+        if isinstance(self.models, str):
+            raise UsageError("models must be a list of patterns.")
+
+    def takes(self, model: str) -> bool:
+        return any(matches(pattern, model) for pattern in self.models)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     workers: int | None = None
     """How many models run at once. The default is one a core."""
     scheduler: str | None = None
     """The address of a Dask scheduler to use in place of a local cluster."""
+    worker_wait: float = 30.0
+    """Seconds to wait while that scheduler has no usable worker."""
     prefect: bool = False
     """Track the run in Prefect even when no API is configured, on its embedded server."""
     device: Device = "auto"
+    tf32: bool = False
+    """Let CUDA round the factors of float32 products to ten bits."""
+    repeatable: bool = True
+    """Have CUDA choose its algorithms by rule, and not by timing them."""
     timeout: float = 600.0
     """Seconds that one model may take to load and run all its examples."""
     memory_limit: int | None = None
@@ -96,9 +126,11 @@ class Settings:
     """A URL that the nightly tells of new regressions. It is a secret."""
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
     """By a model's id, a folder, or a glob. Where several match, the later one wins."""
+    targets: Mapping[str, TargetSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _require_positive(workers=self.workers, timeout=self.timeout, memory_limit=self.memory_limit)
+        _require_positive(worker_wait=self.worker_wait)
         if self.device not in ("auto", "cpu", "cuda"):
             raise UsageError(f"device must be auto, cpu or cuda, not {self.device!r}.")
         if not self.reuse_days >= 0:

@@ -11,27 +11,37 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from assay.errors import UsageError
-from assay.settings import InputSettings, ModelSettings, Settings
+from assay.settings import InputSettings, ModelSettings, Settings, TargetSettings
 from assay.text import decode_text, suggestion
 
-Record = TypeVar("Record", Settings, ModelSettings, InputSettings)
+Record = TypeVar("Record", Settings, ModelSettings, InputSettings, TargetSettings)
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 _SIZE_KEYS = ("memory_limit", "cache_size")
-_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "webhook")
+_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "provider", "optimizer", "webhook")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
-_NESTED: dict[str, type[ModelSettings | InputSettings]] = {"models": ModelSettings, "inputs": InputSettings}
+_NESTED: dict[tuple[type, str], type] = {
+    (Settings, "models"): ModelSettings,
+    (Settings, "targets"): TargetSettings,
+    (ModelSettings, "inputs"): InputSettings,
+}
 _EXPECTED = {
     "workers": "a whole number",
     "scheduler": "an address such as tcp://host:8786",
     "webhook": "a URL in quotes",
     "device": "auto, cpu or cuda",
     "timeout": "a number of seconds",
+    "worker_wait": "a number of seconds",
     "max_latency": "a number of seconds",
     "baseline": 'a model, such as "model.onnx"',
     "fidelity": 'limits, such as "cosine >= 0.99 and max_abs <= 0.1"',
     "reuse_days": "a number of days",
+    "provider": 'a name, such as "cuda"',
+    "optimizer": '"off", "basic", "extended" or "all"',
+    "models": 'a list of patterns, such as ["vision/*"]',
+    "options": "a table of plain values, such as { use_tf32 = true }",
+    "session_options": 'a table with its keys in quotes, such as { "session.disable_prepacking" = 1 }',
     "rtol": "a number",
     "atol": "a number",
     "dimensions": "a table of whole numbers, such as { batch = 2 }",
@@ -73,8 +83,8 @@ def _values(record: type[Record], table: dict[str, Any], label: Callable[[str], 
     for key, written in table.items():
         if key not in types:
             raise UsageError(f"{label(key)} is not a setting.{_advice(record, key, written)}")
-        if key in _NESTED:
-            values[key] = _tables(_NESTED[key], written, label(key))
+        if (record, key) in _NESTED:
+            values[key] = _tables(_NESTED[record, key], written, label(key))
             continue
         try:
             values[key] = _typed(key, written, types[key])
@@ -90,7 +100,8 @@ def _values(record: type[Record], table: dict[str, Any], label: Callable[[str], 
 
 def _tables(record: Any, written: Any, label: str) -> dict[str, Any]:
     if not isinstance(written, dict) or not all(isinstance(table, dict) for table in written.values()):
-        raise UsageError(f'{label} must hold one table for each name, as in [models."team/model.onnx"].')
+        example = "targets.gpu" if record is TargetSettings else 'models."team/model.onnx"'
+        raise UsageError(f"{label} must hold one table for each name, as in [{example}].")
     return {
         name: record(**_values(record, table, f'{label}."{name}".'.__add__))
         for name, table in written.items()

@@ -1,45 +1,77 @@
-"""The Dask cluster that spreads a stage's models over workers."""
+"""The Dask cluster that spreads a stage's models over workers.
 
+Each task is bound to one worker. Left to choose, Dask would use a worker that has not been examined yet,
+and would blame every task of a worker that dies.
+"""
+
+import asyncio
 import logging
-import socket
+import pickle
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, as_completed
-from distributed.comm.addressing import get_address_host_port
+from distributed import Client, KilledWorker, LocalCluster
+from distributed.comm import CommClosedError
+from distributed.protocol.pickle import dumps
+from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
-from assay.errors import AssayError, UsageError
+from assay.errors import OutageError, RunError, UsageError
+from assay.flows import visits
+from assay.flows.placement import Backlog, Ticket, cache_key, cases_in, tickets_for
+from assay.flows.roster import GPU, MEMORY, Member, Roster
+from assay.flows.scheduler import connect
+from assay.flows.visits import LostError, Needs
 from assay.settings import Settings
 from assay.tasks.records import Item, Job, Outcome
 from assay.tasks.workspace import close_workspace
 
 Result = TypeVar("Result")
 
-# A Dask task costs milliseconds, as a small model does, so small models travel together.
-_BATCH_MODELS = 32
-_BATCH_BYTES = 16 * 2**20
-_BATCHES_PER_SLOT = 8
-_CONNECT_SECONDS = 5
-_WORKER_SECONDS = 60
+_MOST_LOSSES = 4
+# Each request to the store has been retried for most of a minute by then.
+_MOST_OUTAGES = 3
+_NEW_WORKER_SECONDS = 0.5
+_SIGNS_OF_LOSS = (CancelledError, CommClosedError, KilledWorker, NoValidWorkerError, NoWorkerError)
 
 
-@dataclass(frozen=True)
 class Cluster:
-    client: Any
-    slots: int
-    """How many models can be worked on at once."""
-    threads: int
-    """The threads that ONNX Runtime gets for one model."""
+    def __init__(self, client: Any, roster: Roster, run_id: str, threads: int) -> None:
+        self.client, self.roster, self._run_id = client, roster, run_id
+        self.threads = threads
+        """The threads that ONNX Runtime gets for one model."""
+        self._homes: dict[str | None, str] = {}
+        self._calls: Counter[str] = Counter()
+        self._choosing = threading.Lock()
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        result: Result = _unwrapped(self.client.submit(_caught, function, *arguments, pure=False).result())
-        return result
+    @property
+    def slots(self) -> int:
+        """How many models can be worked on at once."""
+        return sum(member.threads for member in self.roster.usable(gpu=False))
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        """On the worker that has least to do. Any thread may call it."""
+        for _ in range(_MOST_LOSSES):
+            members = self.roster.usable(gpu=False)
+            with self._choosing:
+                member = min(members, key=lambda one: self._calls[one.address] / one.threads)
+                self._calls[member.address] += 1
+            outcome = self._send(member, "transfer", work, {}).result()
+            with self._choosing:
+                self._calls[member.address] -= 1
+            if not isinstance(outcome, LostError):
+                result: Result = _unwrapped(outcome)
+                return result
+        raise UsageError(f"{_MOST_LOSSES} workers in a row died on the same files. Look at their logs.")
 
     def spread(
         self,
@@ -49,54 +81,92 @@ class Cluster:
         *,
         on_progress: Callable[[int, int], None],
         after_batch: Callable[[Job], None] | None = None,
+        gpu: bool = False,
     ) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
+        """One outcome an item, whatever becomes of the workers. `gpu` keeps the step to those with one."""
+        outcomes: dict[int, Any] = {}
         on_progress(0, len(items))
-        waiting = _batches(items, self.slots)
-        in_flight: Any = as_completed(with_results=True, loop=self.client.loop)  # type: ignore[no-untyped-call]
-
-        def submit_next() -> None:
-            if batch := next(waiting, None):
-                work = _Batch(step, job, {index: items[index] for index in batch}, after_batch)
-                in_flight.add(
-                    self.client.submit(_caught, work, key=f"{step.__name__.strip('_')}-{uuid4().hex}")
-                )
-
-        for _ in range(2 * self.slots):
-            submit_next()
-        for _, done in in_flight:
-            outcomes |= _unwrapped(done)
-            on_progress(len(outcomes), len(items))
-            submit_next()
+        members = self.roster.usable(gpu=gpu)
+        usable = {member.address for member in members}
+        homes = {key: home for key, home in self._homes.items() if home in usable}
+        backlog = Backlog(tickets_for(items, sum(_slots(member, gpu) for member in members), homes))
+        flights: dict[Future[Any], tuple[Member, Ticket]] = {}
+        try:
+            while len(outcomes) < len(items):
+                for member, ticket in _assignments(backlog, self.roster.usable(gpu=gpu), flights, gpu):
+                    work = partial(_batch, step, job, [items[index] for index in ticket.indices], after_batch)
+                    sent = self._send(member, step.__name__, work, _resources(member, ticket, gpu))
+                    flights[sent] = member, ticket
+                for flight in wait(flights, _NEW_WORKER_SECONDS, FIRST_COMPLETED).done:
+                    outcomes |= self._landed(*flights.pop(flight), flight.result(), items, backlog)
+                    on_progress(len(outcomes), len(items))
+        finally:
+            for flight in flights:
+                flight.cancel()
         return [outcomes[index] for index in range(len(items))]
 
+    def _landed(
+        self, member: Member, ticket: Ticket, outcome: Any, items: Sequence[Item], backlog: Backlog
+    ) -> dict[int, Any]:
+        if isinstance(outcome, LostError):
+            if ticket.losses + 1 == _MOST_LOSSES:
+                return {index: _given_up(items[index]) for index in ticket.indices}
+            for single in ticket.after_loss():
+                backlog.add(single)
+            return {}
+        if isinstance(outcome, OutageError) and ticket.outages + 1 < _MOST_OUTAGES:
+            backlog.add(replace(ticket, outages=ticket.outages + 1))
+            return {}
+        if member.abilities:
+            keys = filter(None, (cache_key(items[index]) for index in ticket.indices))
+            self._homes.update(dict.fromkeys(keys, member.address))
+        return dict(zip(ticket.indices, _unwrapped(outcome), strict=True))
 
-class _Batch:
-    """A plain object, since Dask would search dataclasses and lists for tasks of its own."""
+    def _send(
+        self, member: Member, name: str, work: Callable[[], Any], resources: dict[str, float]
+    ) -> Future[Any]:
+        visit = member.abilities.visit if member.abilities else None
+        task = self.client.submit(
+            pickle.loads,
+            dumps(_Sealed(self._run_id, visit, work)),  # type: ignore[no-untyped-call]
+            key=f"{name.strip('_')}-{uuid4().hex}",
+            workers=[member.address],
+            resources=resources or None,
+        )
+        return self.roster.soon(self._outcome(member, task))
 
-    def __init__(
-        self,
-        step: Callable[[Job, Any], Any],
-        job: Job,
-        items: dict[int, Any],
-        after: Callable[[Job], None] | None,
-    ) -> None:
-        self._step, self._job, self._items, self._after = step, job, items, after
+    async def _outcome(self, member: Member, task: Any) -> Any:
+        answer, gone = asyncio.ensure_future(_answer_of(task)), asyncio.ensure_future(member.gone.wait())
+        try:
+            await asyncio.wait((answer, gone), return_when=asyncio.FIRST_COMPLETED)
+            outcome = answer.result() if answer.done() else LostError()
+        finally:
+            answer.cancel()
+            gone.cancel()
+            task.release()
+        if isinstance(outcome, LostError):
+            self.roster.drop(member)
+        return outcome
 
-    def __call__(self) -> dict[int, Any]:
-        outcomes = {index: self._step(self._job, item) for index, item in self._items.items()}
-        if self._after:
-            self._after(self._job)
-        return outcomes
+
+class _Sealed:
+    """Unpickling it does the work. To the scheduler it is only bytes, so the scheduler needs no Assay."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return visits.perform, self._arguments
 
 
 @contextmanager
-def open_cluster(settings: Settings, run_id: str) -> Iterator[Cluster]:
+def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) -> Iterator[Cluster]:
     with ExitStack() as stack:
         if settings.scheduler:
-            client = stack.enter_context(_connect(settings.scheduler))
-            stack.callback(_close_remote_workspaces, client, run_id)
-            yield Cluster(client, _slots_of(client, settings.scheduler), threads=1)
+            client = stack.enter_context(connect(settings.scheduler))
+            roster, threads = Roster(client, settings.worker_wait), 1
+            stack.enter_context(roster.watching(run_id, needs or Needs()))
+            roster.settle()
         else:
             slots = settings.workers or CPU_COUNT
             scratch = stack.enter_context(TemporaryDirectory(prefix="assay-dask-"))
@@ -106,7 +176,9 @@ def open_cluster(settings: Settings, run_id: str) -> Iterator[Cluster]:
             cluster = stack.enter_context(_local_cluster(slots))
             client = stack.enter_context(Client(cluster, set_as_default=False))  # type: ignore[no-untyped-call]
             stack.callback(close_workspace, run_id)
-            yield Cluster(client, slots, threads=max(1, CPU_COUNT // slots))
+            member = Member(cluster.workers[0].address, "local", slots, visits.MEMORY)
+            roster, threads = Roster(client, 0, (member,)), max(1, CPU_COUNT // slots)
+        yield Cluster(client, roster, run_id, threads)
 
 
 def _local_cluster(slots: int) -> Any:
@@ -127,51 +199,63 @@ def _local_cluster(slots: int) -> Any:
     )
 
 
-def _connect(address: str) -> Any:
+def _assignments(
+    backlog: Backlog, members: list[Member], flights: dict[Future[Any], tuple[Member, Ticket]], gpu: bool
+) -> Iterator[tuple[Member, Ticket]]:
+    """A ticket a worker in each round. None takes another's until all have taken their own."""
+    held: dict[Member, list[Ticket]] = {member: [] for member in members}
+    for member, ticket in flights.values():
+        held.get(member, []).append(ticket)
+    largest = max(member.memory for member in members)
+    # A task that waits on its worker saves a round trip, but no other worker could relieve it.
+    depth = 2 if len(members) == 1 else 1
+    for steal in (False, True):
+        takers = sorted(members, key=lambda member: len(held[member]))
+        while takers := [member for member in takers if len(held[member]) < depth * _slots(member, gpu)]:
+            for member in list(takers):
+                is_largest = member.memory == largest
+                if taken := backlog.take(
+                    member.address, member.memory, held[member], is_largest=is_largest, steal=steal
+                ):
+                    held[member].append(taken)
+                    yield member, taken
+                else:
+                    takers.remove(member)
+
+
+def _slots(member: Member, gpu: bool) -> int:
+    return 1 if gpu and member.abilities else member.threads
+
+
+def _resources(member: Member, ticket: Ticket, gpu: bool) -> dict[str, float]:
+    """With these the worker itself keeps two runs that share it from overfilling it."""
+    wanted = {GPU: int(gpu), MEMORY: member.memory if ticket.is_suspect else ticket.memory}
+    return {name: min(wanted[name], has) for name, has in member.resources.items() if wanted.get(name)}
+
+
+def _batch(
+    step: Callable[[Job, Any], Any], job: Job, items: list[Any], after: Callable[[Job], None] | None
+) -> list[Any]:
+    outcomes = [step(job, item) for item in items]
+    if after:
+        after(job)
+    return outcomes
+
+
+async def _answer_of(task: Any) -> Any:
     try:
-        # A Client that fails to start waits out its time limit twice, and prints a traceback as it goes.
-        socket.create_connection(get_address_host_port(address), _CONNECT_SECONDS).close()
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, OverflowError, ValueError, TypeError, RuntimeError):
-        raise UsageError(
-            f"No Dask scheduler answers at {address}. Start one, or check the address (tcp://host:8786)."
-        ) from None
-
-
-def _slots_of(client: Any, address: str) -> int:
-    try:
-        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-    except TimeoutError:
-        raise UsageError(f"The Dask scheduler at {address} has no worker. Start one.") from None
-    return int(sum(client.nthreads().values()))
-
-
-def _close_remote_workspaces(client: Any, run_id: str) -> None:
-    with suppress(OSError):
-        client.run(close_workspace, run_id, on_error="ignore")
-
-
-def _batches(items: Sequence[Item], slots: int) -> Iterator[list[int]]:
-    """Indices, the largest items first, so that no long model starts when the rest are done."""
-    most = max(1, min(_BATCH_MODELS, len(items) // (slots * _BATCHES_PER_SLOT)))
-    batch: list[int] = []
-    weight = 0
-    for index in sorted(range(len(items)), key=lambda index: -items[index].size):
-        batch.append(index)
-        weight += items[index].size
-        if len(batch) == most or weight >= _BATCH_BYTES:
-            yield batch
-            batch, weight = [], 0
-    if batch:
-        yield batch
-
-
-def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Dask logs a task that raises, with its arguments and a traceback. An expected error needs neither."""
-    try:
-        return function(*arguments)
-    except (AssayError, OSError) as error:
+        return await task
+    except _SIGNS_OF_LOSS:
+        return LostError()
+    except Exception as error:  # A concurrent future cannot carry every kind of error.
         return error
+
+
+def _given_up(item: Item) -> Any:
+    cause = f"{_MOST_LOSSES} workers in a row died on it. Look at their logs, or give them more memory."
+    if cases := cases_in(item):
+        return replace(cases[0], converted=False).shaken().ended_by(RunError(cause))
+    raise UsageError(f"{getattr(item, 'key', 'A file')} cannot be read: {cause}")
 
 
 def _unwrapped(outcome: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from typing import Any, Generic
 from urllib.parse import urlsplit
 
@@ -9,15 +10,20 @@ from filelock import FileLock
 from prefect import flow, get_client, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import FlowRunPolicy
+from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings, temporary_settings
-from prefect.states import Failed
+from prefect.states import Failed, State
 
-from assay.errors import AssayError, UsageError
+from assay.errors import AssayError, StorageError, UsageError
+from assay.flows.prefect_states import COULD_NOT, state_of
 from assay.flows.tracking import Result, Track
 
 _ANSWER_SECONDS = 5
 # The embedded server migrates its database on first start, which takes longer than Prefect waits.
 _EMBEDDED_START_SECONDS = 180
+
+_is_deployed = ContextVar("is_deployed", default=False)
 
 
 class _Work(Generic[Result]):
@@ -27,14 +33,16 @@ class _Work(Generic[Result]):
         self._function = function
         self._outcome: Result | AssayError
 
-    def run_under(self, decorator: Callable[[Callable[[], Any]], Any]) -> Result:
+    def run_under(
+        self, decorator: Callable[[Callable[[], Any]], Any], ending: Callable[[Result], Any] = lambda _: None
+    ) -> Result:
         def work() -> Any:
             try:
                 self._outcome = self._function()
             except AssayError as error:  # Raised, it would be logged with a traceback.
                 self._outcome = error
                 return Failed(message=str(error))
-            return None
+            return ending(self._outcome)
 
         state = decorator(work)(return_state=True)
         if not hasattr(self, "_outcome"):
@@ -53,13 +61,42 @@ def run_tracked(
             _leave_artifact(name, summary(result))
         return result
 
+    if _is_deployed.get():
+        _update_run(name=run_name)
+        return summarised()
     with ExitStack() as stack:
         if url := get_current_settings().api.url:
-            _require_answer(url)
+            require_answer(url, "to run untracked")
         else:
             _start_embedded_server(stack)
         as_flow = flow(name=name, flow_run_name=run_name, persist_result=False)
-        return _Work(summarised).run_under(as_flow)
+        return _Work(summarised).run_under(as_flow, state_of)
+
+
+def deployed(command: Callable[[], object], retries: int, retry_seconds: int) -> State[Any]:
+    """Run a command as the flow run that Prefect has started, rather than as a flow inside it."""
+    if _current_run().run_count <= 1:
+        _update_run(empirical_policy=FlowRunPolicy(retries=retries, retry_delay=retry_seconds))
+    token = _is_deployed.set(True)
+    try:
+        state = state_of(command())
+    finally:
+        _is_deployed.reset(token)
+    if state.name == COULD_NOT:
+        raise StorageError(state.message)  # Prefect retries what raises.
+    if state.is_failed():  # A second run would only reach the same verdict.
+        _update_run(empirical_policy=FlowRunPolicy(retries=0))
+    return state
+
+
+def _current_run() -> Any:
+    context = FlowRunContext.get()
+    return context and context.flow_run
+
+
+def _update_run(**changes: Any) -> None:
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(_current_run().id, **changes)
 
 
 def _leave_artifact(key: str, markdown: str) -> None:
@@ -76,7 +113,7 @@ def _as_task(name: str, stage: Callable[[], Result]) -> Result:
     return _Work(stage).run_under(task(name=name, cache_policy=NO_CACHE, persist_result=False))
 
 
-def _require_answer(url: str) -> None:
+def require_answer(url: str, otherwise: str) -> None:
     """Prefect itself would retry for a minute or more, and then show a traceback."""
     patience: dict[Any, Any] = {"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}
     try:
@@ -86,7 +123,7 @@ def _require_answer(url: str) -> None:
         host = urlsplit(url).netloc.rpartition("@")[2] or "PREFECT_API_URL"
         raise UsageError(
             f"The Prefect API at {host} does not answer or refuses access ({type(error).__name__}). "
-            "Start it, or unset PREFECT_API_URL to run untracked."
+            f"Start it, or unset PREFECT_API_URL {otherwise}."
         ) from None
 
 

@@ -11,7 +11,7 @@ from assay.errors import StorageError
 from assay.settings import Settings
 from assay.storage.parallel import Fuse, all_of, each
 from assay.storage.payload import OnBytes, uncounted
-from assay.tasks.upload_transfer import batches
+from assay.tasks.upload_transfer import Parcel, batches
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -45,7 +45,7 @@ class Transfers:
             done: Sequence[Outcome | StorageError]
             if fuse.blown_by:
                 done = [fuse.blown_by] * len(chosen)
-            elif self.on_worker:
+            elif self.on_worker and not any(map(_holds_its_bytes, chosen)):
                 done = self.on_worker(partial(step, chosen, uncounted))
             else:
                 done = step(chosen, on_bytes)
@@ -56,6 +56,11 @@ class Transfers:
 
         all_of(each(work, [*batches(sizes)], self.threads, on_stop=meter.stop))
         return [outcomes[index] for index in range(len(items))]
+
+
+def _holds_its_bytes(item: object) -> bool:
+    """Such an item is sent from here, so that no content passes through the scheduler."""
+    return isinstance(item, Parcel) and isinstance(item.origin, bytes)
 
 
 class _StoppedError(Exception):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from assay._version import __version__
+from assay.cli.cluster_arguments import add_cluster_commands
 from assay.cli.compare_arguments import add_compare_arguments
 from assay.cli.plain import one_line
 from assay.cli.store_arguments import add_store_commands
@@ -141,6 +142,16 @@ def build_parser() -> argparse.ArgumentParser:
     exporting.add_argument("--format", choices=["onnx", "neataptic"], default="onnx", help="default: onnx")
     exporting.add_argument("--float16", action="store_true", help="store NeatapticTS weights as float16")
     add_store_commands(command)
+    add_cluster_commands(command)
+
+    doctor = command("doctor", "Check ONNX Runtime, CUDA, the store, the scheduler and Prefect.")
+    doctor.add_argument("--store", help=f"{_PLACE} (or set ASSAY_STORE)")
+    doctor.add_argument("--scheduler", metavar="ADDR", help="a Dask scheduler to check")
+    doctor.add_argument("--device", choices=["auto", "cpu", "cuda"], help="with cuda, no GPU is a fault")
+    doctor.add_argument(
+        "--install", choices=["cpu", "cuda"], help="first make this build of ONNX Runtime the only one"
+    )
+    _add_config(doctor)
     return parser
 
 

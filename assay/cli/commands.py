@@ -170,6 +170,26 @@ def store_command(arguments: Namespace) -> bool:
     return store_commands.upkeep(arguments, store_of(arguments))
 
 
+def doctor_command(arguments: Namespace) -> bool:
+    from assay.cli import doctoring
+
+    return doctoring.doctor(arguments, _settings(arguments))
+
+
+def worker_command(arguments: Namespace) -> bool:
+    from assay.cli import cluster_commands
+
+    cluster_commands.worker(arguments, _settings(arguments))
+    return False
+
+
+def serve_command(arguments: Namespace) -> bool:
+    from assay.cli import cluster_commands
+
+    cluster_commands.serve(arguments)
+    return False
+
+
 def store_of(arguments: Namespace) -> str:
     store: str | None = arguments.store if arguments.store is not None else os.environ.get("ASSAY_STORE")
     if store is None:

@@ -1,0 +1,69 @@
+"""A Prefect server on loopback, for as long as `assay serve` runs."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from assay.errors import UsageError
+
+_HOST = "127.0.0.1"
+# The first start migrates the database.
+_START_SECONDS = 300
+_STOP_SECONDS = 20
+
+
+@contextmanager
+def prefect_server(port: int, home: Path) -> Iterator[str]:
+    """The URL of its API. Its database and its log are in `home`."""
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise UsageError(
+            f"A Prefect server cannot listen at {_HOST}:{port} ({os.strerror(error.errno or 0)}). "
+            "Choose another --port, or set PREFECT_API_URL to use a server that runs already."
+        ) from None
+    home.mkdir(parents=True, exist_ok=True)
+    url, log = f"http://{_HOST}:{port}/api", home / "assay-server.log"
+    # Prefect would unpack its pages into its own package, which may be read-only.
+    environment = {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"), **os.environ, "PREFECT_API_URL": url}
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "prefect", "server", "start", "--host", _HOST, "--port", str(port)],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            process_group=0,  # It has to outlast Ctrl-C, to hear how the runs in progress ended.
+        )
+    try:
+        deadline = time.monotonic() + _START_SECONDS
+        while not _is_healthy(port):
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise UsageError(f"The Prefect server did not start. Its log is {log}.")
+            time.sleep(0.2)
+        yield url
+    finally:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(_STOP_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def _is_healthy(port: int) -> bool:
+    connection = HTTPConnection(_HOST, port, timeout=5)
+    try:
+        connection.request("GET", "/api/health")
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()

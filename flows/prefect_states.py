@@ -1,0 +1,28 @@
+"""How a flow's result reads as a Prefect state. Automations can match the names."""
+
+from typing import Any
+
+from prefect.states import Completed, Failed, State
+
+from assay.fidelity.results import Run
+from assay.flows.upload_results import Upload
+from assay.report.records import Report
+from assay.text import counted, some
+
+COULD_NOT = "Incomplete"
+
+
+def state_of(result: object) -> State[Any]:
+    if isinstance(result, Upload) and result.failures:
+        name = "Invalid" if all(failure.invalid for failure in result.failures) else COULD_NOT
+        first = result.failures[0].message
+        return Failed(name=name, message=f"{counted(len(result.failures), 'file')} failed. {first}")
+    if not isinstance(result, Run):
+        return Completed()
+    if regressed := [regression.model for regression in result.regressions]:
+        return Failed(name="Regressed", message=f"{counted(len(regressed), 'regression')}: {some(regressed)}")
+    if isinstance(result, Report) and result.verdict == "unknown":
+        return Failed(name="NoVerdict", message="A part of the run could not be read or judged.")
+    if bad := [model.model for model in result.models if model.status.is_bad]:
+        return Completed(name="BadModels", message=f"{counted(len(bad), 'bad model')}: {some(bad)}")
+    return Completed(message=f"{counted(len(result.models), 'model')}, no regression")
