@@ -48,7 +48,6 @@ if TYPE_CHECKING:
     from assay.flows.doctoring import Checkup as Checkup
     from assay.flows.doctoring import Diagnosis as Diagnosis
     from assay.flows.doctoring import doctor as doctor
-    from assay.runtime.wheels import install_runtime as install_runtime
     from assay.flows.downloading import download as download
     from assay.flows.exporting import export_model as export_model
     from assay.flows.inspecting import Inspection as Inspection
@@ -92,6 +91,7 @@ if TYPE_CHECKING:
     from assay.rules.optimize.boundary import BoundaryValue as BoundaryValue
     from assay.rules.optimize.report import QuantizationEntry as QuantizationEntry
     from assay.rules.optimize.report import TargetReport as TargetReport
+    from assay.runtime.wheels import install_runtime as install_runtime
     from assay.settings import InputSettings as InputSettings
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings

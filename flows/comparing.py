@@ -13,7 +13,7 @@ from assay.fidelity.results import Located
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.flows.single import in_turn, one_model
 from assay.runtime.sandbox import SandboxError
-from assay.runtime.session import Target
+from assay.runtime.session import OPTIMIZERS, Target
 from assay.settings import Device, ModelSettings, Settings
 from assay.storage.disk import explained
 from assay.tasks.checkout import checkout
@@ -27,12 +27,6 @@ from assay.tasks.workspace import workspace_of
 
 Optimizer = Literal["off", "basic", "extended", "all"]
 
-_LEVELS: dict[str, bool | Literal["basic", "extended"]] = {
-    "off": False,
-    "basic": "basic",
-    "extended": "extended",
-    "all": True,
-}
 # Both models, the runs that measure noise, and then those that locate.
 _RUNS, _RUNS_TO_LOCATE = 4, 8
 
@@ -73,15 +67,19 @@ def compare(
     folder = None if reproducer is None else Path(reproducer).absolute()
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{reproducer} is in use. Name a new or empty folder, or remove that one first.")
-    for level in {baseline_optimizer, candidate_optimizer} - _LEVELS.keys():
-        raise UsageError(f"The optimizer's levels are {', '.join(_LEVELS)}, not {level!r}.")
+    for level in {baseline_optimizer, candidate_optimizer} - OPTIMIZERS.keys():
+        raise UsageError(f"The optimizer's levels are {', '.join(OPTIMIZERS)}, not {level!r}.")
     devices = [
         replace(settings, device=one or settings.device).device for one in (baseline_device, candidate_device)
     ]
     with _entered(baseline, settings) as (their_job, theirs), _entered(candidate, settings) as (job, ours):
         probed = {device: probe_device(job.run_id, device) for device in devices}
-        their_job = replace(their_job, target=Target(probed[devices[0]][0], 0, _LEVELS[baseline_optimizer]))
-        job = replace(job, target=Target(probed[devices[1]][0], 0, _LEVELS[candidate_optimizer]))
+        their_job = replace(
+            their_job, target=Target.of(settings, probed[devices[0]][0], 0, OPTIMIZERS[baseline_optimizer])
+        )
+        job = replace(
+            job, target=Target.of(settings, probed[devices[1]][0], 0, OPTIMIZERS[candidate_optimizer])
+        )
         scratch = workspace_of(job.run_id).new_path()
         plan = Plan(
             settings=stated.over(job.settings.for_model(ours.found.id)),

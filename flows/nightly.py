@@ -52,7 +52,10 @@ def nightly(
     backend = open_source(os.fspath(source), os.fspath(store))
     backend.check(write=False)
     opened_store = Store.open(os.fspath(store))
-    with writing(opened_store) as lease, open_workers(settings, run_id, progress) as workers:
+    with (
+        writing(opened_store) as lease,
+        open_workers(settings, run_id, progress, backend, opened_store) as workers,
+    ):
         job = Job(
             run_id=run_id,
             started_at=started_at,
@@ -79,10 +82,13 @@ class _Night:
         cases, warnings, ledger, reuse = track("ingest", self._ingest)
         job = reuse.job
         if any(case.reused is None for case in cases):
-            job = dataclasses.replace(job, target=Target(job.target.device, self.workers.cluster.threads))
+            job = dataclasses.replace(
+                job, target=dataclasses.replace(job.target, threads=self.workers.cluster.threads)
+            )
         for stage in MODEL_STAGES:
             cases = track(stage.__name__, partial(stage, job, self.workers.spread_for(stage.__name__), cases))
         self.lease.confirm()
+        warnings += self.workers.warnings()
         run = track("record", partial(record, job, ledger, reuse, cases, warnings))
         faults = track("notify", partial(notify, self.webhook, run)) if self.webhook else []
         return msgspec.structs.replace(run, warnings=(*run.warnings, *faults))
@@ -91,7 +97,12 @@ class _Night:
         listing, damage = {entry.key: entry for entry in self.job.source.list()}, list[str]()
         ledger = read_ledger(self.store, storable(self.job.source.location), damage)
         runtime = self.workers.runtime()
-        job = dataclasses.replace(self.job, target=Target(runtime.device), runtime_version=runtime.version)
+        job = dataclasses.replace(
+            self.job,
+            target=Target.of(self.job.settings, runtime.device),
+            runtime_version=runtime.version,
+            device_reason=runtime.reason,
+        )
         reuse = Reuse(job, environment_stamp(job, runtime.machines))
         if not self.full:
             reuse.recall(self.store)

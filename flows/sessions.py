@@ -54,7 +54,7 @@ class Session:
             opened = None if store is None else Store.open(os.fspath(store), create=False)
             lookup = cache(lambda digest: opened.blob_file(digest, scratch)) if opened else None
             require_valid(read, lookup, settings)
-            target = Target(choose_device(settings.device)[0], threads=0)
+            target = Target.of(settings, choose_device(settings.device).device, threads=0)
             self._program = open_program(read, lookup, settings, target, scratch)
             self._request = request = self._program.workload.request
             first = [_known("example", example, request.examples)] if example else []

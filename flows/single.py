@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from assay.errors import UsageError
+from assay.fidelity.results import Placement, TargetResult
 from assay.fidelity.verdicts import Measurement, Status
 from assay.flows.stages import MODEL_STAGES
 from assay.formats.archives import is_archive
@@ -22,6 +23,7 @@ from assay.tasks.ingest import ingest
 from assay.tasks.json_contents import content_of
 from assay.tasks.records import Case, Claim, Found, Item, Job, Outcome
 from assay.tasks.run_evidence import file_to_record, record_run
+from assay.tasks.targets import probe_targets
 from assay.tasks.workspace import close_workspace
 from assay.text import some
 
@@ -38,6 +40,9 @@ class ModelRun:
     metrics: tuple[Measurement, ...]
     recorded: str | None = None
     """The version that `record` wrote."""
+    device_reason: str = ""
+    placement: Placement | None = None
+    targets: tuple[TargetResult, ...] = ()
 
 
 def run(path: str | os.PathLike[str], *, settings: Settings | None = None, record: bool = False) -> ModelRun:
@@ -48,8 +53,9 @@ def run(path: str | os.PathLike[str], *, settings: Settings | None = None, recor
     """
     with one_model(os.fspath(path), settings or Settings()) as (job, cases, index):
         request_file = file_to_record(job, cases[index].found) if record else None
-        device, runtime_version = probe_device(job.run_id, job.settings.device)
-        job = replace(job, target=Target(device, threads=0), runtime_version=runtime_version)
+        device, runtime_version, reason = probe_device(job.run_id, job.settings.device)
+        job = replace(job, target=Target.of(job.settings, device, threads=0), runtime_version=runtime_version)
+        probe_targets(job.run_id, job.settings)
         # The other models of its folder go only as far as it takes to know whose the samples are.
         convert, *later_stages = MODEL_STAGES
         cases = [convert(job, in_turn, cases)[index]]
@@ -71,6 +77,9 @@ def run(path: str | os.PathLike[str], *, settings: Settings | None = None, recor
         runtime_version=runtime_version,
         metrics=cases[0].measurements,
         recorded=recorded,
+        device_reason=reason,
+        placement=result.placement,
+        targets=result.targets,
     )
 
 
@@ -167,4 +176,9 @@ def _settings_for(settings: Settings, source: Backend, model: str) -> Settings:
         for order, (pattern, table) in enumerate(settings.models.items())
         if any(matches(pattern, path) for path in paths)
     }
-    return replace(settings, models=tables)
+    targets = {
+        name: replace(target, models=("*",))
+        for name, target in settings.targets.items()
+        if any(map(target.takes, paths))
+    }
+    return replace(settings, models=tables, targets=targets)

@@ -57,7 +57,7 @@ def trace(
     settings = settings or Settings()
     require_kernels(kernels, "cpu" if settings.device == "auto" else settings.device)
     with one_model(os.fspath(path), settings) as (job, cases, index):
-        device, runtime_version = probe_device(
+        device, runtime_version, _ = probe_device(
             job.run_id, "cpu" if kernels == "reference" else settings.device
         )
         job = replace(job, target=Target(device), runtime_version=runtime_version)

@@ -33,14 +33,14 @@ def run_flow(
 
     Under Prefect, `summary` gives the Markdown that the flow leaves as an artifact.
     """
-    if not embedded and not _api_is_configured():
+    if not embedded and not api_is_configured():
         return body(untracked)
     from assay.flows.prefect_tracking import run_tracked  # Importing Prefect takes seconds.
 
     return run_tracked(name, run_name, body, summary)
 
 
-def _api_is_configured() -> bool:
+def api_is_configured() -> bool:
     if os.environ.get("PREFECT_API_URL"):
         return True
     home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()

@@ -130,7 +130,9 @@ def open_workers(
 def examine_cluster(settings: Settings, run_id: str) -> tuple[int, str, list[str]]:
     """How many workers of the user's scheduler are usable, their device, and what is wrong with the rest."""
     with ExitStack() as stack:
-        workers = Workers(replace(settings, worker_wait=_GLANCE_SECONDS), run_id, None, stack, (None, None))
+        workers = Workers(
+            replace(settings, worker_wait=_GLANCE_SECONDS, webhook=None), run_id, None, stack, (None, None)
+        )
         device = workers.runtime().device
         return len(workers.cluster.roster.members), device, workers.warnings()
 

@@ -14,7 +14,7 @@ from assay.storage.store import Store
 Rows = dict[str, list[Measurement]]
 """By model."""
 
-_FIELDS = ["example", "output", "comparison", "metric", "value", "limit", "passed"]
+_FIELDS = ["example", "output", "comparison", "metric", "value", "limit", "passed", "target"]
 _NOT_TEXT = {"value": pa.float64(), "limit": pa.float64(), "passed": pa.bool_()}
 _OUTPUT = ["model", "comparison", "example", "output"]
 
@@ -52,7 +52,10 @@ def _read(store: Store, key: str, run_id: str, columns: list[str]) -> Any:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         schema = pa.schema({name: _NOT_TEXT.get(name, pa.string()) for name in ["run_id", *columns]})
         # The footer has no checksum, so it can give a column another type.
-        table = file.read(schema.names, use_threads=False).select(schema.names).cast(schema)
+        table = file.read(schema.names, use_threads=False)
+        if "target" not in file.schema_arrow.names:  # The first releases did not write it.
+            table = table.append_column("target", pa.nulls(len(table)))
+        table = table.select(schema.names).cast(schema)
         table.validate(full=True)
         if pc.unique(table["run_id"]).to_pylist() == [run_id]:
             return table

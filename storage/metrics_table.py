@@ -37,6 +37,7 @@ _OF_MEASUREMENT = {
     "value": pa.float64(),
     "limit": pa.float64(),
     "passed": pa.bool_(),
+    "target": pa.string(),
 }
 _NO_MEASUREMENT: Sequence[Measurement | None] = [None]
 

@@ -1,15 +1,15 @@
 """Find each variant's baseline, and compare the two."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from assay.errors import AssayError, MissingValueError, StorageError
-from assay.fidelity.baselines import Compared, decline_of, history_limits
-from assay.fidelity.results import Agreement, BaselineResult, ModelResult, inputs_key
-from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
+from assay.fidelity.baselines import Compared, decline_of, with_history_limits
+from assay.fidelity.results import BaselineResult, ModelResult, inputs_key
+from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.runtime.sandbox import SandboxError
 from assay.settings import Settings
 from assay.storage.ledger import every_ledger
@@ -143,7 +143,7 @@ def _noted(case: Case, baseline: ModelResult, compared: list[Compared], limits: 
         failures = [one.judgement.verdict for one in compared if one.judgement.verdict.status is Status.FAIL]
         case = _judged(case, *failures)
     else:
-        rows = _with_history_limits(rows, agreements, accepted)
+        rows = with_history_limits(rows, agreements, accepted)
     result = BaselineResult(
         model=baseline.model,
         model_digest=baseline.provenance.model,
@@ -152,17 +152,6 @@ def _noted(case: Case, baseline: ModelResult, compared: list[Compared], limits: 
         decline="" if limits else decline_of(baseline.model, agreements, accepted),
     )
     return replace(case, baseline=result, measurements=(*case.measurements, *rows))
-
-
-def _with_history_limits(
-    rows: list[Measurement], agreements: Sequence[Agreement], accepted: Sequence[Agreement]
-) -> list[Measurement]:
-    judged: Mapping[tuple[str, str, str], tuple[float, bool]] = {
-        (new.example, new.output, new.metric): (limit.bound, limit.allows(new.value))
-        for new, _, limit in history_limits(agreements, accepted)
-    }
-    found = ((row, judged.get((row.example, row.output, row.metric), (None, None))) for row in rows)
-    return [replace(row, limit=limit, passed=passed) for row, (limit, passed) in found]
 
 
 def _judged(case: Case, *verdicts: Verdict) -> Case:

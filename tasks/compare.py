@@ -4,6 +4,7 @@ from assay.tasks.baselines import compare_with_baseline, pairings
 from assay.tasks.drift import measure_drift, needs_second_look, settle_by_digest
 from assay.tasks.locating import locate_regressions
 from assay.tasks.records import Case, Job, Spread, advance
+from assay.tasks.targets import compare_targets
 
 
 def compare(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
@@ -11,4 +12,5 @@ def compare(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
     compared = {
         case.found.id: case for case in spread(compare_with_baseline, job, list(pairings(job, cases)))
     }
-    return locate_regressions(job, spread, [compared.get(case.found.id, case) for case in cases])
+    cases = compare_targets(job, spread, [compared.get(case.found.id, case) for case in cases])
+    return locate_regressions(job, spread, cases)

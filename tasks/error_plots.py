@@ -51,7 +51,7 @@ def _pairs(
         elif (example := own.get(name)) and comparison == "baseline":
             others = twin.outputs if (twin := twin_of(example, baseline)) else {}
         else:
-            others = example.references if example else {}
+            others = example.references if example and comparison == "reference" else {}
         ours, theirs = example.outputs.get(output) if example else None, others.get(output)
         if ours and theirs and ours.digest != theirs.digest and not (ours.private or theirs.private):
             yield place, ours, theirs

@@ -4,13 +4,15 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from assay.errors import AssayError, UsageError
+from assay.fidelity.targets import placement_of, placement_warnings
 from assay.fidelity.verdicts import Status, Verdict, worst
-from assay.runtime.devices import choose_device
+from assay.runtime.devices import Choice, choose_device
 from assay.runtime.machine import describe_device, with_peak_memory
 from assay.runtime.sandbox import SandboxError
+from assay.runtime.watching import watched
 from assay.settings import Device, ModelSettings
 from assay.tasks.bundle_subject import bundle_subject
 from assay.tasks.bundle_trial import try_bundle
@@ -32,7 +34,7 @@ def execute(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
     return advance(spread, _execute_model, job, cases, lambda case: not case.verdict)
 
 
-def probe_device(run_id: str, wanted: Device) -> tuple[Literal["cpu", "cuda"], str]:
+def probe_device(run_id: str, wanted: Device) -> Choice:
     """The device that this worker will use, and its version of ONNX Runtime."""
     own_work = workspace_of(run_id).own_work
     try:
@@ -40,7 +42,7 @@ def probe_device(run_id: str, wanted: Device) -> tuple[Literal["cpu", "cuda"], s
     except SandboxError as fault:
         if wanted != "auto":
             raise UsageError(f"Starting ONNX Runtime on {wanted} {fault}. Check its installation.") from None
-    return probe_device(run_id, "cpu")
+        return probe_device(run_id, "cpu")._replace(reason=f"Starting CUDA {fault}.")
 
 
 def run_contained(
@@ -73,7 +75,9 @@ def _tried(job: Job, case: Case) -> Case:
         trial = Trial(outbox, job.settings.for_model(case.found.id).max_latency)
         try:
             with subject_of(job, case) as subject:
-                trial, peak = run_contained(job, case, with_peak_memory, work, subject, trial)
+                (trial, peak), seen = run_contained(
+                    job, case, watched, with_peak_memory, work, subject, trial
+                )
         except SandboxError as fault:
             return replace(case, verdict=verdict_on_fault(fault), unsettled=True)
         except AssayError as error:
@@ -83,6 +87,10 @@ def _tried(job: Job, case: Case) -> Case:
     if trial.latency and trial.max_latency and trial.latency > trial.max_latency:
         message = f"A call takes {trial.latency:.3g} s, and its max_latency is {trial.max_latency:g} s."
         verdicts.append(Verdict(Status.FAIL, f"{message} Find what slowed it, or raise the limit."))
+        case = case.shaken()
+    placement = placement_of(seen, job.target.provider_name)
+    case = replace(case, placement=placement).warned(*placement_warnings(placement))
+    if seen.has_faulted:
         case = case.shaken()
     if job.settings.fetch_urls and any(verdict.status is Status.SKIPPED for verdict in verdicts):
         case = case.shaken()

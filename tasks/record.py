@@ -25,6 +25,7 @@ def record(job: Job, ledger: Ledger, reuse: Reuse, cases: list[Case], warnings: 
         assay_version=__version__,
         runtime_version=job.runtime_version,
         device=job.target.device,
+        device_reason=job.device_reason,
         metrics=metrics_key(job.run_id, job.started_at),
         warnings=tuple(map(storable, warnings)),
         models=tuple(results),

@@ -9,6 +9,7 @@ from assay.errors import MissingValueError
 from assay.fidelity.baselines import compare_outputs
 from assay.fidelity.judging import Judgement, broken_limits, judged_measurement
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
+from assay.fidelity.targets import verdicts_of
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.protocol.tolerances import parse_tolerance
 from assay.settings import ModelSettings
@@ -60,6 +61,7 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
         before += [judgement.verdict for judgement in fidelity[0]]
         after += [judgement.verdict for judgement in fidelity[1]]
         rejudged.renew("baseline", [row for judgement in fidelity[1] for row in judgement.measurements])
+    after += verdicts_of(result.targets)
     if result.status.rank < worst(before).status.rank:  # No limit was the reason, so none is the cure.
         after.insert(0, Verdict(result.status, result.message))
     verdict = worst(after)

@@ -12,7 +12,7 @@ from rich.text import Text
 from assay.cli.plain import one_line
 from assay.cli.regressions import show_regressions
 from assay.fidelity.verdicts import Status
-from assay.report.wording import totals, warnings_of, why
+from assay.report.wording import fallbacks, target_line, totals, warnings_of, why
 from assay.text import counted
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def show_run(run: "Run", store: str) -> None:
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
     if cached := sum(model.cached for model in run.models):
         console.print(f"{counted(cached, 'result')} reused, since nothing changed. --full runs every model.")
+    _show_choice(console, run)
     console.print(_text(where), soft_wrap=True)
 
 
@@ -82,6 +83,7 @@ def show_model(outcome: "ModelRun") -> None:
     outputs: dict[tuple[str, str], dict[str, float]] = {}
     for row in outcome.metrics:
         output = f"{row.output} against float" if row.comparison == "baseline" else row.output
+        output = f"{output} on {row.target}" if row.target else output
         outputs.setdefault((row.example, output), {})[row.metric] = row.value
     if outputs:
         table = _table(*(Column(name, overflow="fold") for name in ("Example", "Output", "Metrics")))
@@ -90,6 +92,9 @@ def show_model(outcome: "ModelRun") -> None:
             table.add_row(_text(example), _text(output), figures)
         console.print(table)
     _show_warnings(console, list(outcome.warnings))
+    for line in filter(None, [fallbacks(outcome.placement), *map(target_line, outcome.targets)]):
+        console.print(_text(line), soft_wrap=True)
+    _show_choice(console, outcome)
     console.print(_status(outcome.status) + _text(f" {outcome.model}: {why(outcome)}"), soft_wrap=True)
     if outcome.recorded:
         console.print(f"Recorded as version {outcome.recorded}.")
@@ -118,6 +123,11 @@ def _status(status: Status) -> Text:
 
 def _not_passed(run: "Run") -> list["ModelResult"]:
     return [model for model in run.models if model.status is not Status.PASS]
+
+
+def _show_choice(console: Console, run: "Run | ModelRun") -> None:
+    if run.device_reason:
+        console.print(_text(f"The device auto chose {run.device}. {run.device_reason}"), soft_wrap=True)
 
 
 def _show_warnings(console: Console, warnings: list[str]) -> None:

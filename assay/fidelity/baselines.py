@@ -1,8 +1,8 @@
 """Measure a variant's outputs against its baseline's, and judge that by limits or by its own history."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -31,7 +31,13 @@ class Compared:
 
 
 def compare_outputs(
-    example: str, inputs: str, outputs: Outputs, baseline: Outputs, limits: str | None
+    example: str,
+    inputs: str,
+    outputs: Outputs,
+    baseline: Outputs,
+    limits: str | None,
+    *,
+    against: str = "baseline",
 ) -> Compared:
     """Outputs pair by name, or by position when no name is shared. Floats of any width are comparable."""
     if outputs.keys().isdisjoint(baseline):
@@ -39,7 +45,7 @@ def compare_outputs(
     shared = {name: _widened(outputs[name], baseline[name]) for name in baseline if name in outputs}
     references = {name: _widened(value, outputs.get(name)) for name, value in baseline.items()}
     tolerances = dict.fromkeys(references, limits) if limits else {}
-    judgement = judge_example(Example(example, {}, references, tolerances), shared, against="baseline")
+    judgement = judge_example(Example(example, {}, references, tolerances), shared, against=against)
     return Compared(judgement, tuple(_agreements(judgement.measurements, inputs, shared)))
 
 
@@ -60,6 +66,17 @@ def history_limits(
         old = known.get((agreement.inputs, agreement.output, agreement.metric))
         if old and (limit := limit_from(old)):
             yield agreement, old, limit
+
+
+def with_history_limits(
+    rows: list[Measurement], agreements: Sequence[Agreement], accepted: Sequence[Agreement]
+) -> list[Measurement]:
+    judged: Mapping[tuple[str, str, str], tuple[float, bool]] = {
+        (new.example, new.output, new.metric): (limit.bound, limit.allows(new.value))
+        for new, _, limit in history_limits(agreements, accepted)
+    }
+    found = ((row, judged.get((row.example, row.output, row.metric), (None, None))) for row in rows)
+    return [replace(row, limit=limit, passed=passed) for row, (limit, passed) in found]
 
 
 def decline_of(baseline: str, agreements: Iterable[Agreement], accepted: Iterable[Agreement]) -> str:

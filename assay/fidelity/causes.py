@@ -1,6 +1,7 @@
 """What changed between two results of one model, and which change to blame."""
 
 from assay.fidelity.results import Cause, ModelResult, Provenance, RegressionKind
+from assay.fidelity.targets import target_changes
 from assay.fidelity.verdicts import Status
 
 
@@ -33,6 +34,8 @@ def explain(
     for changes in (since_accepted, recent):
         if kind in ("drift", "fidelity"):  # Both are measured on the accepted inputs.
             changes.pop("samples", None)
+        for cause, change in target_changes(accepted.targets, result.targets).items():
+            changes.setdefault(cause, change)
     if kind == "fidelity" and _baseline_of(accepted) != _baseline_of(result):
         recent.pop("model", None)
         recent = {"model": "its baseline changed", **recent}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from assay.fidelity.causes import changes_between, explain
 from assay.fidelity.results import ModelResult, Provenance, Regression, RegressionKind, inputs_key
+from assay.fidelity.targets import carried
 from assay.fidelity.verdicts import Status
 
 
@@ -52,6 +53,7 @@ def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Ac
         warnings=(),
         cached=False,
         located=None,
+        targets=tuple(replace(target, decline="") for target in result.targets),
     )
     return Accepted(run_id=run_id, result=kept, last_good=result.provenance)
 
@@ -124,6 +126,9 @@ def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[Regress
         return "drift", result.drift
     if result.baseline and result.baseline.decline:
         return "fidelity", result.baseline.decline
+    for target in result.targets:
+        if target.decline:
+            return "fidelity", target.decline
     return None, ""
 
 
@@ -138,5 +143,6 @@ def _carried(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted:
         return new  # Private inputs were replaced, and the model that ran on the new ones is a known one.
     if result.baseline and not (old.baseline and old.baseline.model == result.baseline.model):
         old = replace(old, baseline=result.baseline)
+    old = replace(old, targets=carried(old.targets, result.targets))
     last_good = accepted.last_good if is_lost else result.provenance
     return Accepted(run_id=accepted.run_id, result=old, last_good=last_good)

@@ -14,9 +14,11 @@ Outputs = Mapping[str, Value]
 
 # A coin-flip output repeats itself this many times by chance once in 65,536 examples.
 _REPEATS = 16
+_OTHER_SIDES = {"device": "CPU reference"}
 _ADVICE = {
     "reference": "Find what changed in the model or the runtime; if it is meant, renew the reference.",
     "baseline": "Find what the variant lost, or loosen its fidelity limit.",
+    "device": "Find what the target loses, or loosen its fidelity limit.",
 }
 
 
@@ -38,7 +40,7 @@ class Judgement:
 def judge_example(
     example: Example, outputs: Outputs, randomness: Randomness | None = None, *, against: str = "reference"
 ) -> Judgement:
-    """`against` is what the example's references are: "reference" or "baseline"."""
+    """`against` is what the example's references are: "reference", "baseline" or "device"."""
     judged = {name: _judge_output(example, name, value, against) for name, value in outputs.items()}
     verdicts = {name: judgement.verdict for name, judgement in judged.items()}
     for name in example.references.keys() - outputs.keys():
@@ -60,11 +62,12 @@ def _judge_output(example: Example, name: str, value: Value, against: str) -> Ju
         return _judge_alone(example, name, value)
     subject = f"{example.name}: the output {name!r}"
     tolerance, advice = _tolerance(example, name), _ADVICE[against]
+    other = _OTHER_SIDES.get(against, against)
     try:
         difference = measure(pair_tensors(value, example.references[name]), tolerance.closeness)
     except FormMismatchError as mismatch:
         row = Measurement(example.name, name, against, "mismatch_fraction", 1.0, 0.0, False)
-        verdict = Verdict(Status.FAIL, f"{subject}{mismatch.text(against)}. {advice}")
+        verdict = Verdict(Status.FAIL, f"{subject}{mismatch.text(other)}. {advice}")
         return Judgement(verdict, (row,), chance_could_explain=True)
 
     metrics = difference.metrics()
@@ -75,11 +78,11 @@ def _judge_output(example: Example, name: str, value: Value, against: str) -> Ju
     if difference.unexpected_nonfinite:
         cause = (
             f"has NaN or infinity in {difference.unexpected_nonfinite:,} of {difference.count:,} elements "
-            f"where its {against} does not"
+            f"where its {other} does not"
         )
         return Judgement(Verdict(Status.FAIL, f"{subject} {cause}. {advice}"), rows)
     if broken:
-        cause = _breach(value, difference, tolerance, broken[0], against)
+        cause = _breach(value, difference, tolerance, broken[0], other)
         verdict = Verdict(Status.FAIL, f"{subject} {cause}. {advice}")
         return Judgement(verdict, rows, chance_could_explain=True)
     if not tolerance.limits:

@@ -68,6 +68,34 @@ class BaselineResult(Struct, frozen=True, kw_only=True):
     """The blob of a revision of its workload that holds this comparison as `baseline_fidelity` evidence."""
 
 
+class Placement(Struct, frozen=True, kw_only=True):
+    """Where ONNX Runtime put a model's nodes, when it was asked for another provider than the CPU's."""
+
+    provider: str
+    nodes: int
+    cpu_operators: dict[str, int] = {}
+    """How many nodes of each operator fell back to the CPU."""
+    cpu_nodes: tuple[str, ...] = ()
+    """The first 50 of those that have a name."""
+
+
+class TargetResult(Struct, frozen=True, kw_only=True):
+    """A model on one named target, against the same model on the CPU."""
+
+    name: str
+    status: Status
+    message: str = ""
+    device: str
+    settings: dict[str, str] = {}
+    limits: str | None = None
+    placement: Placement | None = None
+    agreements: tuple[Agreement, ...] = ()
+    unexplained: tuple[Agreement, ...] = ()
+    """Those beyond both the default tolerance and the model's noise, where there are no limits."""
+    decline: str = ""
+    """How it has moved further from the CPU since it was accepted, if it has."""
+
+
 class ErrorPoint(Struct, frozen=True, kw_only=True):
     """The greatest errors from one depth of a graph to the next point's."""
 
@@ -140,6 +168,8 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     digests: str | None = None
     """The blob that holds the digests of its weights and nodes."""
     located: Located | None = None
+    placement: Placement | None = None
+    targets: tuple[TargetResult, ...] = ()
 
 
 class Regression(Struct, frozen=True, kw_only=True):
@@ -163,6 +193,8 @@ class Run(Struct, frozen=True, kw_only=True):
     assay_version: str
     runtime_version: str
     device: str
+    device_reason: str = ""
+    """Why `auto` took that device."""
     metrics: str
     """The key of the run's Parquet file."""
     warnings: tuple[str, ...] = ()

@@ -47,6 +47,8 @@ class Measurement:
     value: float
     limit: float | None = None
     passed: bool | None = None
+    target: str | None = None
+    """Of a `device` comparison, the name that the settings give its target."""
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -69,7 +69,8 @@ def worst_outputs(rows: Iterable[Measurement]) -> dict[Place, dict[str, Measurem
     outputs: dict[Place, dict[str, Measurement]] = {}
     for row in rows:
         if row.comparison:
-            outputs.setdefault((row.example, row.output, row.comparison), {})[row.metric] = row
+            comparison = f"{row.comparison} ({row.target})" if row.target else row.comparison
+            outputs.setdefault((row.example, row.output, comparison), {})[row.metric] = row
     return dict(sorted(outputs.items(), key=lambda item: (_passed(item[1]) is not False, _sqnr_db(item[1]))))
 
 
@@ -99,6 +100,8 @@ def _result(result: ModelResult) -> dict[str, Any]:
         "baseline": result.baseline and result.baseline.model,
         "runtime": result.provenance.runtime,
         "device": result.provenance.device,
+        "placement": wording.fallbacks(result.placement) or None,
+        "targets": [wording.target_line(target) for target in result.targets],
         "settings": ", ".join(f"{key} = {value}" for key, value in result.provenance.settings.items())
         or None,
     }

@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Protocol
 
-from assay.fidelity.results import ModelResult, Run
+from assay.fidelity.results import ModelResult, Placement, Run, TargetResult
 from assay.fidelity.verdicts import Status
 from assay.report.records import AcceptedRegression, Event, Report
 from assay.text import counted, some
@@ -68,7 +68,27 @@ def why(model: Judged) -> str:
         return "Runs, but has drifted; see its regression."
     if (baseline := getattr(model, "baseline", None)) and baseline.decline:
         return "Runs, but is further from its baseline; see its regression."
+    if any(target.decline for target in getattr(model, "targets", ())):
+        return "Runs, but a target is further from the CPU; see its regression."
     return "Agrees with its references." if model.compared else "Runs and is finite; no reference to compare."
+
+
+def fallbacks(placement: Placement | None) -> str:
+    if placement is None:
+        return ""
+    operators = some(f"{count:,} {name}" for name, count in placement.cpu_operators.items())
+    kept = placement.nodes - sum(placement.cpu_operators.values())
+    ran = f"{kept:,} of {counted(placement.nodes, 'node')} ran on {placement.provider}"
+    return f"{ran}; on the CPU, {operators}." if operators else f"{ran}."
+
+
+def target_line(target: TargetResult) -> str:
+    parts = [
+        f"{target.name}: {target.status}.",
+        target.decline or target.message,
+        fallbacks(target.placement),
+    ]
+    return " ".join(filter(None, parts))
 
 
 def warnings_of(run: Run) -> list[str]:

@@ -2,7 +2,6 @@
 
 import platform
 import re
-import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -11,8 +10,12 @@ from typing import Any, TypeVar
 
 import psutil
 
+from assay.runtime.cuda import CudaFacts, cuda_facts
+from assay.runtime.sandbox import Limits, Sandbox, SandboxError
+
 Result = TypeVar("Result")
 
+_ASKING = Limits(seconds=60, memory=8 * 2**30)
 # The features by which ONNX Runtime picks its kernels.
 _KERNEL_FEATURE = re.compile(
     r"sse4_1|avx|avx2|fma|f16c|avx512(f|bw|_vnni|_bf16|_fp16)|avx_vnni\w*|amx_(int8|bf16)"
@@ -47,11 +50,7 @@ def _cpu_flags() -> list[str]:
     return []
 
 
-def _gpu() -> str:
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    with suppress(OSError, subprocess.SubprocessError):
-        lines = subprocess.run(
-            query, capture_output=True, text=True, timeout=30, check=True
-        ).stdout.splitlines()
-        return " and ".join(sorted({line.replace(", ", ", driver ") for line in lines}))
-    return "an unknown GPU"
+def _gpu() -> CudaFacts:
+    with suppress(SandboxError), Sandbox() as sandbox:
+        return sandbox.call(_ASKING, cuda_facts)
+    return CudaFacts()

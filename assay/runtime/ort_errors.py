@@ -13,6 +13,8 @@ _LONGEST_REASON = 500
 _NOISE = [
     r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
     r"Load model from .*? failed:",
+    # A source position, and a bare function's name before a label. What follows can name a tensor.
+    r"\S*\.(?:cc|cpp|cu|h|hpp):\d+ \w+ (?=[A-Z][\w ]*: )",
     # A source position, and the C++ signature that follows it.
     r"\S*\.(?:cc|cpp|cu|h|hpp):\d+ (?:[^()\n]*?(?:::|\b[A-Z]\w+)[^()\n]*?\((?:[^()]|\([^()]*\))*\)(?: const)?"
     r"(?:::<lambda\([^()]*\)>)*(?: \[with [^\]]*\])?|\w+) ",
@@ -24,17 +26,26 @@ _LACKS = re.compile(
     r"|Failed to find kernel|Failed to construct locale",
     re.IGNORECASE,
 )
-_OUT_OF_MEMORY = re.compile(r"bad_alloc|Failed to allocate|out of memory|CUDA failure", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"bad_alloc|Failed to allocate|out of memory|_ALLOC_FAILED|Available memory of \d+ is smaller",
+    re.IGNORECASE,
+)
+_GPU_FAULT = re.compile(r"\b(?:CUDA|CUBLAS|CUDNN|CUFFT|CURAND) failure -?\d+|\bCUDA error cudaError\w+")
 _UNKNOWN_OPERATOR = re.compile(
     r"(?:(?P<domain>[\w.-]*):)?(?P<qualified>[^\s:]+)\(-?\d+\) is not a registered function/op"
     r"|No Op registered for (?P<plain>\S+) with domain_version of (?P<opset>\d+)"
 )
 
 
+def is_device_fault(error: Exception) -> bool:
+    """Whether the machine failed, in a way that the process may not get over."""
+    return _is_out_of_memory(error) or bool(_GPU_FAULT.search(str(error)))
+
+
 def load_failure(error: Exception) -> AssayError:
     text = str(error)
     reason = _reason(text)
-    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
+    if is_device_fault(error):
         return RunError(f"{_RUNTIME} could not load the model on this machine: {reason}")
     if opset := re.search(r"Opset (\d+) is under development.*?domain (\S+) is till opset (\d+)", text, re.S):
         return UnsupportedModelError(
@@ -60,9 +71,17 @@ def run_failure(error: Exception, *, quote_values: bool) -> AssayError:
         node = re.search(r"while running (\S+) node\. Name:'(.*?)'", reason)
         place = f"the {node[1]} node {node[2]!r} failed" if node else "it failed"
         reason = f"{place}; the reason is withheld, since it may quote a private value."
+        if _is_out_of_memory(error):
+            reason = f"{place} for lack of memory."
+        elif fault := _GPU_FAULT.search(str(error)):
+            reason = f"{place} with {fault[0]}."
     if ": NOT_IMPLEMENTED :" in str(error):
         return _unsupported(reason)
     return RunError(f"{_RUNTIME} could not run the model: {reason}")
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def _unsupported(reason: str) -> UnsupportedModelError:

@@ -9,8 +9,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
@@ -82,13 +82,13 @@ class Sandbox:
     def _attempt(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         if self._closed:
             raise UsageError("The run was stopped.")
-        child = self._child = self._child or _Child()
+        child = self._child = self._child or (_spares.pop() if _spares else _Child())
         try:
             succeeded, outcome = child.run(limits, function, arguments)
         except BaseException:
             self.restart()
             raise
-        if child.resident_bytes() > min(_BLOATED_BYTES, limits.memory // 2):
+        if child.is_retired or child.resident_bytes() > min(_BLOATED_BYTES, limits.memory // 2):
             self.restart()
         if not succeeded:
             raise outcome
@@ -96,12 +96,26 @@ class Sandbox:
         return result
 
 
+_spares: list["_Child"] = []
+
+
+@contextmanager
+def head_start(module: str) -> Iterator[None]:
+    """Start a child that imports `module` while this process does, for the next sandbox to take over."""
+    _spares.append(_Child(module))
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().end()
+
+
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, *modules: str) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "assay.runtime.sandbox_child", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "assay.runtime.sandbox_child", str(theirs.fileno()), *modules],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 # What a runtime prints can quote a model's values.
@@ -113,6 +127,7 @@ class _Child:
             )
         self._connection = Connection(ours.detach())
         self._usage = psutil.Process(self._process.pid)
+        self.is_retired = False
 
     def run(
         self, limits: Limits, function: Callable[..., Any], arguments: tuple[Any, ...]
@@ -129,6 +144,8 @@ class _Child:
                         started, deadline = True, time.monotonic() + limits.seconds
                     elif kind == "checkpoint":
                         checkpoint = content
+                    elif kind == "retire":
+                        self.is_retired = True
                     elif kind == "broke":
                         raise SandboxError(content, "This is a fault in Assay: please report it.", checkpoint)
                     else:

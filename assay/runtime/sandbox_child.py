@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,12 @@ def checkpoint(value: Any) -> None:
     """Leave a value with the parent, which gets it back if the work then crashes or breaks a limit."""
     if _parent is not None:
         _parent.send(("checkpoint", value))
+
+
+def retire() -> None:
+    """Have the parent replace this process once the present work is done."""
+    if _parent is not None:
+        _parent.send(("retire", None))
 
 
 def serve(connection: Connection) -> None:
@@ -65,4 +72,7 @@ if __name__ == "__main__":
     # The work imports this module by name, and must find the copy that holds the connection.
     from assay.runtime import sandbox_child
 
+    for module in sys.argv[2:]:
+        with suppress(ImportError):  # The work that needs it reports that.
+            import_module(module)
     sandbox_child.serve(Connection(int(sys.argv[1])))

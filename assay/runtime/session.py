@@ -2,20 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import onnxruntime as ort
 
 from assay.errors import AssayError, RunError
 from assay.formats.values import Value
 from assay.runtime import ort_values
-from assay.runtime.ort_errors import load_failure, run_failure
+from assay.runtime.cuda import preload
+from assay.runtime.ort_errors import is_device_fault, load_failure, run_failure
+from assay.runtime.watching import note_fault, note_placement
+from assay.settings import Settings, TargetSettings
+
+Level = bool | Literal["basic", "extended"]
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-# TF32 keeps ten bits of a float's mantissa, and the default search picks other kernels from run to run.
-_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+OPTIMIZERS: Mapping[str, Level] = {"off": False, "basic": "basic", "extended": "extended", "all": True}
+_SUFFIX = "ExecutionProvider"
+_ON_NVIDIA = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 _FATAL_ONLY = 4
 _LEVELS = {
     False: "ORT_DISABLE_ALL",
@@ -32,8 +37,46 @@ class Target:
     device: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1
     """0 is one a core."""
-    optimize: bool | Literal["basic", "extended"] = True
+    optimize: Level = True
     """ONNX Runtime's optimizer: off, one of its middle levels, or all of it."""
+    tf32: bool = False
+    repeatable: bool = True
+    provider: str | None = None
+    """In place of the device's own."""
+    options: tuple[tuple[str, str], ...] = ()
+    session_options: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(
+        cls, settings: Settings, device: Literal["cpu", "cuda"], threads: int = 1, optimize: Level = True
+    ) -> Self:
+        return cls(device, threads, optimize, settings.tf32, settings.repeatable)
+
+    @classmethod
+    def named(cls, settings: Settings, stated: TargetSettings, threads: int = 1) -> Self:
+        provider = {"cpu": CPU, "cuda": CUDA}.get(stated.provider.lower(), stated.provider)
+        provider = provider.removesuffix(_SUFFIX) + _SUFFIX
+        return cls(
+            "cuda" if provider in _ON_NVIDIA else "cpu",
+            threads,
+            OPTIMIZERS[stated.optimizer],
+            settings.tf32,
+            settings.repeatable,
+            provider,
+            _as_text(stated.options),
+            _as_text(stated.session_options),
+        )
+
+    @property
+    def provider_name(self) -> str:
+        return self.provider or (CUDA if self.device == "cuda" else CPU)
+
+
+def _as_text(options: Mapping[str, str | int | float]) -> tuple[tuple[str, str], ...]:
+    """Of the spellings of true and false, every provider takes 1 and 0."""
+    return tuple(
+        (key, str(int(one) if isinstance(one, bool) else one)) for key, one in sorted(options.items())
+    )
 
 
 def session_options(target: Target) -> Any:
@@ -43,19 +86,34 @@ def session_options(target: Target) -> Any:
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[target.optimize])
     # Other workers share these cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if target.provider_name != CPU:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        options.use_deterministic_compute = target.repeatable
+    for key, value in target.session_options:
+        options.add_session_config_entry(key, value)
     return options
 
 
-@cache
-def _cuda_providers() -> list[Any]:
-    if hasattr(ort, "preload_dlls"):  # It finds the CUDA libraries that pip installed.
-        ort.preload_dlls()
-    return [(CUDA, _CUDA_OPTIONS), CPU]
+def _providers(target: Target) -> list[Any]:
+    options = dict(target.options)
+    if target.device == "cuda":
+        preload()
+    if target.provider_name == CUDA:
+        # TF32 keeps ten bits of a float's mantissa, and timing picks other kernels from run to run.
+        search = "HEURISTIC" if target.repeatable else "EXHAUSTIVE"
+        options = {"use_tf32": str(int(target.tf32)), "cudnn_conv_algo_search": search, **options}
+    return [(target.provider_name, options), *([] if target.provider_name == CPU else [CPU])]
+
+
+def _noted(error: Exception) -> Exception:
+    if is_device_fault(error):
+        note_fault()
+    return error
 
 
 class Session:
     def __init__(self, model: Path | bytes, target: Target, options: Any = None) -> None:
-        providers = _cuda_providers() if target.device == "cuda" else [CPU]
+        provider, providers = target.provider_name, _providers(target)
         ort.set_seed(_SEED)  # Random operators read it once, as the session is made.
         try:
             self._session = ort.InferenceSession(
@@ -65,10 +123,13 @@ class Session:
                 enable_fallback=0,
             )
         except Exception as error:
-            raise load_failure(error) from error
-        # The GPU build quietly takes the CPU when it finds no GPU, even with the fallback off.
-        if target.device == "cuda" and self._session.get_providers()[0] != CUDA:
-            raise RunError("ONNX Runtime could not start CUDA. Check the GPU, its driver, CUDA and cuDNN.")
+            raise load_failure(_noted(error)) from error
+        if provider != CPU:
+            # The GPU build quietly takes the CPU when it finds no GPU, even with the fallback off.
+            if self._session.get_providers()[0] != provider:
+                note_fault()
+                raise RunError(f"ONNX Runtime could not start {provider.removesuffix(_SUFFIX)}.")
+            note_placement(self._session)
         self._output_types = {output.name: output.type for output in self._session.get_outputs()}
 
     def run(self, inputs: Mapping[str, Value], *, private: bool = False) -> dict[str, Value]:
@@ -80,7 +141,7 @@ class Session:
         except AssayError:
             raise
         except Exception as error:
-            raise run_failure(error, quote_values=not private) from None
+            raise run_failure(_noted(error), quote_values=not private) from None
         return {name: outputs[name] for name in self._output_types}
 
     def _run_plain(self, names: list[str], inputs: Mapping[str, Value]) -> dict[str, Value]:

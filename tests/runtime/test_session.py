@@ -109,6 +109,6 @@ def test_a_cuda_session_never_falls_back_to_the_cpu():
 
 @without_cuda
 def test_auto_takes_the_cpu_where_cuda_is_refused():
-    assert choose_device("auto") == ("cpu", onnxruntime.__version__)
-    with pytest.raises(UsageError, match="install onnxruntime-gpu"):
+    assert choose_device("auto") == ("cpu", onnxruntime.__version__, "This is the CPU build of ONNX Runtime.")
+    with pytest.raises(UsageError, match="assay doctor --install cuda"):
         choose_device("cuda")

@@ -76,6 +76,8 @@ function factSection(model) {
     ["Digest", model.digest && html("code", null, model.digest)],
     ["Runtime", model.runtime],
     ["Device", model.device],
+    ["Placement", model.placement],
+    ...(model.targets ?? []).map((line) => ["Target", line]),
     ["Settings", model.settings],
   ].filter(([, value]) => value);
   const items = facts.map(([name, value]) => [html("dt", null, name), html("dd", null, value)]);

@@ -1,0 +1,73 @@
+"""The real GPU build, in a folder of its own, so that the environment keeps the build that it has."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import onnxruntime
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+VERSION = onnxruntime.__version__
+
+
+@cache
+def has_gpu():
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60).stdout.startswith(b"GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("there is no NVIDIA GPU")
+
+
+def install(folder, *arguments):
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip, "--upgrade", "--target", folder, *arguments], check=True, timeout=1800)
+
+
+class Installation:
+    def __init__(self, folder, **variables):
+        path = os.pathsep.join(map(str, filter(None, [folder, ROOT])))
+        self.environment = {"PYTHONPATH": path, **variables}
+
+    def python(self, *arguments):
+        command, environment = [sys.executable, *map(str, arguments)], os.environ | self.environment
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+
+    def assay(self, *arguments):
+        """The exit code, and the JSON or else the error."""
+        done = self.python("-m", "assay", *arguments, "--json")
+        return done.returncode, json.loads(done.stdout) if done.stdout else done.stderr
+
+
+@pytest.fixture(scope="session")
+def blind(tmp_path_factory):
+    """The GPU wheel alone, with any GPU hidden."""
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        pytest.skip("the GPU wheel is for Linux on x86-64")
+    if os.environ.get("CI", "").lower() not in ("true", "1"):
+        pytest.skip("it downloads the GPU wheel: run `make test-gpu`")
+    folder = tmp_path_factory.mktemp("gpu-wheel")
+    install(folder, "--no-deps", f"onnxruntime-gpu=={VERSION}")
+    yield Installation(folder, CUDA_VISIBLE_DEVICES="")
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def on_gpu():
+    """The environment's own GPU build, or else one with its libraries that is kept in `.tools`."""
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        return Installation(None)
+    folder = ROOT / ".tools" / f"onnxruntime-gpu-{VERSION}-{sys.implementation.cache_tag}"
+    if not (folder / "installed").exists():
+        install(folder, "--constraint", ROOT / "requirements.lock", f"onnxruntime-gpu[cuda,cudnn]=={VERSION}")
+        (folder / "installed").touch()
+    return Installation(folder)
