@@ -110,7 +110,7 @@ def _nanny(scheduler: str, host: str, plan: WorkerPlan, scratch: str) -> Any:
 
 
 def dask_setup(_: object) -> None:
-    """Dask calls it as a worker starts. The code that counts is what was loaded, whatever is installed later."""
+    """Dask calls it as a worker starts. What counts is the code loaded now, not one installed later."""
     import assay.flows.cluster
     import assay.flows.nightly  # noqa: F401
 
