@@ -41,8 +41,10 @@ def main() -> int:
     arguments = parser.parse_args()
     marked = [str(arguments.polygraphy.absolute()), "run", "--onnxrt", "--onnx-outputs", "mark", "all"]
     marked += ["--data-loader-script", "loader.py"]
+    compare = [sys.executable, "-m", "assay", "compare", "--locate", "--json"]
     tools = {
-        "Assay": [[sys.executable, "-m", "assay", "compare", "baseline", "bad.onnx", "--locate", "--json"]],
+        "Assay": [[*compare, "baseline", "bad.onnx"]],
+        "Assay, making the inputs up": [[*compare, "bare.onnx", "bad.onnx"]],
         "Polygraphy": [
             [*marked[:2], "baseline/model.onnx", *marked[2:], "--save-outputs", "outputs.json"],
             [*marked[:2], "bad.onnx", *marked[2:], "--load-outputs", "outputs.json"],
@@ -57,7 +59,7 @@ def main() -> int:
     medians = {}
     for tool in tools:
         wall, cpu = medians[tool] = [statistics.median(one[tool][part] for one in rounds) for part in (0, 1)]
-        print(f"{tool:10} {wall:6.2f} s, {cpu:6.2f} s of CPU, {len(rounds[0][tool][2].splitlines()):,} lines")
+        print(f"{tool:28} {wall:6.2f} s, {cpu:6.2f} s of CPU, {len(rounds[0][tool][2].splitlines()):,} lines")
     if "Difference exceeds tolerance" not in rounds[0]["Polygraphy"][2]:
         raise SystemExit("Polygraphy did not get as far as comparing.")
     wall, cpu = (ours / theirs for ours, theirs in zip(medians["Assay"], medians["Polygraphy"], strict=True))
@@ -70,6 +72,7 @@ def prepare(model: Path, folder: Path) -> str:
     """The name of the node that reads the transposed weight."""
     (folder / "baseline").mkdir()
     shutil.copy(model, folder / "baseline" / "model.onnx")
+    shutil.copy(model, folder / "bare.onnx")
     inputs = made_up_example(open_model(model), model.name, assay.Settings()).inputs
     print("Inputs:", {name: np.shape(value) for name, value in inputs.items()})
     np.savez(folder / "baseline" / "samples.npz", **inputs)

@@ -112,8 +112,8 @@ class BundleContender:
         for function in request.functions.values():
             if function.quantization.weights or function.quantization.values:
                 forms.add(QUANTIZED)
-            ports = (*function.weights.values(), *function.inputs.values())
-            if any("float16" in str(port.type) for port in ports):
+            types = [port.type for port in function.weights.values()]
+            if "float16" in str([*types, *(port.type for port in function.inputs.values())]):
                 forms.add(HALF)
         return forms
 

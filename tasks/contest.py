@@ -68,14 +68,13 @@ class _Contest:
         with self._blaming("baseline"):
             self._baseline.load()
         for owner, example in self._examples():
+            with self._blaming("candidate"):
+                self._candidate.subject.input_types()
             try:
                 pair = lent(example, owner, self._baseline), lent(example, owner, self._candidate)
-            except AssayError as error:
-                lacks_input = isinstance(error, MissingValueError) and str(error).startswith("Only one")
-                self.outcome.verdicts.append(
-                    Verdict(Status.FAIL, str(error)) if lacks_input else verdict_for(error)
-                )
-                continue
+            except MissingValueError as error:
+                self.outcome.verdicts.append(Verdict(Status.FAIL, str(error)))
+                return
             with suppress(_EndedError):
                 self._judge_example(*pair)
 
@@ -83,17 +82,19 @@ class _Contest:
         """On the example that went worst. Nothing that happens here changes the verdict."""
         plan, outcome = self._plan, self.outcome
         if self._worst is None:
-            outcome.warnings.append("Nothing was located, since the baseline ran on no example.")
+            outcome.warnings.append("Nothing was located, since the two could not be given the same inputs.")
             return
         self._note("")
         _, theirs, ours = self._worst
         try:
-            sides = [
+            baseline, candidate = [
                 moved(contender, contender.subject.target).side(example, plan.scratch / role)
                 for role, contender, example in (("a", self._baseline, theirs), ("b", self._candidate, ours))
             ]
             differ = worst(outcome.verdicts).status is not Status.PASS
-            outcome.located = locate(*sides, plan.scratch, outputs_differ=differ, reproducer=plan.reproducer)
+            outcome.located = locate(
+                baseline, candidate, plan.scratch, outputs_differ=differ, reproducer=plan.reproducer
+            )
         except AssayError as error:
             outcome.warnings.append(f"Nothing was located. {error}")
             return

@@ -5,6 +5,7 @@ from argparse import Namespace
 import assay
 from assay.cli.plain import one_line, print_json
 from assay.errors import UsageError
+from assay.runtime.sandbox import head_start
 
 _MOST_OUTPUTS = 20
 
@@ -12,18 +13,19 @@ _MOST_OUTPUTS = 20
 def compare(arguments: Namespace, settings: "assay.Settings") -> bool:
     if any(not limit.strip() for limit in arguments.limit or ()):
         raise UsageError('--limit is empty. Write one such as "cosine >= 0.99".')
-    comparison = assay.compare(
-        arguments.baseline,
-        arguments.candidate,
-        settings=settings,
-        limit=" and ".join(arguments.limit or ()) or None,
-        locate=arguments.locate,
-        reproducer=arguments.reproducer,
-        baseline_device=arguments.baseline_device,
-        candidate_device=arguments.candidate_device,
-        baseline_optimizer=arguments.baseline_optimizer,
-        candidate_optimizer=arguments.candidate_optimizer,
-    )
+    with head_start("assay.tasks.contest"):
+        comparison = assay.compare(
+            arguments.baseline,
+            arguments.candidate,
+            settings=settings,
+            limit=" and ".join(arguments.limit or ()) or None,
+            locate=arguments.locate,
+            reproducer=arguments.reproducer,
+            baseline_device=arguments.baseline_device,
+            candidate_device=arguments.candidate_device,
+            baseline_optimizer=arguments.baseline_optimizer,
+            candidate_optimizer=arguments.candidate_optimizer,
+        )
     if arguments.json:
         print_json(comparison)
     else:

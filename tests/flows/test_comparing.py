@@ -57,6 +57,7 @@ def test_the_verdict(tmp_path, case):
     result = assay.compare(*pair(tmp_path, baseline, candidate))
     assert (result.status, result.located) == (status, None)
     assert words in result.message
+    assert "loosen" not in result.message  # There is no limit to loosen.
 
 
 @pytest.mark.usefixtures("in_process")

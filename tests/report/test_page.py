@@ -1,5 +1,6 @@
 """The page, in a real Chromium."""
 
+import msgspec
 import pytest
 from playwright.sync_api import expect
 
@@ -7,7 +8,7 @@ import assay
 from assay.report.page import render_page
 from assay.report.records import report_of
 from benchmarks.report_history import build_store
-from tests.report.samples import HOSTILE, hostile_report, result, run_of
+from tests.report.samples import HOSTILE, hostile_report, regression, result, run_of
 
 expect.set_options(timeout=60_000)
 
@@ -183,3 +184,27 @@ def test_an_unread_run_is_never_green(visit, tmp_path):
     )
     expect(page.locator(".verdict.unknown h1")).to_have_text("The latest run cannot be read")
     expect(page.get_by_text("runs/x.json")).to_be_visible()
+
+
+def test_a_located_regression_shows_its_node_and_the_error_by_depth(visit, tmp_path):
+    errors = [(1, 0, 0), (2, 0.02, 0.02), (3, 0.05, 0), (4, 1000, 0)]
+    located = assay.Located(
+        **dict.fromkeys(("node", "op_type", "message", "output"), HOSTILE[0]),
+        kind="fault",
+        against="accepted",
+        depth=2,
+        added=0.02,
+        inherited=0.0,
+        aligned=0.5,
+        changed_weights=("encoder.weight",),
+        points=tuple(assay.ErrorPoint(depth=at, error=error, added=added) for at, error, added in errors),
+    )
+    run = run_of([result("m")], [msgspec.structs.replace(regression("m"), located=located)])
+    (tmp_path / "page.html").write_text(render_page(report_of(run), nights=[], rows={}, plots={}), "utf-8")
+    section = visit(tmp_path / "page.html", "#model=m").locator("#located")
+    for text in (HOSTILE[0], "encoder.weight", "50% aligned", "Depth 2: 0.02 in all, 0.02 added"):
+        expect(section).to_contain_text(text)
+    expect(section.locator(".bar-mark")).to_have_count(1)
+    heights = [-float(dot.get_attribute("cy")) for dot in section.locator("circle").all()]
+    assert len(heights) == 4
+    assert heights == sorted(set(heights))

@@ -88,6 +88,8 @@ class _Aligner:
         reads = (read for read in origin.reads if not self._candidate.wiring.is_static(read))
         siblings = self._by_operands.get(frozenset(map(self._counterpart_source, reads)), [])
         twins = [one for one in siblings if family_of(one) == family_of(origin)]
+        if named and self._is_transposed(name, named) and self._baseline.wiring.producers[named] not in twins:
+            named = None
         if named == name and self._baseline.wiring.producers[name] in twins:
             return name
         if origin is not step and step.node.op_type == "Mul":  # A bias would be added only after it.
@@ -186,7 +188,12 @@ class _Aligner:
             return
         for name, twin in zip(step.node.input, other.node.input, strict=False):
             is_free = name in ours.producers and not self._counterpart_source(name)
-            if is_free and twin in theirs.producers and self._fits(name, twin):
+            if (
+                is_free
+                and twin in theirs.producers
+                and self._fits(name, twin)
+                and not self._is_transposed(name, twin)
+            ):
                 self._pair(name, twin)
 
     def _clearly_alike(self, name: str, gaps: Mapping[str, float]) -> str | None:
@@ -204,6 +211,11 @@ class _Aligner:
         return any(
             one < min(_SAME, gap / _MARGIN) and name not in self._pairs for name, one in others.items()
         )
+
+    def _is_transposed(self, ours: str, theirs: str) -> bool:
+        """An optimizer moves a Transpose past other nodes, whose results then keep their names."""
+        first, second = self._ours.likenesses.get(ours), self._theirs.likenesses[theirs]
+        return bool(first and first.shape != second.shape and sorted(first.shape) == sorted(second.shape))
 
     def _fits(self, ours: str, theirs: str) -> bool:
         first, second = self._ours.likenesses.get(ours), self._theirs.likenesses.get(theirs)

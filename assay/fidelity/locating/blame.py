@@ -18,6 +18,7 @@ _ROUNDING = 1e-4
 _LAST_BITS = 3e-7
 # What a healthy node can lose to 16-bit floats, and to 4-bit weights.
 _HALF_ROUNDING, _QUANTIZATION = 0.05, 0.5
+_MISPAIRED = 4.0
 
 Kind = Literal["fault", "cost", "amplifier"]
 
@@ -44,7 +45,7 @@ class Blame:
 
     def verdict(self, *, amplifiers: bool) -> tuple[Kind, Suspect] | None:
         """With `amplifiers`, the outputs are known to differ, so rounding that grows is worth naming."""
-        in_order = sorted(self.suspects, key=lambda one: (one.step.depth, one.step.position))
+        in_order = sorted(self.suspects, key=lambda one: one.step.position)
         for suspect in in_order:
             if suspect.effect > _ROUNDING and suspect.added > self._allowance(suspect):
                 return "fault", suspect
@@ -61,7 +62,15 @@ class Blame:
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        return [self._suspect(name) for name, added in self.profile.added.items() if added]
+        found = [self._suspect(name) for name, added in self.profile.added.items() if added]
+        # A node that does far worse on the baseline's values than on its own was handed a wrongly paired one.
+        errors, mispaired = self.profile.errors, set()
+        for one in found:
+            if one.added > _MISPAIRED * errors[one.value]:
+                reads = (name for step in one.segment for name in step.reads if name in errors)
+                if wrong := [name for name in reads if errors[name] > _MISPAIRED * errors[one.value]]:
+                    mispaired.update([one.value, *wrong])
+        return [one for one in found if one.value not in mispaired or self._is_edited_in_place]
 
     @cached_property
     def costliest(self) -> list[Suspect]:
@@ -79,7 +88,7 @@ class Blame:
             self.baseline.wiring.model.proto
         )
 
-    @property
+    @cached_property
     def _is_edited_in_place(self) -> bool:
         candidate, baseline = self.candidate, self.baseline
         return candidate.target.device == baseline.target.device and all(

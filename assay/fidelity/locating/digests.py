@@ -80,7 +80,8 @@ class Digests:
             elif bodies := list(subgraphs_of([attribute])):
                 yield attribute.name
                 for body in bodies:
-                    yield from (one.name for one in (*body.input, *body.output, *body.initializer))
+                    yield from (one.name for one in (*body.input, *body.output))
+                    yield from (one.name for one in body.initializer)
                     yield from map(self.tensor, body.initializer)
                     yield from (one.SerializeToString() for one in body.sparse_initializer)
                     yield from self._nodes(body.node)
@@ -94,4 +95,5 @@ class Digests:
 
     def _nodes(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[bytes | str]:
         for node in nodes:
-            yield from (self.operator(node), *node.input, *node.output)
+            yield self.operator(node)
+            yield from (*node.input, *node.output)

@@ -27,7 +27,7 @@ def distance(value: Value, expected: Value) -> float:
 def _between(ours: Array, theirs: Array) -> float:
     if ours.shape != theirs.shape:
         return APART
-    if np.array_equal(ours, theirs):
+    if ours is theirs or np.array_equal(ours, theirs):
         return 0.0
     if not (is_float(ours.dtype) or is_float(theirs.dtype)) or "O" in (ours.dtype.kind, theirs.dtype.kind):
         return math.sqrt(np.count_nonzero(ours != theirs) / ours.size)

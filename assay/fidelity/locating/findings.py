@@ -60,7 +60,7 @@ def _as_written(suspect: Suspect, written: Side) -> Step:
 def _edited(blame: Blame) -> list[Suspect]:
     """After a change of precision that would be every node."""
     edited = [] if blame.changes_precision else [one for one in blame.suspects if _is_edited(blame, one)]
-    return sorted(edited, key=lambda one: (one.step.depth, one.step.position))
+    return sorted(edited, key=lambda one: one.step.position)
 
 
 def _is_edited(blame: Blame, suspect: Suspect) -> bool:

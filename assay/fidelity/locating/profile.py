@@ -30,20 +30,24 @@ class Profile:
 
 def profile_of(candidate: Side, baseline: Side, pairs: Mapping[str, str]) -> Profile:
     free, forced, expectations = Walk(candidate), Walk(candidate), _Expectations(baseline, pairs)
-    profile = Profile(failed=forced.failed)
+    profile, has_parted = Profile(failed=forced.failed), False
     for stretch in free.stretches():
-        results = free.run(stretch)
-        profile.dtypes |= {name: one.dtype for name, one in results.items() if isinstance(one, np.ndarray)}
         expected = expectations.of([name for step in stretch for name in step.writes if name in pairs])
-        for name, value in expected.items():
-            profile.errors[name] = distance(results[name], value) if name in results else APART
-        given = {name: converted(value, profile.dtypes.get(name)) for name, value in expected.items()}
         # The baseline may have failed to give a value that a later step reads.
         suspects = [
             step
             for step in stretch
-            if not (is_twin(candidate, baseline, pairs, step) and all(name in given for name in step.writes))
+            if not (
+                is_twin(candidate, baseline, pairs, step) and all(name in expected for name in step.writes)
+            )
         ]
+        has_parted = has_parted or bool(suspects)
+        # Up to its first difference, the candidate's values are the baseline's.
+        results = free.run(stretch) if has_parted else free.run(stretch, expected, []) | expected
+        profile.dtypes |= {name: one.dtype for name, one in results.items() if isinstance(one, np.ndarray)}
+        for name, value in expected.items():
+            profile.errors[name] = distance(results[name], value) if name in results else APART
+        given = {name: converted(value, profile.dtypes.get(name)) for name, value in expected.items()}
         own = forced.run(stretch, given, suspects)
         for step in suspects:
             # Two devices draw other numbers from one seed.

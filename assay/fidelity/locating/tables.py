@@ -44,7 +44,7 @@ def changes_since(old: DigestTable, wiring: Wiring) -> Located | None:
     digester, known = _Digester(wiring, old.public), set(old.nodes)
     weights: dict[str, None] = {}
     steps = []
-    for step in sorted(wiring.steps, key=lambda one: (one.depth, one.position)):
+    for step in sorted(wiring.steps, key=lambda one: one.position):
         read = [name for name in step.reads if name in wiring.weights]
         changed = [name for name in read if digester.weight(name) != old.weights.get(name, "")]
         weights |= dict.fromkeys(changed)
@@ -89,7 +89,11 @@ class _Digester:
 
     def step(self, step: Step) -> str:
         if self._public:
-            parts = [self._digests.operator(step.node), *step.node.input, *step.node.output]
+            parts: list[bytes | str] = [
+                self._digests.operator(step.node),
+                *step.node.input,
+                *step.node.output,
+            ]
             return digest_of(parts)[:5].hex()
         inner = [one for outer in self._digests.inner_nodes(step.node) for one in within(outer)]
         return digest_of(part for node in (step.node, *inner) for part in self._safe_parts(node))[:5].hex()

@@ -70,7 +70,8 @@ class Walk:
             for name in (*step.reads, *step.writes):
                 if self._last_readers.get(name, step) is step:
                     self._alive.pop(name, None)
-        sizes = (sum(tensor.nbytes for tensor in tensors_of(value)) for value in results.values())
+        seen = (*results.values(), *(forced or {}).values())
+        sizes = (sum(tensor.nbytes for tensor in tensors_of(value)) for value in seen)
         self._length = min(2 * self._length, _MOST_STEPS, _STRETCH_BYTES // max([1, *sizes]) or 1)
         return results
 
@@ -103,6 +104,10 @@ class Walk:
         options = session_options(self._target)
         # Each session runs once, and an arena would outlive it in the arrays that it returns.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        if not any(
+            step.node.domain for step in steps
+        ):  # Unpacked, the runtime's own operators round otherwise.
+            options.add_session_config_entry("session.disable_prepacking", "1")
         piece = piece_of(self._wiring, steps, feeds, writes, renamed)
         results = Loaded(self._wiring.model, piece, self._target, options).run(feeds, private=True)
         return {name: results[renamed.get(name, name)] for name in writes}

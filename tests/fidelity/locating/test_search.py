@@ -70,6 +70,17 @@ def test_a_change_that_is_undone_does_not_take_the_blame(tmp_path):
     assert located(tmp_path, network(), moved).node == "node-y"
 
 
+@pytest.mark.parametrize("rows", [8, 24])
+def test_a_moved_transpose_is_no_fault_under_the_noise_of_float16(tmp_path, rows):
+    orders = ("t = Transpose(m0) r = Relu(t) u = Transpose(r)", "r = Relu(m0) u = Identity(r)")
+    texts = [
+        f"(float[N,24] x) => (float[N,24] y) {{ m0 = MatMul(x, w0) {one} y = MatMul(u, w1) }}"
+        for one in orders
+    ]
+    inputs = {"x": np.tile(X, (rows // 8, 1))}
+    assert located(tmp_path, network(text=texts[0]), halved(network(text=texts[1])), inputs).kind == "cost"
+
+
 def test_an_edit_is_named_though_the_outputs_hide_it(tmp_path):
     text = "(float[N,24] x) => (float[N,24] y) { a = Add(x, c) y = Softmax(a) }"
     found = located(tmp_path, *(network(text=text, c=np.float32(c)) for c in (0, 1)), differ=False)
