@@ -60,7 +60,9 @@ def with_samples(source: Path, root: Path) -> Path:
     return root
 
 
-def model_of(nodes: list[onnx.NodeProto], weights: list[TensorProto], first: int, last: int) -> onnx.ModelProto:
+def model_of(
+    nodes: list[onnx.NodeProto], weights: list[TensorProto], first: int, last: int
+) -> onnx.ModelProto:
     ends = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])]
         for name, width in (("x", first), (nodes[-1].output[0], last))
