@@ -66,9 +66,9 @@ def expired_files(
 
     runs = {stem_of(entry.key): entry for entry in under("runs")}
     # A source's newest history counts only while its run exists.
-    kept = {
-        stem_of(key) for key in _last_of_each_folder([e for e in under("history") if stem_of(e.key) in runs])
-    }
+    newest = _last_of_each_folder([entry for entry in under("history") if stem_of(entry.key) in runs])
+    last_runs = {key.split("/")[1]: stem_of(key) for key in newest}
+    kept = {stem_of(key) for key in newest}
     if retention.keep_days is None and retention.keep_runs is None:
         kept |= runs.keys()
     else:
@@ -86,11 +86,11 @@ def expired_files(
         run_id = stem_of(entry.key)
         if run_id not in kept and (run_id in runs or retention.is_past_grace(entry.modified, now)):
             expired.append(entry)
-    expired += [
-        entry
-        for entry in under(PROGRESS)
-        if is_older(entry.modified, retention.keep_days) and retention.is_past_grace(entry.modified, now)
-    ]
+    for entry in under(PROGRESS):
+        _, source, run_id, *_ = [*entry.key.split("/"), "", ""]
+        is_overtaken = "0" <= run_id <= last_runs.get(source, "")
+        is_spent = is_overtaken or is_older(entry.modified, retention.keep_days)
+        expired += [entry] if is_spent and retention.is_past_grace(entry.modified, now) else []
     if retention.keep_upload_days is not None:
         current = _last_of_each_folder(under(TAGS))
         for entry in (*under(UPLOADS), *(tag for tag in under(TAGS) if tag.key not in current)):

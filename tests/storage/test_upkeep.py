@@ -129,9 +129,18 @@ def test_retention_keeps_the_latest_run_of_each_source_and_its_accepted_result(
 def test_records_of_any_form_keep_what_they_lead_to(store, location):
     inner = store.put_blob(json.dumps([store.put_blob(b"two steps away")]).encode())
     add_run(store, 1, b"out", a_later_field=store.put_blob(json.dumps({"next": inner}).encode()))
-    for key in ("progress/fleet/1", "acceptances/fleet/1.json", "revisions/a/r1.json", "news/1.json"):
+    for key in ("progress/fleet/9999/1", "acceptances/fleet/1.json", "revisions/a/r1.json", "news/1.json"):
         store.backend.create(key, json.dumps({"anything": store.put_blob(key.encode())}).encode())
     assert assay.collect_garbage(location, **EAGER).blobs == ()
+
+
+def test_work_in_progress_goes_once_a_later_run_of_its_source_is_whole(store, location):
+    add_run(store, 1, b"out")
+    for key in ("progress/fleet/2000/a.msgpack", "progress/other/2000/a.msgpack"):
+        store.backend.create(key, b"\xd9" + store.put_blob(key.encode()).encode())
+    collected = assay.collect_garbage(location, **EAGER)
+    assert collected.records == ("progress/fleet/2000/a.msgpack",)
+    assert collected.blobs == (digest(b"progress/fleet/2000/a.msgpack"),)
 
 
 def test_uploads_expire_only_when_asked_and_never_under_a_tag(location, tmp_path):
