@@ -11,12 +11,13 @@ UV := .tools/uv-$(UV_VERSION)/bin/uv
 # On Linux a plain torch==VERSION can be a CUDA build of several gigabytes. macOS has CPU builds only.
 TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 
-.PHONY: help install minio chromium torch demo test test-gpu lint format wheel-check rules-page lock clean
+.PHONY: help install minio chromium torch demo test test-gpu bench lint format wheel-check rules-page lock clean
 
 help:
 	@echo "make demo         install, then play five nights of a small fleet and write the report"
 	@echo "make test         install, then run the tests (ARGS='tests/storage -n0' selects some)"
 	@echo "make test-gpu     test the GPU build of ONNX Runtime, on a GPU if there is one"
+	@echo "make bench        run every benchmark, for about an hour (ARGS=speed selects one)"
 	@echo "make lint         ruff, mypy and import-linter"
 	@echo "make format       let ruff mend what it can"
 	@echo "make wheel-check  build the wheel and run its demo outside the checkout"
@@ -54,6 +55,9 @@ test: install minio chromium torch
 
 test-gpu: install
 	CI=true $(BIN)/python -m pytest tests/gpu $(ARGS)
+
+bench: install minio
+	$(BIN)/python benchmarks/run_all.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

@@ -1,5 +1,6 @@
 """Fleets for the benchmarks to time."""
 
+import json
 import shutil
 from itertools import pairwise
 from pathlib import Path
@@ -57,6 +58,31 @@ def with_samples(source: Path, root: Path) -> Path:
         names = [output.name for output in session.get_outputs()]
         outputs = dict(zip(names, session.run(None, inputs), strict=True))
         np.savez(folder / "samples.npz", allow_pickle=False, **inputs, **outputs)
+    return root
+
+
+def operator_cases(root: Path) -> Path:
+    """The test cases that the onnx package generates for its operators, in the model zoo's layout."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    from assay.formats.tensor_protos import proto_from_value
+
+    with np.errstate(all="ignore"):
+        cases = collect_testcases()
+    for case in cases:
+        save_model(root / case.name / "model.onnx", case.model)
+        (root / case.name / "data.json").write_text(json.dumps({"rtol": case.rtol, "atol": case.atol}))
+        for number, sides in enumerate(case.data_sets):
+            (folder := root / case.name / f"test_data_set_{number}").mkdir(exist_ok=True)
+            ports = case.model.graph.input, case.model.graph.output
+            for side, values, declared in zip(("input", "output"), sides, ports, strict=True):
+                for index, (value, port) in enumerate(zip(values, declared, strict=False)):
+                    value = np.asarray(value) if np.isscalar(value) else value
+                    if port.type.HasField("optional_type"):
+                        value = numpy_helper.from_optional(value)
+                    is_message = hasattr(value, "SerializeToString")
+                    message = value if is_message else proto_from_value(value)
+                    (folder / f"{side}_{index}.pb").write_bytes(message.SerializeToString())
     return root
 
 

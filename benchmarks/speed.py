@@ -3,6 +3,7 @@
     python benchmarks/speed.py --polygraphy PYTHON [--real FLEET] [--only small real check scale help]
 
 PYTHON has polygraphy, onnx and onnxruntime. FLEET has the seven real models. `make bench` provides both.
+Exits 1 when a target is missed.
 """
 
 import argparse
@@ -157,7 +158,7 @@ def _growth(work: str, whole: Cost, tenth: Cost) -> Iterator[Row]:
     yield Row("The same, in memory", "A tenth of it", whole.megabytes, tenth.megabytes, 11, "MB")
 
 
-def main() -> None:
+def main() -> int:
     parts = ["small", "real", "workers", "check", "scale", "help"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--polygraphy", metavar="PYTHON", required=True)
@@ -165,13 +166,16 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
+    missed = False
     print("| Work | Against | Assay | The other | Ratio | Target |\n|---|---|---|---|---|---|")
     with TemporaryDirectory(prefix="assay-speed-") as scratch:
         bench = Bench(Path(scratch), arguments.polygraphy, arguments.real, arguments.rounds)
         for part in arguments.only:
             for row in getattr(bench, part)():
                 print(row, flush=True)
+                missed |= row.target is not None and row.ours > row.target * row.theirs
+    return int(missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

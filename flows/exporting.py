@@ -34,6 +34,8 @@ def export_model(
         raise UsageError(f"Assay writes the formats onnx and neataptic, not {format!r}.")
     if float16 and format != "neataptic":
         raise UsageError("float16 storage is an option of NeatapticTS JSON. Add --format neataptic.")
+    if format == "onnx" and target.suffix.lower() == ".json":
+        raise UsageError(f"{target} would hold binary ONNX. Name it .onnx, or add --format neataptic.")
     if path.exists() and target.exists() and path.samefile(target):
         raise UsageError(f"{target} is the source itself. Name another file to write.")
     kind = kind_of(path)

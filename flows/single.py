@@ -17,6 +17,7 @@ from assay.runtime.session import Target
 from assay.settings import Settings, matches
 from assay.storage.backend import Backend, Entry, Source, open_backend
 from assay.storage.runs import new_run_id
+from assay.storage.store import Store
 from assay.tasks.discovery import WORKLOAD_FILE, is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.execute import probe_device
 from assay.tasks.ingest import ingest
@@ -45,16 +46,28 @@ class ModelRun:
     targets: tuple[TargetResult, ...] = ()
 
 
-def run(path: str | os.PathLike[str], *, settings: Settings | None = None, record: bool = False) -> ModelRun:
+def run(
+    path: str | os.PathLike[str],
+    *,
+    settings: Settings | None = None,
+    record: bool = False,
+    store: str | os.PathLike[str] | None = None,
+) -> ModelRun:
     """Run one model on the samples beside it, or on made-up inputs. Nothing is stored.
 
     `path` is a model, a bundle, or a folder or archive that holds one model. It may be an s3:// URL.
-    `record` writes the result into a new revision of a bundle, in place.
+    `record` writes the result into a new revision of a bundle, in place. `store` has its `stored` files.
     """
+    files_store = None if store is None else Store.open(os.fspath(store), create=False)
     with one_model(os.fspath(path), settings or Settings()) as (job, cases, index):
         request_file = file_to_record(job, cases[index].found) if record else None
         device, runtime_version, reason = probe_device(job.run_id, job.settings.device)
-        job = replace(job, target=Target.of(job.settings, device, threads=0), runtime_version=runtime_version)
+        job = replace(
+            job,
+            target=Target.of(job.settings, device, threads=0),
+            runtime_version=runtime_version,
+            files_store=files_store,
+        )
         probe_targets(job.run_id, job.settings)
         # The other models of its folder go only as far as it takes to know whose the samples are.
         convert, *later_stages = MODEL_STAGES

@@ -15,10 +15,10 @@ from assay.tasks.workspace import workspace_of
 @contextmanager
 def stored_files(job: Job, found: Found, request_file: Path) -> Iterator[dict[str, Path] | None]:
     """Those that the store has, by digest. None when there is no store to ask."""
-    if job.store is None or not job.settings.allow_stored:
+    if (store := job.store or job.files_store) is None or not job.settings.allow_stored:
         yield None
         return
-    store, workspace, paths = job.store, workspace_of(job.run_id), {}
+    workspace, paths = workspace_of(job.run_id), {}
     digests = workspace.own_work(job.settings.for_model(found.id), _stored_digests, request_file)
 
     def fill(folder: Path) -> None:

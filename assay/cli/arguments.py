@@ -92,6 +92,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--record", action="store_true", help="write the result into a new revision of the bundle"
     )
+    run.add_argument("--store", help=f'where a bundle\'s "stored" files are: {_PLACE}')
 
     compare = command("compare", "Compare two models on the same inputs, and name the node where they part.")
     add_compare_arguments(compare)

@@ -57,7 +57,9 @@ def accept_command(arguments: Namespace) -> bool:
 
 
 def run_command(arguments: Namespace) -> bool:
-    outcome = assay.run(arguments.path, settings=_settings(arguments), record=arguments.record)
+    outcome = assay.run(
+        arguments.path, settings=_settings(arguments), record=arguments.record, store=arguments.store
+    )
     if arguments.json:
         print_json(outcome)
     else:
