@@ -97,7 +97,7 @@ class TargetResult(Struct, frozen=True, kw_only=True):
 
 
 class ErrorPoint(Struct, frozen=True, kw_only=True):
-    """The greatest errors from one depth of a graph to the next point's."""
+    """The greatest errors at one depth of a graph, or around it in a deep one."""
 
     depth: int
     error: float

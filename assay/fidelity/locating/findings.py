@@ -6,6 +6,7 @@ from assay.fidelity.locating.blame import Blame, Kind, Suspect
 from assay.fidelity.locating.distances import APART
 from assay.fidelity.locating.walking import Side
 from assay.fidelity.locating.wiring import Step
+from assay.fidelity.metrics import is_float
 from assay.fidelity.results import Against, ErrorPoint, Located, NodeCost
 from assay.runtime.tracing.names import label
 from assay.text import some
@@ -131,15 +132,17 @@ def _points(blame: Blame) -> tuple[ErrorPoint, ...]:
     profile = blame.profile
     width = max(_depth(blame, name) for name in profile.errors) // _MOST_POINTS + 1
     groups: defaultdict[int, list[str]] = defaultdict(list)
-    for name in profile.errors:
-        groups[_depth(blame, name) // width * width].append(name)
+    for name, error in profile.errors.items():
+        # Extents that are right would pull the line down to 0 between every two layers.
+        if error or name not in profile.dtypes or is_float(profile.dtypes[name]):
+            groups[_depth(blame, name) // width].append(name)
     return tuple(
         ErrorPoint(
-            depth=depth,
+            depth=_depth(blame, max(names, key=lambda name: profile.added.get(name, 0.0))),
             error=_rounded(max(profile.errors[name] for name in names)),
             added=_rounded(max(profile.added.get(name, 0.0) for name in names)),
         )
-        for depth, names in sorted(groups.items())
+        for _, names in sorted(groups.items())
     )
 
 
