@@ -174,5 +174,5 @@ def _prefect() -> _Found:
 
     from assay.flows.prefect_tracking import require_answer
 
-    require_answer(get_current_settings().api.url or "")
+    require_answer(get_current_settings().api.url or "", "to run untracked")
     return "ok", "Its API answers.", ""
