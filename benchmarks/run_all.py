@@ -24,7 +24,8 @@ MINILM, KOKORO, PIPER = (
     "rhasspy/piper-voices",
 )
 VOICES = {"ljspeech": ("en_US", "medium"), "john": ("en_US", "medium"), "cori": ("en_GB", "high")}
-DOWNLOAD = "import huggingface_hub as hub, shutil, sys; shutil.copy(hub.hf_hub_download(*sys.argv[1:3]), sys.argv[3])"
+DOWNLOAD = "from huggingface_hub import hf_hub_download; import shutil, sys; "
+DOWNLOAD += "shutil.copy(hf_hub_download(*sys.argv[1:3]), sys.argv[3])"
 
 
 def call(*command: object) -> None:

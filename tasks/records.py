@@ -41,6 +41,8 @@ class Job:
     settings: Settings
     target: Target
     runtime_version: str
+    files_store: Store | None = None
+    """Where `stored` files are, for a job that has no store to write to."""
     device_reason: str = ""
 
 
