@@ -1,10 +1,12 @@
 """A Prefect server on loopback, for as long as `assay serve` runs."""
 
 import os
+import runpy
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,9 +37,9 @@ def prefect_server(port: int, home: Path) -> Iterator[str]:
     environment = {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"), **os.environ, "PREFECT_API_URL": url}
     with log.open("w") as output:
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "prefect", "server", "start", "--host", _HOST, "--port", str(port)],
+            [sys.executable, "-P", "-m", __name__, "server", "start", "--host", _HOST, "--port", str(port)],
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             process_group=0,  # It has to outlast Ctrl-C, to hear how the runs in progress ended.
@@ -55,7 +57,7 @@ def prefect_server(port: int, home: Path) -> Iterator[str]:
             server.wait(_STOP_SECONDS)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
+        server.communicate()
 
 
 def _is_healthy(port: int) -> bool:
@@ -67,3 +69,14 @@ def _is_healthy(port: int) -> bool:
         return False
     finally:
         connection.close()
+
+
+def _end_with_parent() -> None:
+    """The pipe closes however the parent ends, so not even SIGKILL leaves a server on the port."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    runpy.run_module("prefect", run_name="__main__", alter_sys=True)

@@ -14,6 +14,7 @@ from assay.settings_file import load_settings
 PathLike = str | os.PathLike[str]
 
 _TAG = "tag:"
+_GRACE_SECONDS = 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,9 +107,22 @@ def _serve(
             parts = urlsplit(url)
             api = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
             on_ready(Serving(api, crons, schedule.timezone))
-        with suppress(SystemExit, TerminationSignal):
-            asyncio.run(runner.start())
+        with suppress(SystemExit, TerminationSignal, asyncio.CancelledError):
+            asyncio.run(_run(runner))
     raise KeyboardInterrupt  # Only a signal ends the runner, and Prefect takes SIGTERM for itself.
+
+
+async def _run(runner: Any) -> None:
+    """On SIGTERM Prefect cancels the runs in progress, but waits out one that is only just starting."""
+    loop, graceful = asyncio.get_running_loop(), runner.handle_sigterm
+
+    def stop(*_: object) -> None:
+        loop.call_soon_threadsafe(loop.call_later, _GRACE_SECONDS, serving.cancel)
+        graceful()
+
+    runner.handle_sigterm = stop
+    serving = asyncio.create_task(runner.start())
+    await serving
 
 
 def _deployment(flow: str, name: str, cron: Any, parameters: dict[str, Any], schedule: Schedule) -> Any:

@@ -25,7 +25,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 HOST = "127.0.0.1"
 TOOLS = Path(__file__).resolve().parents[1] / ".tools/minio/bin"
-START_SECONDS, STOP_SECONDS = 300, 45
+START_SECONDS, STOP_SECONDS = 300, 75
 
 
 class Stack:
