@@ -141,7 +141,7 @@ def test_a_stored_file_is_found_in_the_store_or_skips_the_example(draft, tmp_pat
     Store.open(str(tmp_path / "store"), create=True).put_blob(bundle.objects.pop(name))
     assert bundle.run().status == "skipped"
     assert bundle.nightly()["one"].status == "pass"
-    assert bundle.run(store=tmp_path / "store").status == "pass"
+    assert assay.run(bundle.write(), store=tmp_path / "store").status == "pass"
     assert_allclose(bundle.session(store=tmp_path / "store").call("run", {"x": X})["y"], layer(X))
 
 
