@@ -18,7 +18,7 @@ from assay.fidelity.targets import (
     verdicts_of,
 )
 from assay.fidelity.verdicts import Status, Verdict, worst
-from assay.runtime.devices import obstacle_to
+from assay.runtime.devices import Obstacle, obstacle_to
 from assay.runtime.machine import describe_device
 from assay.runtime.sandbox import SandboxError
 from assay.runtime.session import Target
@@ -38,11 +38,11 @@ def probe_targets(run_id: str, settings: Settings) -> tuple[str, ...]:
     targets = {name: Target.named(settings, stated) for name, stated in settings.targets.items()}
     for name, target in targets.items():
         try:
-            obstacle = " ".join(workspace_of(run_id).own_work(ModelSettings(), obstacle_to, target) or ())
+            obstacle = workspace_of(run_id).own_work(ModelSettings(), obstacle_to, target)
         except SandboxError as fault:
-            obstacle = f"Starting it {fault}. Check its driver and its options."
+            obstacle = Obstacle(f"Starting it {fault}.", "Check its driver and its options.")
         if obstacle:
-            raise UsageError(f"The target {name!r} is not usable. {obstacle}")
+            raise UsageError(f"The target {name!r} is not usable. {obstacle.cause} {obstacle.repair}")
     return tuple(describe_device(target.device) for target in targets.values())
 
 

@@ -13,6 +13,8 @@ from assay import Settings, TargetSettings
 from assay.cli import main
 from assay.fidelity.results import Agreement, TargetResult
 from assay.fidelity.targets import carried, target_changes
+from assay.storage.metrics_reading import read_measurements
+from assay.storage.store import Store
 from tests.fleets import X, model, save, write
 
 GELU = """(float[N,3] x) => (float[N,3] y) {
@@ -81,6 +83,14 @@ def test_the_table_names_each_rows_target_and_reuse_keeps_them(first):
         wanted = ("slight/model.onnx", "device", "max_abs")
         gaps = {r["target"]: r["value"] for r in rows if (r["model"], r["comparison"], r["metric"]) == wanted}
         assert gaps == {"plain": pytest.approx(0, abs=1e-6), "fast": pytest.approx(4.73e-4, rel=0.01)}
+
+
+def test_a_table_from_before_there_were_targets_is_still_read(first):
+    root, run, _ = first
+    store = Store.open(root / "store")
+    pq.write_table(pq.read_table(root / "store" / run.metrics).drop_columns("target"), root / "store/old")
+    rows = read_measurements(store, "old", run.run_id)
+    assert {row.target for row in rows["slight/model.onnx"]} == {None}
 
 
 def test_a_target_that_gets_worse_is_a_fidelity_regression_until_accepted(tmp_path):
