@@ -115,7 +115,10 @@ def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Call
                 found.documents |= references.documents
 
     def of_record(key: str) -> References:
-        data = store.backend.read(key)
+        try:
+            data = store.backend.read(key)
+        except NotFoundError:  # Beside a dry run, a nightly clears its work in progress.
+            return References()
         is_known = folder_of(key) in FINISHED_RECORDS
         return references_of(store, key, data) if is_known else References(digests_in(data))
 

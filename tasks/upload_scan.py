@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from assay.errors import StorageError, UsageError
@@ -49,8 +50,10 @@ class _Root:
 def scan(paths: Sequence[str], patterns: Patterns, store: str) -> Scan:
     """Paths in the manifest start at the deepest folder that holds all of `paths`."""
     roots, found = [root for path in paths for root in _roots_of(path)], Scan()
+    depths, store = _shared_depths(roots), _real(open_backend(store).location)
     for root in roots:
-        _add(root, _prefix(root, roots), patterns, _real(open_backend(store).location), found)
+        prefix = "".join(f"{name}/" for name in root.parts[depths[root.family] :])
+        _add(root, prefix, patterns, store, found)
     requests = [path for path in found.files if path.rpartition("/")[2] == REQUEST_FILE]
     _leave_private_files({path.removesuffix(REQUEST_FILE) for path in requests}, found)
     found.files = {path: file for path, file in sorted(found.files.items()) if patterns.takes(path)}
@@ -92,12 +95,13 @@ def _has_files(folder: Backend) -> bool:
     return not is_absent and any(folder.survey(lambda _: False, lambda *_: None))
 
 
-def _prefix(root: _Root, roots: list[_Root]) -> str:
-    relatives = (other.parts for other in roots if other.family == root.family)
-    columns = enumerate(zip(*relatives, strict=False))
-    shared = [index for index, names in columns if len(set(names)) == 1]
-    depth = next((place for place, index in enumerate(shared) if place != index), len(shared))
-    return "".join(f"{name}/" for name in root.parts[depth:])
+def _shared_depths(roots: list[_Root]) -> dict[str, int]:
+    """How many leading names all the local roots share, and all those on S3."""
+    depths = {}
+    for family in {root.family for root in roots}:
+        columns = zip(*(root.parts for root in roots if root.family == family), strict=False)
+        depths[family] = len([*takewhile(lambda names: len(set(names)) == 1, columns)])
+    return depths
 
 
 def _add(root: _Root, prefix: str, patterns: Patterns, store: str, found: Scan) -> None:
