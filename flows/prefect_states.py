@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from prefect.states import Completed, Failed, State
+from prefect.client.schemas.objects import State
+from prefect.states import Completed, Failed
 
 from assay.fidelity.results import Run
 from assay.flows.upload_results import Upload

@@ -10,10 +10,10 @@ from filelock import FileLock
 from prefect import flow, get_client, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import FlowRunPolicy
+from prefect.client.schemas.objects import FlowRunPolicy, State
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings, temporary_settings
-from prefect.states import Failed, State
+from prefect.states import Failed
 
 from assay.errors import AssayError, StorageError, UsageError
 from assay.flows.prefect_states import COULD_NOT, state_of

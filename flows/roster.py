@@ -21,6 +21,7 @@ GPU, MEMORY = "GPU", "MEMORY"
 _LOOK_SECONDS = 0.5
 _WAIT_STEP_SECONDS = 0.05
 _ANSWER_SECONDS = 30
+_MOST_SILENCES = 4
 _ARRIVAL_SECONDS = 300
 _LEAVING_SECONDS = 10
 _NAMED = 3
@@ -112,13 +113,14 @@ class Roster:
         return " ".join([lack, *first_few(self.refusals)])
 
     async def _watch(self, run_id: str, needs: Needs, software: dict[str, str]) -> None:
-        answered_at = time.monotonic()
+        silences = 0  # Counted rather than timed, since this process can stand still too.
         try:
-            while self._client.status != "closed" and time.monotonic() - answered_at < _ANSWER_SECONDS:
+            while self._client.status != "closed" and silences < _MOST_SILENCES:
+                silences += 1
                 with suppress(OSError, AttributeError):  # The client has no `scheduler` once it closes.
                     asked = self._client.scheduler.identity(n_workers=-1)
                     listed = (await asyncio.wait_for(asked, _ANSWER_SECONDS))["workers"]
-                    answered_at = time.monotonic()
+                    silences = 0
                     self._follow(listed, run_id, needs, software)
                 await asyncio.sleep(_LOOK_SECONDS)
         finally:
