@@ -17,7 +17,7 @@ from assay.runtime.machine import with_peak_memory
 from assay.storage.backend import Entry
 from assay.tasks.records import Case, Found
 
-STAGES = 5
+STAGES = 2  # The second also looks up where each model was.
 
 
 def nothing(job, case):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import signal
 import subprocess
@@ -24,7 +25,9 @@ from tests.minio import find_minio, free_port
 from tests.runtime.faults import ends
 
 SCRIPT = Path(__file__).resolve().parents[2] / "infra/local_stack.py"
-CRASHING = "(int32[1] a, int32[1] b) => (int32[1] y) { y = Mod(a, b) }"
+CRASHING = "(int32[1] a, int32[1] b) => (int32[1] y) { y = Div(a, b) }"
+# The least integer divided by -1 traps on x86 alone.
+TRAPS = platform.machine() in ("x86_64", "AMD64")
 HUNGRY = """(float[N,3] x) => (float y) {
     extent = Constant<value = int64[1] {400000000}>()
     first = ReduceSum<keepdims = 0>(x)
@@ -219,7 +222,8 @@ def test_the_deployed_nightly_loses_a_worker_and_agrees_with_a_local_run(stack, 
     verdicts = [(one.model, one.status, one.message) for one in served.models]
     assert verdicts == [(one.model, one.status, one.message) for one in local.models]
     bad = {one.model.partition("/")[0]: one.message for one in served.models if one.status != "pass"}
-    assert (len(verdicts), sorted(bad)) == (16, ["crashing", "hanging", "hungry", "wrong"])
+    assert "crashed" in bad.pop("crashing", "") or not TRAPS
+    assert (len(verdicts), sorted(bad)) == (16, ["hanging", "hungry", "wrong"])
     assert "timed out" in bad["hanging"]
     assert "memory limit" in bad["hungry"]
     assert any("left during the run" in warning and name in warning for warning in served.warnings)
@@ -228,7 +232,7 @@ def test_the_deployed_nightly_loses_a_worker_and_agrees_with_a_local_run(stack, 
     assert (flow_run["name"], flow_run["run_count"]) == (served.run_id, 1)
     assert (state["type"], state["name"]) == ("FAILED", "Regressed")
     assert state["message"] == "1 regression: wrong/model.onnx"
-    (artifact,) = stack.ask("/artifacts/filter", {})
+    (artifact,) = stack.ask("/artifacts/filter", {"artifacts": {"key": {"any_": ["assay-nightly"]}}})
     assert artifact["flow_run_id"] == run
     assert "1 regression" in artifact["data"]
     retried = until(lambda: stack.ended(doomed))
