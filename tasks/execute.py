@@ -28,6 +28,7 @@ Result = TypeVar("Result")
 
 # The threads of one process share one GPU, and two models could exhaust its memory.
 _gpu = threading.Lock()
+_CUDA_BYTES = 2 * 2**30
 
 
 def execute(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
@@ -50,10 +51,10 @@ def run_contained(
 ) -> Result:
     """Work that loads a model as many times as `runs`, in the sandbox and within that model's limits."""
     limits = limits_for(job.settings.for_model(case.found.id))
-    with _gpu if job.target.device == "cuda" else nullcontext():
-        return workspace_of(job.run_id).contain(
-            replace(limits, seconds=runs * limits.seconds), work, *arguments
-        )
+    is_cuda = job.target.device == "cuda"
+    limits = replace(limits, seconds=runs * limits.seconds, lasting_bytes=_CUDA_BYTES if is_cuda else 0)
+    with _gpu if is_cuda else nullcontext():
+        return workspace_of(job.run_id).contain(limits, work, *arguments)
 
 
 def subject_of(job: Job, case: Case) -> AbstractContextManager[Subject]:

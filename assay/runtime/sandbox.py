@@ -31,6 +31,8 @@ _BLOATED_BYTES = 512 * 2**20
 class Limits:
     seconds: float
     memory: int
+    lasting_bytes: int = 0
+    """What the work leaves in the child for good, as CUDA does its libraries."""
 
 
 class SandboxError(AssayError):
@@ -88,7 +90,9 @@ class Sandbox:
         except BaseException:
             self.restart()
             raise
-        if child.is_retired or child.resident_bytes() > min(_BLOATED_BYTES, limits.memory // 2):
+        child.lasting_bytes = max(child.lasting_bytes, limits.lasting_bytes)
+        most = min(_BLOATED_BYTES + child.lasting_bytes, limits.memory // 2)
+        if child.is_retired or child.resident_bytes() > most:
             self.restart()
         if not succeeded:
             raise outcome
@@ -128,6 +132,7 @@ class _Child:
         self._connection = Connection(ours.detach())
         self._usage = psutil.Process(self._process.pid)
         self.is_retired = False
+        self.lasting_bytes = 0
 
     def run(
         self, limits: Limits, function: Callable[..., Any], arguments: tuple[Any, ...]

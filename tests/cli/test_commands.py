@@ -101,7 +101,7 @@ def test_prefect_tracks_the_same_stages(tmp_path):
             (run["run_id"], "COMPLETED")
         ]
         tasks = database.execute("select name from task_run order by start_time").fetchall()
-    stages = ["ingest", "convert", "validate", "execute", "publish", "record"]
+    stages = ["ingest", "convert", "validate", "execute", "compare", "publish", "record"]
     assert [name.partition("-")[0] for (name,) in tasks] == stages
 
 
