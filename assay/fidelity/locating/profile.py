@@ -26,6 +26,8 @@ class Profile:
     """Of the candidate's tensors."""
     failed: set[Step] = field(default_factory=set)
     """The steps that do not run even on the baseline's values."""
+    is_cut_short: bool = False
+    """Whether a step fails on the candidate's own values."""
 
 
 def profile_of(candidate: Side, baseline: Side, pairs: Mapping[str, str]) -> Profile:
@@ -55,6 +57,7 @@ def profile_of(candidate: Side, baseline: Side, pairs: Mapping[str, str]) -> Pro
             for name in step.writes:
                 if name in expected and not is_excused:
                     profile.added[name] = distance(own[name], expected[name]) if name in own else APART
+    profile.is_cut_short = bool(free.failed)
     return profile
 
 

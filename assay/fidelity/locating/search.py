@@ -1,11 +1,14 @@
 """Locate: first in the graphs as they are written, and then in what the optimizer makes of them."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 
+from assay.errors import AssayError
 from assay.fidelity.locating.alignment import align, has_same_wiring
 from assay.fidelity.locating.blame import Blame
 from assay.fidelity.locating.findings import record_of
+from assay.fidelity.locating.pieces import Loaded
 from assay.fidelity.locating.profile import is_twin, profile_of
 from assay.fidelity.locating.reproducer import write_reproducer
 from assay.fidelity.locating.rewriting import optimized, with_floats_shown
@@ -58,7 +61,18 @@ def _blame(baseline: Side, candidate: Side) -> Blame | None:
     pairs = align(candidate, baseline)
     if all(is_twin(candidate, baseline, pairs, step) for step in candidate.wiring.steps):
         return None
-    return Blame(candidate, baseline, pairs, profile_of(candidate, baseline, pairs))
+    profile = profile_of(candidate, baseline, pairs)
+    # A node with no kernel is no fault if the optimizer removes it, but then this form shows nothing.
+    return None if profile.is_cut_short and _runs(candidate) else Blame(candidate, baseline, pairs, profile)
+
+
+def _runs(side: Side) -> bool:
+    model = side.wiring.model
+    try:
+        Loaded(model, deepcopy(model.proto), side.target).run(side.inputs, private=True)
+    except AssayError:
+        return False
+    return True
 
 
 def _with_floats_shown(side: Side) -> Side:

@@ -93,6 +93,13 @@ def test_a_node_that_no_output_needs_is_never_blamed(tmp_path):
     assert located(tmp_path, network(idle[0]), network(idle[1]), differ=False) is None
 
 
+def test_a_node_that_runs_only_because_the_optimizer_removes_it_is_no_fault(tmp_path):
+    """ONNX Runtime has no Identity for 4-bit integers."""
+    bodies = ("y = Cast<to=22>(x)", "c = Cast<to=22>(x) y = Identity(c)")
+    protos = (model(f"(float[N,24] x) => (int4[N,24] y) {{ {body} }}") for body in bodies)
+    assert located(tmp_path, *protos, differ=False) is None
+
+
 def test_masked_scores_hide_no_error():
     scores = np.float32([1, 2, -3.4e38, -3.4e38])
     assert distance(scores * np.float32([1.1, 1.1, 1, 1]), scores) == pytest.approx(0.1)
