@@ -1,5 +1,6 @@
 """The process inside a `Sandbox`: it calls each function that it is sent, and sends back the outcome."""
 
+import gc
 import os
 import pickle
 import resource
@@ -14,6 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from assay.errors import AssayError, UsageError
+from assay.runtime.heap import trim_heap
+
+# Python's own 700 spends a tenth of a small model's time on looking for cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_LARGE_WORK_SECONDS = 0.5
 
 _parent: Connection | None = None
 
@@ -37,9 +43,15 @@ def serve(connection: Connection) -> None:
     with suppress(OSError):  # When Linux runs out of memory, it should end this process and not the run.
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with suppress(EOFError):
         while True:
-            connection.send(_outcome(connection, connection.recv_bytes()))
+            request, started = connection.recv_bytes(), time.process_time()
+            outcome = _outcome(connection, request)
+            if time.process_time() - started > _LARGE_WORK_SECONDS:  # A child that stays big is replaced.
+                gc.collect()
+                trim_heap()
+            connection.send(outcome)
 
 
 def _outcome(connection: Connection, request: bytes) -> tuple[str, Any]:

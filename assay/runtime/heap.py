@@ -7,18 +7,25 @@ size does not fit. Left alone, a run that holds two tensors at a time grows as i
 import ctypes
 import sys
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from assay.formats.values import Array
+if TYPE_CHECKING:
+    from assay.formats.values import Array
 
 _BYTES_BETWEEN_TRIMS = 16 * 2**20
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def trim_heap() -> None:
+    if _trim:
+        _trim(0)
 
 
 class Heap:
     def __init__(self) -> None:
         self._allocated = 0
 
-    def note(self, tensors: Iterable[Array]) -> None:
+    def note(self, tensors: Iterable["Array"]) -> None:
         self._allocated += sum(tensor.nbytes for tensor in tensors)
 
     def trim_when_due(self) -> None:
