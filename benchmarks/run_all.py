@@ -82,6 +82,7 @@ def operators() -> Path:
 
 BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "speed": lambda: ["--polygraphy", rivals() / "python", "--real", real_fleet()],
+    "coordinator": list,
     "regressions": lambda: [real_fleet(), "--old-runtime", "1.20.1"],
     "report_history": list,
     "round_trips": lambda: [operators(), real_fleet()],

@@ -28,13 +28,16 @@ def report_command(arguments: Namespace) -> bool:
 
 
 def nightly_command(arguments: Namespace) -> bool:
-    from assay.cli import terminal
+    from assay.runtime.sandbox import head_start
 
-    settings, store = _settings(arguments), store_of(arguments)
-    with terminal.progress_bars() as progress, redirect_stdout(sys.stderr):
-        run = assay.nightly(
-            arguments.source, store, settings=settings, progress=progress, full=arguments.full
-        )
+    with head_start("assay.runtime.devices"):
+        from assay.cli import terminal
+
+        settings, store = _settings(arguments), store_of(arguments)
+        with terminal.progress_bars() as progress, redirect_stdout(sys.stderr):
+            run = assay.nightly(
+                arguments.source, store, settings=settings, progress=progress, full=arguments.full
+            )
     if arguments.json:
         print_json(run)
     else:
@@ -57,9 +60,12 @@ def accept_command(arguments: Namespace) -> bool:
 
 
 def run_command(arguments: Namespace) -> bool:
-    outcome = assay.run(
-        arguments.path, settings=_settings(arguments), record=arguments.record, store=arguments.store
-    )
+    from assay.runtime.sandbox import head_start
+
+    with head_start("assay.tasks.execute"):
+        outcome = assay.run(
+            arguments.path, settings=_settings(arguments), record=arguments.record, store=arguments.store
+        )
     if arguments.json:
         print_json(outcome)
     else:
