@@ -5,7 +5,8 @@ None is enough alone. Exporters number their values, a fault changes the element
 """
 
 import math
-from collections import defaultdict
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from assay.fidelity.locating.likeness import Survey
@@ -215,7 +216,11 @@ class _Aligner:
     def _is_transposed(self, ours: str, theirs: str) -> bool:
         """An optimizer moves a Transpose past other nodes, whose results then keep their names."""
         first, second = self._ours.likenesses.get(ours), self._theirs.likenesses[theirs]
-        return bool(first and first.shape != second.shape and sorted(first.shape) == sorted(second.shape))
+        if first is None or len(first.shape) != len(second.shape):
+            return False
+        # One extent may differ as well, where the model itself decides a length.
+        unmatched = Counter(first.shape) - Counter(second.shape)
+        return unmatched.total() <= 1 < sum(map(operator.ne, first.shape, second.shape))
 
     def _fits(self, ours: str, theirs: str) -> bool:
         first, second = self._ours.likenesses.get(ours), self._theirs.likenesses.get(theirs)
