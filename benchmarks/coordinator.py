@@ -17,22 +17,19 @@ from assay.runtime.machine import with_peak_memory
 from assay.storage.backend import Entry
 from assay.tasks.records import Case, Found
 
-STAGES = 2  # The second also looks up where each model was.
-
 
 def nothing(job, case):
     return case.warned()
 
 
-def through_the_stages(cluster, cases):
+def through_one_stage(cluster, cases):
     most = 0
 
     def note(*_):
         nonlocal most
         most = max(most, len(cluster.client.futures))
 
-    for _ in range(STAGES):
-        cases = cluster.spread(nothing, None, cases, on_progress=note)
+    cluster.spread(nothing, None, cases, on_progress=note)
     return most
 
 
@@ -50,10 +47,10 @@ def main():
             settings = assay.Settings(scheduler=stack.enter_context(remote).scheduler_address)
         cluster = stack.enter_context(open_cluster(settings, "benchmark"))
         before, started, cpu = psutil.Process().memory_info().rss, time.monotonic(), time.process_time()
-        most, peak = with_peak_memory(through_the_stages, cluster, cases)
+        most, peak = with_peak_memory(through_one_stage, cluster, cases)
         print(
-            f"{count:,} models, {STAGES} stages: {time.monotonic() - started:.1f} s, "
-            f"{time.process_time() - cpu:.1f} s of CPU here, at most {most} tasks at once, "
+            f"{count:,} models: {time.monotonic() - started:.1f} s, "
+            f"{time.process_time() - cpu:.1f} s of CPU here, at most {most} other tasks in flight as one ended, "
             f"{before / 1e6:.0f} MB before and {peak / 1e6:.0f} MB at the peak"
         )
 

@@ -252,6 +252,7 @@ def test_models_run_on_gpu_workers_one_at_a_time_and_convert_anywhere(rig, monke
             known = len(workers.cluster.roster.members)
             rig.join(name, 4, **resources)
             while len(workers.cluster.roster.members) == known:
+                assert not workers.cluster.roster.refusals
                 time.sleep(0.02)
         runtime = workers.runtime()
         converted = workers.spread_for("convert")(where, job, cases(24))
