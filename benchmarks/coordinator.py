@@ -50,7 +50,7 @@ def main():
         most, peak = with_peak_memory(through_one_stage, cluster, cases)
         print(
             f"{count:,} models: {time.monotonic() - started:.1f} s, "
-            f"{time.process_time() - cpu:.1f} s of CPU here, at most {most} other tasks in flight as one ended, "
+            f"{time.process_time() - cpu:.1f} s of CPU here, at most {most} tasks beside one that ended, "
             f"{before / 1e6:.0f} MB before and {peak / 1e6:.0f} MB at the peak"
         )
 
