@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from assay.errors import ChangedError, RunError, StorageError
+from assay.errors import ChangedError, OutageError, RunError, StorageError
 from assay.formats.archives import unpack
 from assay.storage.backend import Entry, path_under
 from assay.tasks.discovery import is_model_name
@@ -83,8 +83,10 @@ def _require_unchanged(job: Job, entries: tuple[Entry, ...]) -> None:
 
 @contextmanager
 def _reading_source() -> Iterator[None]:
-    """A file that the source will not give costs its model. Only a failing store ends the run."""
+    """A file that the source will not give costs its model. Only an outage ends the run."""
     try:
         yield
+    except OutageError:
+        raise
     except StorageError as error:
         raise RunError(str(error)) from error

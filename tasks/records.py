@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 
 import msgspec
 
-from assay.errors import AssayError, InvalidModelError, MissingValueError, UnsupportedModelError
+from assay.errors import AssayError, InvalidModelError, MissingValueError, OutageError, UnsupportedModelError
 from assay.fidelity.history import Accepted
 from assay.fidelity.results import (
     BaselineResult,
@@ -170,6 +170,8 @@ class Case:
         return replace(self, provenance=msgspec.structs.replace(self.provenance, **provenance))
 
     def ended_by(self, error: AssayError) -> Self:
+        if isinstance(error, OutageError):  # That is no verdict on a model. The cluster tries it again.
+            raise error
         return replace(self, verdict=verdict_for(error))
 
     def result(self) -> ModelResult:
