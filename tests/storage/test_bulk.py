@@ -1,6 +1,5 @@
 """Many small files at once, on both back ends, and what that costs."""
 
-import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -124,7 +123,7 @@ def test_local_blobs_are_all_flushed_before_any_is_named(tmp_path, monkeypatch, 
             events.append(("all", len(keys_in(tmp_path, "blobs"))))
             return answer
 
-    monkeypatch.setattr(ctypes, "CDLL", lambda _: Library())
+    monkeypatch.setattr(local_staging, "_libc", Library)
     monkeypatch.setattr(
         local_staging.os, "fsync", lambda _: events.append(("one", len(keys_in(tmp_path, "blobs"))))
     )
