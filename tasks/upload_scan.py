@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -105,7 +106,7 @@ def _shared_depths(roots: list[_Root]) -> dict[str, int]:
 
 
 def _add(root: _Root, prefix: str, patterns: Patterns, store: str, found: Scan) -> None:
-    if _is_in_private_folder(root):
+    if _is_in_private_folder(root.folder.location):
         found.warnings.append(f"{shown(root.folder.location)} is private to its bundle, and is left behind.")
         return
     # An upload of `.` into `./store` must not take the store too.
@@ -142,9 +143,9 @@ def _real(location: str) -> str:
     return os.path.realpath(location) if location.startswith("/") else location
 
 
-def _is_in_private_folder(root: _Root) -> bool:
+def _is_in_private_folder(location: str) -> bool:
     """As when a shell expands `bundle/*`."""
-    for depth, name in enumerate(parts := _real(root.folder.location).split("/")):
+    for depth, name in enumerate(parts := _real(location).split("/")):
         is_bucket = parts[0] == "s3:" and depth == 2
         is_named_so = name.lower() == PRIVATE_FOLDER and not is_bucket
         if is_named_so and _file_at(open_backend("/".join(parts[:depth]) or "/"), REQUEST_FILE):
@@ -158,8 +159,18 @@ def _leave_private_files(bundles: set[str], found: Scan) -> None:
         places = (depth for depth, name in enumerate(folders) if name.lower() == PRIVATE_FOLDER)
         return any("".join(f"{name}/" for name in folders[:depth]) in bundles for depth in places)
 
+    is_private_folder = cache(_is_in_private_folder)
+
+    def leads_to_private(file: SourceFile) -> bool:
+        """A link gives a private file a path that does not show it."""
+        path = f"{file.backend.location}/{file.entry.key}"
+        if not path.startswith("/"):
+            return False
+        return is_private_folder((_real(path) if Path(path).is_symlink() else path).rpartition("/")[0])
+
     found.faults = {path: fault for path, fault in found.faults.items() if not is_private(path)}
-    if private := [path for path in found.files if bundles and is_private(path)]:
+    files = found.files.items()
+    if private := [path for path, file in files if (bundles and is_private(path)) or leads_to_private(file)]:
         found.warnings.append(f"Left behind: {counted(len(private), 'file')} in a bundle's private/ folder.")
     for path in private:
         del found.files[path]

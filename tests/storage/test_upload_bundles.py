@@ -60,6 +60,16 @@ def test_private_files_stay_behind_even_without_their_request(bundle, tmp_path):
         assay.upload(bundle / "private" / "deep" / "w.npy", tmp_path / "store")
 
 
+@pytest.mark.parametrize("target", ["private", "private/deep/w.npy"])
+def test_a_link_does_not_carry_a_private_file_along(bundle, tmp_path, target):
+    write(tmp_path / "other" / "public.bin", b"public")
+    (tmp_path / "other" / "alias").symlink_to(bundle / target)
+    result = assay.upload(tmp_path / "other", tmp_path / "store")
+    assert [file.path for file in result.files] == ["public.bin"]
+    assert "private/" in result.warnings[0]
+    assert SECRET not in true_blobs(tmp_path / "store")
+
+
 def test_a_bundle_on_s3_is_stored_like_one_on_disk(bundle, minio, bucket, tmp_path):
     fleets.upload(minio, f"{bucket}/kv", bundle)
     assert (
