@@ -14,6 +14,7 @@ from assay.storage.backend import Entry
 from assay.storage.disk import shown
 from assay.storage.manifests import TAGS, UPLOADS
 from assay.storage.references import PROGRESS, Inventory, folder_of, stem_of
+from assay.storage.runs import is_run_id
 from assay.storage.store import Store
 
 Head = TypeVar("Head")
@@ -64,7 +65,8 @@ def expired_files(
     def under(folder: str) -> list[Entry]:
         return [entry for entry in inventory.records if folder_of(entry.key) == folder]
 
-    runs = {stem_of(entry.key): entry for entry in under("runs")}
+    # A file that is not named for a run is someone else's, and stays.
+    runs = {stem_of(entry.key): entry for entry in under("runs") if is_run_id(stem_of(entry.key))}
     # A source's newest history counts only while its run exists.
     newest = _last_of_each_folder([entry for entry in under("history") if stem_of(entry.key) in runs])
     last_runs = {key.split("/")[1]: stem_of(key) for key in newest}
@@ -84,7 +86,8 @@ def expired_files(
     expired = [entry for run_id, entry in runs.items() if run_id not in kept]
     for entry in (*under("history"), *inventory.metrics.values()):
         run_id = stem_of(entry.key)
-        if run_id not in kept and (run_id in runs or retention.is_past_grace(entry.modified, now)):
+        is_orphan = is_run_id(run_id) and retention.is_past_grace(entry.modified, now)
+        if run_id not in kept and (run_id in runs or is_orphan):
             expired.append(entry)
     for entry in under(PROGRESS):
         _, source, run_id, *_ = [*entry.key.split("/"), "", ""]

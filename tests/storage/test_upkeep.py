@@ -119,11 +119,18 @@ def test_retention_keeps_the_latest_run_of_each_source_and_its_accepted_result(
 ):
     runs = [add_run(store, day, b"%d" % day, accepted=b"40") for day in (40, 30, 20, 10)]
     add_run(store, 99, b"only", source="other")
-    store.backend.create("history/fleet/99990101T000000000Z-killed.json", b"{}")
+    store.backend.create("history/fleet/99990101T000000000Z-dead00.json", b"{}")
     assert assay.collect_garbage(location, **EAGER, **retention).runs == tuple(runs[:gone])
     assert [len(keys_in(location, folder)) for folder in ("runs", "history", "metrics")] == [5 - gone] * 3
     assert {b"40", b"10", b"only"} <= (blobs := true_blobs(location))
     assert (b"30" in blobs, faults_of(location)) == (gone < 2, {})
+
+
+def test_files_that_are_not_named_for_a_run_stay_and_take_no_runs_place(store, location):
+    runs = [add_run(store, day, b"%d" % day) for day in (2, 1)]
+    store.backend.create("runs/backup.json", store.backend.read(f"runs/{runs[0]}.json"))
+    store.backend.create("metrics/summary.parquet", b"a user's own table")
+    assert assay.collect_garbage(location, **EAGER, keep_runs=2).records == ()
 
 
 def test_records_of_any_form_keep_what_they_lead_to(store, location):
