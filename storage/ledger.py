@@ -126,7 +126,7 @@ def _last_ledger(store: Store, source: str, warnings: list[str]) -> Ledger:
         try:
             digest = msgspec.json.decode(store.backend.read(key), type=_Pointer).ledger
             ledger = msgspec.json.decode(store.read_blob(digest), type=Ledger)
-        except (msgspec.DecodeError, NotFoundError, DamagedError):
+        except (msgspec.DecodeError, UnicodeDecodeError, NotFoundError, DamagedError, UsageError):
             damaged.append(key)
         else:
             warnings += [

@@ -43,15 +43,14 @@ class Baselines:
         self._by_folded_id = {model.lower(): model for model in models}
 
     def of(self, model: str) -> str | None:
-        """An id, which the fleet may lack if the settings gave it."""
+        """An id, which the fleet may lack if the settings gave it, or set limits against it."""
         folder, _, name = f"/{model}".rpartition("/")
-        named = self._settings.for_model(model).baseline
-        if named is None:
-            return (
-                self._by_folded_id.get(f"{folder}/model.onnx"[1:].lower())
-                if _VARIANT.fullmatch(name)
-                else None
-            )
+        own = self._settings.for_model(model)
+        if (named := own.baseline) is None:
+            if not _VARIANT.fullmatch(name):
+                return None
+            usual = f"{folder}/model.onnx"[1:]
+            return self._by_folded_id.get(usual.lower(), usual if own.fidelity else None)
         chosen = beside if (beside := f"{folder}/{named}"[1:]) in self._models else named
         return chosen if named and chosen != model else None
 

@@ -31,6 +31,8 @@ def settle_by_digest(case: Case) -> Case:
 
 def needs_second_look(case: Case) -> bool:
     ran = case.verdict is not None and case.verdict.status not in _DID_NOT_RUN
+    # One example that is always unsupported must not hide the drift of the others.
+    ran = ran or any(example.outputs for example in case.examples)
     return ran and any(not (twin and _is_unmoved(accepted, twin)) for accepted, twin in _twins(case))
 
 
@@ -67,10 +69,13 @@ def _twins(case: Case) -> Iterator[tuple[ExampleResult, ExampleResult | None]]:
     if case.accepted:
         # Two examples of a bundle can have the same inputs and other weights.
         by_name = {(inputs_key(example.inputs), example.name): example for example in case.examples}
-        by_inputs = {} if case.found.kind == "bundle" else {key: one for (key, _), one in by_name.items()}
+        # So there, only an example under a new name can be an accepted one that was renamed.
+        taken = {one.name for one in case.accepted.result.examples} if case.found.kind == "bundle" else ()
+        by_inputs = {key: one for (key, name), one in by_name.items() if name not in taken}
         for accepted in case.accepted.result.examples:
             key = inputs_key(accepted.inputs)
-            yield accepted, by_name.get((key, accepted.name)) or by_inputs.get(key)
+            is_there = accepted.name in taken and any(one.name == accepted.name for one in case.examples)
+            yield accepted, by_name.get((key, accepted.name)) or (None if is_there else by_inputs.get(key))
 
 
 def _can_replay(case: Case, accepted: ExampleResult, blobs: Blobs) -> bool:

@@ -57,7 +57,7 @@ class Reuse:
         """What is damaged or gone is only work to do again."""
         source = storable(self.job.source.location)
         self.progress = read_progress(store, source)
-        with suppress(DamagedError, NotFoundError, msgspec.DecodeError):
+        with suppress(DamagedError, NotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             run_id, data = last_stamps(store, source)
             stamps = msgspec.json.decode(data, type=_Stamps)
             if stamps.environment == self.environment:

@@ -18,6 +18,7 @@ _SAMPLED_ELEMENTS = 1 << 16
 _NOISE_MARGIN = 4.0
 _NOISE_MARGIN_DB = 20 * math.log10(_NOISE_MARGIN)
 _QUIET_DB = 40.0
+_MASK_SHARE = 0.99
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def closeness_for(accepted: Value) -> Closeness:
     if not sizes.size:
         return default
     typical, large = np.quantile(sizes, [0.5, 1.0]).tolist()
+    if typical > _MASK_SHARE * large and (rest := sizes[sizes <= _MASK_SHARE * large]).size:
+        typical = float(np.median(rest))  # A mask that fills most of an output says nothing of its scale.
     return replace(
         default, atol=max(default.rtol / 10 * typical, min(default.atol, default.rtol / 10 * large))
     )

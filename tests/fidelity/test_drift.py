@@ -59,6 +59,13 @@ def test_values_and_sketches_see_the_same_changes(new, old):
     assert not gap_from_sketch(old, Sketch.of(old), {}).breach
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
+def test_a_mask_over_most_of_an_output_does_not_hide_the_rest(mask):
+    old, new = (np.float32([logit, 0, 0, 0]) + np.float32([0, mask, mask, mask]) for logit in (0.5, 0.6))
+    assert gap_from(new, old, {}).breach
+    assert not gap_from(np.nextafter(old, 0), old, {}).breach
+
+
 def test_one_huge_element_does_not_hide_the_rest():
     masked = np.float32([-1e9, 0.5, 0.25, 0.75])
     assert gap_from(masked * np.float32([1, 1, 1.02, 1]), masked, {}).breach

@@ -12,7 +12,11 @@ import pytest
 
 import assay
 from assay import ModelSettings, Settings
+from assay.fidelity.history import as_accepted
+from assay.fidelity.verdicts import Status, Verdict
 from assay.storage.store import Store, blob_key
+from assay.tasks.drift import needs_second_look
+from assay.tasks.records import Case, Found
 from tests.fleets import X, files_of, model, save, write
 
 W = np.random.default_rng(3).normal(0, 1, (3, 3)).astype(np.float32)
@@ -180,12 +184,13 @@ def test_history_works_on_s3(tmp_path, bucket):
     assert not assay.nightly(tmp_path, bucket).regressions
 
 
-def test_a_damaged_history_never_turns_into_a_pass(night, tmp_path):
+@pytest.mark.parametrize("damage", [b"{", b'{"ledger": "sha256:0"}', b'{"ledger": "\xff"}'])
+def test_a_damaged_history_never_turns_into_a_pass(night, tmp_path, damage):
     store, first = tmp_path / "store", night(linear())
     night()
     older, newer = sorted((store / "history").rglob("*.json"))
     newer.unlink()
-    newer.write_text("{")
+    newer.write_bytes(damage)
     (store / blob_key(first.models[0].examples[0].outputs["y"].digest)).unlink()
     run = night(linear(W.T))
     assert newer.name in run.warnings[0]
@@ -267,6 +272,14 @@ def test_a_baseline_that_is_not_there_meets_no_limit(night, limits, status):
     assert "absent.onnx" in result.message + "".join(result.warnings)
 
 
+def test_a_variant_with_no_model_beside_it_meets_no_limit(night, tmp_path):
+    for name in ("limited", "free"):
+        save(tmp_path / "fleet" / name, linear(), name="model_int8.onnx")
+    run = night(settings=Settings(models={"limited": ModelSettings(fidelity="cosine >= 0.9")}))
+    assert [result_of(run, name).status for name in ("limited", "free")] == ["inconclusive", "pass"]
+    assert "limited/model.onnx" in result_of(run, "limited").message
+
+
 def imported(tmp_path, name, proto, **changes):
     """A bundle in the fleet `name`, with private weights."""
     folder = tmp_path / name / "bundle"
@@ -288,6 +301,25 @@ def test_a_bundle_drifts_with_its_private_weights_and_finds_its_baseline_in_the_
     imported(tmp_path, "plain", linear(W.T))
     (regression,) = night(fleet="plain").regressions
     assert (regression.kind, regression.cause) == ("drift", "model")
+
+
+def test_neither_a_new_name_nor_an_unsupported_example_hides_the_drift_of_a_bundle(night, tmp_path):
+    for version, (name, weight) in enumerate([("first", W), ("renamed", W.T)]):
+        imported(tmp_path, "fleet", linear(weight), version=f"r{version}")
+        path = tmp_path / "fleet/bundle/workload.json"
+        request = json.loads(path.read_text())
+        write(path, json.dumps(request | {"examples": {name: request["examples"].popitem()[1]}}))
+        run = night()
+    assert kinds(run) == {"bundle": "drift"}
+
+    first = assay.load_run(tmp_path / "store", run.regressions[0].accepted_run)
+    case = Case(
+        Found(id="bundle/workload.json", kind="bundle", key="bundle/workload.json"),
+        Verdict(Status.UNSUPPORTED),
+        examples=run.models[0].examples,
+        accepted=as_accepted(first.run_id, first.models[0]),
+    )
+    assert needs_second_look(case)
 
 
 def test_a_private_output_reaches_the_store_in_no_form(night, tmp_path):
