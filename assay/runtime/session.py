@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 
 import onnxruntime as ort
 
-from assay.errors import AssayError, RunError
+from assay.errors import AssayError, InvalidModelError, RunError
 from assay.formats.values import Value
 from assay.runtime import ort_values
 from assay.runtime.cuda import preload
 from assay.runtime.ort_errors import is_device_fault, load_failure, run_failure
 from assay.runtime.watching import note_fault, note_placement
 from assay.settings import Settings, TargetSettings
+from assay.text import is_storable
 
 Level = bool | Literal["basic", "extended"]
 
@@ -113,6 +114,8 @@ def _noted(error: Exception) -> Exception:
 
 class Session:
     def __init__(self, model: Path | bytes, target: Target, options: Any = None) -> None:
+        if isinstance(model, Path) and not is_storable(str(model)):
+            raise InvalidModelError("ONNX Runtime cannot open a path that is not UTF-8. Rename it.")
         provider, providers = target.provider_name, _providers(target)
         ort.set_seed(_SEED)  # Random operators read it once, as the session is made.
         try:

@@ -100,6 +100,11 @@ def test_a_failing_kernel_quotes_an_input_only_if_it_is_public(private):
     assert ("987654" in str(caught.value)) is not private
 
 
+def test_a_path_that_is_not_text_is_named_as_the_cause(tmp_path):
+    with pytest.raises(InvalidModelError, match="not UTF-8"):
+        Session(tmp_path / "caf\udce9.onnx", Target())
+
+
 @without_cuda
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_cuda_session_never_falls_back_to_the_cpu():
