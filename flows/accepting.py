@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from assay.errors import UsageError
-from assay.fidelity.history import Acceptance, as_accepted
+from assay.fidelity.history import Acceptance, as_chosen
 from assay.fidelity.results import Run
 from assay.settings import matches
 from assay.storage.leases import writing
-from assay.storage.ledger import write_acceptance
+from assay.storage.ledger import read_ledger, write_acceptance
 from assay.storage.runs import has_run, read_run
 from assay.storage.store import Store
 from assay.text import storable, suggestion
@@ -39,8 +39,9 @@ def accept(
         models=tuple(sorted(_chosen(run, [models] if isinstance(models, str) else list(models)))),
     )
     results = {result.model: result for result in run.models}
+    known = read_ledger(opened, run.source, []).models
     accepted = {
-        model: as_accepted(run.run_id, results[model], chosen=True) if model in results else None
+        model: as_chosen(run.run_id, results[model], known.get(model)) if model in results else None
         for model in acceptance.models
     }
     if accepted:

@@ -139,4 +139,8 @@ def _last_ledger(store: Store, source: str, warnings: list[str]) -> Ledger:
             f"The accepted results are damaged: {store.location}/{damaged[0]}, or the blob that it names. "
             f"Restore them, or delete history/{source} to start the history afresh."
         )
+    if next(store.backend.list(f"history/{source}"), None):
+        warnings.append(
+            f"No run of {store.location}/history/{source} is in runs/, so the history starts afresh."
+        )
     return Ledger()

@@ -1,11 +1,12 @@
 """What each result rests on, so that a regression can say which of those changed."""
 
+import errno
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from assay.errors import InvalidModelError
+from assay.errors import InvalidModelError, RunError
 from assay.protocol.bundle import read_bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import PREFIX, digest_bytes, digest_file
@@ -14,6 +15,7 @@ from assay.storage.ledger import Ledger
 from assay.tasks.records import Case, Found, Job
 from assay.text import storable
 
+_PASSING_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _CHUNK = 1 << 18
 
 
@@ -79,6 +81,8 @@ def scanned(path: Path, mark: bytes = b"") -> tuple[str, bool]:
                 tail = chunk[-len(mark) :]
         return PREFIX + hasher.hexdigest(), is_marked
     except OSError as error:
+        if error.errno in _PASSING_FAULTS:
+            raise RunError(f"Reading {path.name} failed: {error.strerror}. Check its disk.") from None
         cause = (
             "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
         )

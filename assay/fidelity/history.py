@@ -58,6 +58,15 @@ def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Ac
     return Accepted(run_id=run_id, result=kept, last_good=result.provenance)
 
 
+def as_chosen(run_id: str, result: ModelResult, before: Accepted | None) -> Accepted:
+    """To accept that a model does not run says nothing of its outputs, so the earlier ones go on judging it."""
+    chosen = as_accepted(run_id, result, chosen=True)
+    if chosen.result.examples or before is None:
+        return chosen
+    kept = replace(before.result, status=result.status, message=result.message)
+    return Accepted(run_id=before.run_id, result=kept, last_good=before.last_good)
+
+
 def _is_doubtful(made_up: bool, status: Status) -> bool:
     """NaN on made-up inputs is nothing to hold a model to."""
     return made_up and status is not Status.PASS

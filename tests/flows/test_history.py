@@ -168,6 +168,14 @@ def test_a_vanished_model_is_missing_until_that_is_accepted(night, tmp_path):
     assert kinds(night()) == {"m": "drift"}
 
 
+def test_accepting_a_broken_file_keeps_the_outputs_that_judge_its_repair(night, tmp_path):
+    night(linear())
+    night(b"")
+    assay.accept(tmp_path / "store")
+    assert not night().regressions
+    assert kinds(night(linear(W.T))) == {"m": "drift"}
+
+
 def test_two_sources_share_a_store(night):
     night(linear(), fleet="a")
     assert not night(linear(W.T), fleet="b").regressions
