@@ -59,7 +59,7 @@ def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Ac
 
 
 def as_chosen(run_id: str, result: ModelResult, before: Accepted | None) -> Accepted:
-    """To accept that a model does not run says nothing of its outputs, so the earlier ones go on judging it."""
+    """To accept that a model does not run says nothing of its outputs, so the earlier ones stay."""
     chosen = as_accepted(run_id, result, chosen=True)
     if chosen.result.examples or before is None:
         return chosen
@@ -144,6 +144,8 @@ def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[Regress
 def _carried(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted:
     """The accepted result after a run with no regression."""
     old, new = accepted.result, as_accepted(run_id, result)
+    if old.examples and not any(example.outputs for example in result.examples):
+        return as_chosen(run_id, result, accepted)
     if result.status.rank > old.status.rank or (new.result.examples and not old.examples):
         return new
     rerun = {inputs_key(example.inputs) for example in (*result.examples, *result.replays)}
