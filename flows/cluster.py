@@ -125,17 +125,22 @@ class Cluster:
     def _send(
         self, member: Member, name: str, work: Callable[[], Any], resources: dict[str, float]
     ) -> Future[Any]:
-        visit = member.abilities.visit if member.abilities else None
+        function: Callable[[Any], Any] = pickle.loads
+        if member.abilities:
+            parcel = dumps(_Sealed(self._run_id, member.abilities.visit, work))  # type: ignore[no-untyped-call]
+        else:
+            function, parcel = _perform_at_hand, uuid4().hex
+            _at_hand[parcel] = partial(visits.perform, self._run_id, None, work)
         task = self.client.submit(
-            pickle.loads,
-            dumps(_Sealed(self._run_id, visit, work)),  # type: ignore[no-untyped-call]
+            function,
+            parcel,
             key=f"{name.strip('_')}-{uuid4().hex}",
             workers=[member.address],
             resources=resources or None,
         )
-        return self.roster.soon(self._outcome(member, task))
+        return self.roster.soon(self._outcome(member, task, None if member.abilities else parcel))
 
-    async def _outcome(self, member: Member, task: Any) -> Any:
+    async def _outcome(self, member: Member, task: Any, token: str | None) -> Any:
         answer, gone = asyncio.ensure_future(_answer_of(task)), asyncio.ensure_future(member.gone.wait())
         try:
             await asyncio.wait((answer, gone), return_when=asyncio.FIRST_COMPLETED)
@@ -144,9 +149,21 @@ class Cluster:
             answer.cancel()
             gone.cancel()
             task.release()
+            left = _at_hand.pop(token, None) if token else None
+        if token and outcome is None:
+            outcome = left
         if isinstance(outcome, LostError):
             self.roster.drop(member)
         return outcome
+
+
+# The local cluster's worker is this very process, so its work and results need not be pickled.
+_at_hand: dict[str, Any] = {}
+
+
+def _perform_at_hand(token: str) -> None:
+    if work := _at_hand.get(token):
+        _at_hand[token] = work()
 
 
 class _Sealed:

@@ -10,7 +10,7 @@ from operator import attrgetter
 from assay.tasks.records import Case, Weighed
 
 # A Dask task costs milliseconds, as a small model does, so small models travel together.
-_BATCH_MODELS = 32
+_BATCH_MODELS = 64
 _BATCH_BYTES = 16 * 2**20
 _BATCHES_PER_SLOT = 8
 # The file, its parsed form, the runtime's copy, and that copy's weights packed for its kernels.

@@ -1,5 +1,6 @@
 """The `assay` command. Each subcommand is a thin shell over a public function, imported when it is needed."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,8 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     """0 when nothing is bad, 1 for a bad status or a regression, and 2 when the job could not be done."""
     arguments = parse_arguments(argv)
+    # Results hold no cycles, and Python would go through all of them time and again to look for some.
+    gc.set_threshold(50_000)
     # A scheduler stops a job with SIGTERM, which deserves the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if "PREFECT_LOGGING_LEVEL" not in os.environ:

@@ -5,8 +5,9 @@ import math
 import zipfile
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from assay.formats.values import Array, Value
 NPY = "bytes/application/x-npy"
 MAX_NPZ_BYTES = 16 * 2**30
 
+_SMALL_BYTES = 2**20
 _MESSAGE_FORMATS = {
     "tensor_type": "bytes/application/x-onnx-tensor",
     "sequence_type": "bytes/application/x-onnx-sequence",
@@ -80,20 +82,34 @@ def read_npz(path: Path) -> dict[str, Array]:
 def read_npy(file: IO[bytes], size: int) -> Array:
     """One array in native byte order, from a seekable file of `size` bytes."""
     try:
-        old = np.lib.format.read_magic(file) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read_header(file)
+        width = 2 if np.lib.format.read_magic(file) == (1, 0) else 4
+        stated = file.read(width)
+        shape, is_fortran, dtype = _npy_header(
+            stated + file.read(min(int.from_bytes(stated, "little"), 2**16)), width
+        )
         if dtype.hasobject:
             raise InvalidModelError(
                 "It holds a pickled array, which is refused. Save numbers, or strings with dtype=str."
             )
         # numpy would allocate the declared size before finding that the data is not there.
-        if math.prod(shape) * dtype.itemsize > size - file.tell():
+        if (length := math.prod(shape) * dtype.itemsize) > size - file.tell():
             raise InvalidModelError("It is truncated: it has fewer bytes than its shape needs.")
-        file.seek(0)
-        array = np.lib.format.read_array(file, allow_pickle=False)
+        if 0 < length <= _SMALL_BYTES and min(shape, default=1) > 0:
+            array = np.frombuffer(bytearray(file.read(length)), dtype).reshape(
+                shape, order="F" if is_fortran else "C"
+            )
+        else:
+            file.seek(0)
+            array = np.lib.format.read_array(file, allow_pickle=False)
         if array.dtype.kind == "S":
             array = np.asarray(np.char.decode(array))
     except (ValueError, SyntaxError, OverflowError):
         raise InvalidModelError("It is corrupt, or not in numpy's format.") from None
     return array.astype(object if array.dtype.kind == "U" else array.dtype.newbyteorder("="), copy=False)
+
+
+@lru_cache(maxsize=1024)
+def _npy_header(data: bytes, width: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """numpy compiles it as Python, which takes longer than running a small model."""
+    read = np.lib.format.read_array_header_1_0 if width == 2 else np.lib.format.read_array_header_2_0
+    return read(io.BytesIO(data))

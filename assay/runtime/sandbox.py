@@ -4,13 +4,15 @@ It guards against faults, not attacks: the child has the same rights as its pare
 """
 
 import os
+import pickle
+import select
 import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
@@ -18,6 +20,7 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from assay.errors import AssayError, UsageError
+from assay.runtime.slate import Slate, new_slate_file
 
 Result = TypeVar("Result")
 
@@ -117,10 +120,12 @@ def head_start(module: str) -> Iterator[None]:
 class _Child:
     def __init__(self, *modules: str) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, ExitStack() as stack:
+            stack.callback(os.close, slate := new_slate_file())
+            self._slate, handed = Slate(slate), [theirs.fileno(), slate]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "assay.runtime.sandbox_child", str(theirs.fileno()), *modules],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-m", "assay.runtime.sandbox_child", *map(str, handed), *modules],
+                pass_fds=handed,
                 stdin=subprocess.DEVNULL,
                 # What a runtime prints can quote a model's values.
                 stdout=subprocess.DEVNULL,
@@ -130,6 +135,8 @@ class _Child:
                 process_group=0,
             )
         self._connection = Connection(ours.detach())
+        self._arrivals = select.poll()
+        self._arrivals.register(self._connection, select.POLLIN)
         self._usage = psutil.Process(self._process.pid)
         self.is_retired = False
         self.lasting_bytes = 0
@@ -138,31 +145,37 @@ class _Child:
         self, limits: Limits, function: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> tuple[bool, Any]:
         """Whether the function returned, and what it returned or raised."""
-        checkpoint, started = None, False
-        deadline = time.monotonic() + _START_SECONDS
+        large_checkpoint, sent = b"", time.monotonic()
+
+        def fault(cause: str, advice: str, *, crashed: bool = False) -> SandboxError:
+            self.end()  # Only then does the slate hold still.
+            data = self._slate.read() or large_checkpoint
+            return SandboxError(cause, advice, pickle.loads(data) if data else None, crashed=crashed)
+
         try:
-            self._connection.send((function, arguments))
+            self._slate.wipe()
+            self._connection.send_bytes(pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
             while True:
-                if self._connection.poll(_POLL_SECONDS):
+                if self._arrivals.poll(_POLL_SECONDS * 1000):
                     kind, content = self._connection.recv()
-                    if kind == "started":  # Imports are done; they do not count against the model.
-                        started, deadline = True, time.monotonic() + limits.seconds
-                    elif kind == "checkpoint":
-                        checkpoint = content
+                    if kind == "checkpoint":
+                        large_checkpoint = content
                     elif kind == "retire":
                         self.is_retired = True
                     elif kind == "broke":
-                        raise SandboxError(content, "This is a fault in Assay: please report it.", checkpoint)
+                        raise fault(content, "This is a fault in Assay: please report it.")
                     else:
                         return kind == "returned", content
-                elif time.monotonic() > deadline:
+                    continue
+                started = self._slate.started  # Imports come before that, and do not count against the model.
+                if time.monotonic() > (started + limits.seconds if started else sent + _START_SECONDS):
                     advice = "Look for a loop that never ends, or raise the timeout."
-                    raise SandboxError(f"timed out after {limits.seconds:g} s", advice, checkpoint)
-                elif started and self.resident_bytes() > limits.memory:
+                    raise fault(f"timed out after {limits.seconds:g} s", advice)
+                if started and self.resident_bytes() > limits.memory:
                     cause = f"went over its memory limit of {limits.memory / 1e9:.3g} GB"
-                    raise SandboxError(cause, "Use smaller samples, or raise memory_limit.", checkpoint)
+                    raise fault(cause, "Use smaller samples, or raise memory_limit.")
         except (EOFError, OSError):
-            raise SandboxError(*self._death(), checkpoint, crashed=True) from None
+            raise fault(*self._death(), crashed=True) from None
 
     def resident_bytes(self) -> int:
         with suppress(psutil.Error):

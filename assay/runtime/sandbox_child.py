@@ -16,18 +16,20 @@ from typing import Any
 
 from assay.errors import AssayError, UsageError
 from assay.runtime.heap import trim_heap
+from assay.runtime.slate import Slate
 
 # Python's own 700 spends a tenth of a small model's time on looking for cycles.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _LARGE_WORK_SECONDS = 0.5
 
 _parent: Connection | None = None
+_slate: Slate | None = None
 
 
 def checkpoint(value: Any) -> None:
     """Leave a value with the parent, which gets it back if the work then crashes or breaks a limit."""
-    if _parent is not None:
-        _parent.send(("checkpoint", value))
+    if _parent and _slate and not _slate.write(data := pickle.dumps(value, pickle.HIGHEST_PROTOCOL)):
+        _parent.send(("checkpoint", data))
 
 
 def retire() -> None:
@@ -36,9 +38,9 @@ def retire() -> None:
         _parent.send(("retire", None))
 
 
-def serve(connection: Connection) -> None:
-    global _parent
-    _parent = connection
+def serve(connection: Connection, slate: Slate) -> None:
+    global _parent, _slate
+    _parent, _slate = connection, slate
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the model's weights.
     with suppress(OSError):  # When Linux runs out of memory, it should end this process and not the run.
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -46,20 +48,20 @@ def serve(connection: Connection) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with suppress(EOFError):
         while True:
-            request, started = connection.recv_bytes(), time.process_time()
-            outcome = _outcome(connection, request)
-            if time.process_time() - started > _LARGE_WORK_SECONDS:  # A child that stays big is replaced.
+            request, started = connection.recv_bytes(), time.monotonic()
+            outcome = _outcome(slate, request)
+            if time.monotonic() - started > _LARGE_WORK_SECONDS:  # A child that stays big is replaced.
                 gc.collect()
                 trim_heap()
-            connection.send(outcome)
+            connection.send_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
 
 
-def _outcome(connection: Connection, request: bytes) -> tuple[str, Any]:
+def _outcome(slate: Slate, request: bytes) -> tuple[str, Any]:
     try:
         function, arguments = pickle.loads(request)
     except ImportError as error:
         return "raised", UsageError(f"Assay's installation is broken: {error}. Install it again.")
-    connection.send(("started", None))
+    slate.wipe(time.monotonic())
     try:
         return "returned", function(*arguments)
     except AssayError as error:
@@ -84,7 +86,7 @@ if __name__ == "__main__":
     # The work imports this module by name, and must find the copy that holds the connection.
     from assay.runtime import sandbox_child
 
-    for module in sys.argv[2:]:
+    for module in sys.argv[3:]:
         with suppress(ImportError):  # The work that needs it reports that.
             import_module(module)
-    sandbox_child.serve(Connection(int(sys.argv[1])))
+    sandbox_child.serve(Connection(int(sys.argv[1])), Slate(int(sys.argv[2])))

@@ -125,6 +125,6 @@ def _is_unguessable(data: bytes) -> bool:
     """Whether some stretch of it is too irregular to be found by trying."""
     windows = (data[start : start + _WINDOW] for start in range(0, len(data), max(_WINDOW, len(data) // 16)))
     return any(
-        len(set(window)) >= 16 and len(zlib.compress(window, wbits=-15)) >= _UNGUESSABLE_BYTES
+        len(set(window)) >= 16 and len(zlib.compress(window, wbits=-10)) >= _UNGUESSABLE_BYTES
         for window in windows
     )
