@@ -8,7 +8,6 @@ Exits 1 when a target is missed.
 
 import argparse
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -85,9 +84,11 @@ class Bench:
     rounds: int
 
     def night(self, fleet: Path, *flags: str, first: bool = True, watch_memory: bool = False) -> Cost:
-        if first:
-            shutil.rmtree(self.scratch / "store", ignore_errors=True)
-        command = [*ASSAY, "nightly", fleet, "--store", self.scratch / "store", *flags]
+        # Stores are deleted only at the end: ext4 makes new files slowly just after many were removed.
+        stores = self.scratch / "stores"
+        stores.mkdir(exist_ok=True)
+        store = stores / str(len(list(stores.iterdir())) + first)
+        command = [*ASSAY, "nightly", fleet, "--store", store, *flags]
         return cost(*command, watch_memory=watch_memory)
 
     def fleet(self, count: int) -> Path:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from assay.errors import UsageError
 from assay.runtime.machine import describe_device
+from assay.runtime.sandbox import head_start
 from assay.settings import Settings
 from assay.storage.backend import Source
 from assay.storage.store import Store
@@ -57,6 +58,8 @@ class Workers:
 
     @cached_property
     def cluster(self) -> "Cluster":
+        if not self._settings.scheduler and self._settings.workers != 1:
+            self._stack.enter_context(head_start("assay.tasks.execute"))
         from assay.flows.cluster import open_cluster  # Importing Dask takes longer than a quiet night.
         from assay.flows.visits import Needs
 
