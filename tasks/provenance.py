@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from assay.text import storable
 
 _PASSING_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _CHUNK = 1 << 18
+_LARGEST_SEARCHED = 16 << 20
 
 
 def with_history(job: Job, ledger: Ledger, cases: list[Case]) -> list[Case]:
@@ -71,10 +73,11 @@ def files_digest(folder: Path, names: Iterable[str], *also: str | None) -> str:
 
 
 def scanned(path: Path, mark: bytes = b"") -> tuple[str, bool]:
-    """The file's digest, and whether it holds `mark`, from one reading."""
+    """The file's digest, and whether it may hold `mark`, from one reading. A large one is not searched."""
     hasher, is_marked, tail = hashlib.sha256(), not mark, b""
     try:
         with path.open("rb", buffering=0) as file:
+            is_marked = is_marked or os.fstat(file.fileno()).st_size > _LARGEST_SEARCHED
             while chunk := file.read(_CHUNK):
                 hasher.update(chunk)
                 is_marked = is_marked or mark in chunk or mark in tail + chunk[: len(mark)]
