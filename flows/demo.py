@@ -34,7 +34,7 @@ def demo(
             # These models take microseconds, so a second sandbox would only cost its start.
             run = nightly(fleet, store, settings=Settings(workers=1), progress=progress)
             if episode.accepted:
-                accept(store, episode.accepted[0], reason=episode.accepted[1], by="dana")
+                accept(store, episode.accepted[0], reason=episode.accepted[1], by="search-team")
             if narrate:
                 narrate(f"Night {number}: {counted(len(run.regressions), 'regression'):13}  {episode.story}")
         return make_report(store, html=stage / "report.html")

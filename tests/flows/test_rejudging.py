@@ -179,10 +179,10 @@ def test_a_difference_that_the_run_excused_as_noise_stays_excused(public, tmp_pa
 
 def test_an_acceptance_covers_what_the_run_found_and_nothing_else(public, tmp_path):
     store = shutil.copytree(public.store, tmp_path / "store")
-    assay.accept(store, ["resampled", "creeps/model.onnx"], by="dana", reason="Retrained.")
+    assay.accept(store, ["resampled", "creeps/model.onnx"], by="search-team", reason="Retrained.")
     report = assay.make_report(store)
     assert [(short(one.regression.model), one.by, one.reason) for one in report.accepted] == [
-        ("resampled", "dana", "Retrained.")
+        ("resampled", "search-team", "Retrained.")
     ]
     assert kinds(report) == {"goes": "missing"}
     assert "resampled" in kinds(assay.make_report(store, run_id=public.ids[1]))

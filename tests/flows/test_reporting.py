@@ -59,10 +59,10 @@ def test_the_json_is_the_manifest_and_more_and_accepting_clears_the_verdict(stor
     assert report.items() >= json.loads((store / f"runs/{run_ids[1]}.json").read_text()).items()
     assert (code, report["verdict"], report["events"][0]["cause"]) == (1, "bad", "runtime")
     assert command("--run", run_ids[0])[0] == 0
-    assay.accept(store, by="dana", reason="The upgrade is meant.")
+    assay.accept(store, by="search-team", reason="The upgrade is meant.")
     code, out, _ = command()
     assert code == 0
-    assert "Accepted by dana" in out
+    assert "Accepted by search-team" in out
     assert "The upgrade is meant." in out
 
 

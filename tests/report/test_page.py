@@ -85,7 +85,7 @@ def test_it_opens_with_the_verdict_and_the_regressions(demo, visit, has_script):
     assert page.locator("h1, h2").all_inner_texts() == ["2 regressions", "Regressions", "Accepted", "Models"]
     expect(page.locator(".event").first).to_contain_text("search/encoder/model.onnx")
     expect(page.locator(".event").first).to_be_in_viewport()
-    expect(page.locator(".event.settled")).to_contain_text("Accepted by dana")
+    expect(page.locator(".event.settled")).to_contain_text("Accepted by search-team")
     expect(page.get_by_text("need JavaScript")).to_be_visible(visible=not has_script)
 
 
