@@ -21,7 +21,7 @@ from uuid import uuid4
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 from distributed.protocol.pickle import dumps
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 

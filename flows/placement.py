@@ -91,7 +91,7 @@ def cases_in(item: Weighed) -> list[Case]:
     """A step takes a case, or a record that starts with the case that the step returns, or a file."""
     if isinstance(item, Case):
         return [item]
-    values = [getattr(item, key.name) for key in fields(item)] if is_dataclass(item) else []
+    values: list[object] = [getattr(item, key.name) for key in fields(item)] if is_dataclass(item) else []
     return [value for value in values if isinstance(value, Case)]
 
 

@@ -68,7 +68,7 @@ def serve(
     schedule, place = schedule or Schedule(), _fixed(source)
     tag = place.removeprefix(_TAG) if place and place.startswith(_TAG) else None
     shared = {"store": _fixed(store), "config": _fixed(config)}
-    plans = {
+    plans: dict[str, tuple[Any, dict[str, Any]]] = {
         "nightly": (source and schedule.nightly, {"source": place, "scheduler": scheduler, **shared}),
         "report": (store and schedule.report, {"store": _fixed(store), "html": _fixed(html)}),
         "upload": (upload and schedule.upload, {"paths": list(map(_fixed, upload)), "tag": tag, **shared}),
@@ -117,7 +117,7 @@ async def _run(runner: Any) -> None:
     loop, graceful = asyncio.get_running_loop(), runner.handle_sigterm
 
     def stop(*_: object) -> None:
-        loop.call_soon_threadsafe(loop.call_later, _GRACE_SECONDS, serving.cancel)
+        loop.call_soon_threadsafe(lambda: loop.call_later(_GRACE_SECONDS, serving.cancel))
         graceful()
 
     runner.handle_sigterm = stop
