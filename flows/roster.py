@@ -25,6 +25,7 @@ _MOST_SILENCES = 4
 _ARRIVAL_SECONDS = 300
 _LEAVING_SECONDS = 10
 _NAMED = 3
+_ENDING = ("closing", "closed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,8 @@ class Roster:
                 member.gone.set()
 
     def _follow(self, listed: dict[str, Any], run_id: str, needs: Needs, software: dict[str, str]) -> None:
+        # The scheduler can go on listing a worker that has closed, until minutes of silence have passed.
+        listed = {address: facts for address, facts in listed.items() if facts["status"] not in _ENDING}
         for member in self.members:
             if member.address not in listed:
                 self.drop(member)

@@ -6,12 +6,12 @@ import logging
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 import dask.config
 import pytest
-from distributed import LocalCluster, Scheduler, SpecCluster, Worker, get_worker
+from distributed import LocalCluster, Scheduler, SpecCluster, Status, Worker, get_worker
 
 import assay
 from assay.errors import OutageError, StorageError
@@ -55,12 +55,17 @@ def rig():
     state.clear()
     state.update(seen=[], lock=threading.Lock(), now=Counter(), most=Counter())
     scheduler = {"cls": Scheduler, "options": {"port": 0, **LOOPBACK}}
-    with SpecCluster(scheduler=scheduler, silence_logs=logging.CRITICAL) as cluster:
-        state["rig"] = Rig(cluster)
-        yield state["rig"]
-        with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):  # The scheduler may be gone.
-            for worker in state.get("workers", {}).values():
-                cluster.sync(worker.close, executor_wait=False)
+    cluster = SpecCluster(scheduler=scheduler, silence_logs=logging.CRITICAL)
+    state["rig"] = Rig(cluster)
+    yield state["rig"]
+    # A test may have ended the scheduler, and Dask can then wait for it for ever.
+    with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        for worker in state.get("workers", {}).values():
+            with suppress(TimeoutError):
+                cluster.sync(worker.close, executor_wait=False, callback_timeout=5)
+        with suppress(TimeoutError):
+            cluster.close(timeout=5)
+    cluster.status = Status.closed
 
 
 def cases(count, size=100, prefix="m"):
@@ -90,8 +95,16 @@ def occupy(job, case):
 
 def die():
     worker, cluster = get_worker(), state["rig"].cluster
-    closing = worker.close(executor_wait=False, timeout=0)
-    asyncio.run_coroutine_threadsafe(closing, cluster.loop.asyncio_loop).result()
+
+    async def vanish():
+        # A dead process has no sockets. A worker that merely closes in haste can leave this one open.
+        stream = cluster.scheduler.stream_comms.get(worker.address)
+        await worker.close(executor_wait=False, timeout=0)
+        if stream and stream.comm:
+            stream.comm.abort()
+        await cluster.scheduler.remove_worker(worker.address, stimulus_id="died", close=False)
+
+    asyncio.run_coroutine_threadsafe(vanish(), cluster.loop.asyncio_loop).result()
 
 
 def die_once(job, case):
