@@ -56,7 +56,10 @@ def every_ledger(store: Store) -> Iterator[Ledger]:
 
 
 def ledger_left_by(store: Store, source: str, run_id: str) -> Ledger:
-    key = f"history/{source_key(source)}/{run_id}.json"
+    return _ledger_at(store, f"history/{source_key(source)}/{run_id}.json")
+
+
+def _ledger_at(store: Store, key: str) -> Ledger:
     try:
         digest = msgspec.json.decode(store.backend.read(key), type=_Pointer).ledger
         return msgspec.json.decode(store.read_blob(digest), type=Ledger)
@@ -75,10 +78,9 @@ def write_ledger(store: Store, source: str, run_id: str, ledger: Ledger, stamps:
 
 def last_stamps(store: Store, source: str) -> tuple[str, bytes]:
     """The source's last whole run, and the stamps that it left."""
-    for run_id, key in _whole_runs(store, source_key(source)):
-        if is_digest(digest := msgspec.json.decode(store.backend.read(key), type=_Pointer).stamps):
-            return run_id, store.read_blob(str(digest))
-        break
+    run_id, key = next(_whole_runs(store, source_key(source)), ("", ""))
+    if key and is_digest(digest := msgspec.json.decode(store.backend.read(key), type=_Pointer).stamps):
+        return run_id, store.read_blob(str(digest))
     raise NotFoundError(f"{store.location} has no result of {source} to reuse.")
 
 
@@ -124,9 +126,8 @@ def _last_ledger(store: Store, source: str, warnings: list[str]) -> Ledger:
     damaged = []
     for _, key in _whole_runs(store, source):
         try:
-            digest = msgspec.json.decode(store.backend.read(key), type=_Pointer).ledger
-            ledger = msgspec.json.decode(store.read_blob(digest), type=Ledger)
-        except (msgspec.DecodeError, UnicodeDecodeError, NotFoundError, DamagedError, UsageError):
+            ledger = _ledger_at(store, key)
+        except DamagedError:
             damaged.append(key)
         else:
             warnings += [

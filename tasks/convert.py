@@ -91,7 +91,7 @@ def _settle_claims(cases: list[Case]) -> list[Case]:
     takers: defaultdict[tuple[str, str], int] = defaultdict(int)
     for case in cases:
         for use in case.uses:
-            takers[_folder(case), use.samples.name] += use.references
+            takers[case.found.place, use.samples.name] += use.references
     return [
         case if case.found.claim is Claim.OWNER or case.cached else _settled(case, takers) for case in cases
     ]
@@ -100,7 +100,7 @@ def _settle_claims(cases: list[Case]) -> list[Case]:
 def _settled(case: Case, takers: defaultdict[tuple[str, str], int]) -> Case:
     uses: list[SampleUse] = []
     for use in case.uses:
-        count = takers[_folder(case), use.samples.name]
+        count = takers[case.found.place, use.samples.name]
         if case.found.claim is Claim.PEER and not count and not case.verdict:
             cause = f"{use.samples.name} fits none of the models in this folder. For this one: {use.misfit}"
             case = case.ended_by(InvalidModelError(cause))
@@ -108,7 +108,3 @@ def _settled(case: Case, takers: defaultdict[tuple[str, str], int]) -> Case:
             case = case.warned(f"It does not run on the samples of its folder. {use.misfit}")
         uses.append(replace(use, contested=use.references and count > 1))
     return replace(case, uses=tuple(uses))
-
-
-def _folder(case: Case) -> str:
-    return case.found.id.rpartition("/")[0]

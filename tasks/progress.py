@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from uuid import uuid4
 
 import msgspec
@@ -51,19 +51,14 @@ def finish_batch(job: Job) -> None:
             job.store.backend.create(key, msgspec.msgpack.encode(executed))
 
 
-@dataclass
-class Progress:
-    cases: dict[str, list[Case]] = field(default_factory=dict)
-    """Executed, and yet to be compared and published. By their setup stamp."""
-
-
-def read_progress(store: Store, source: str) -> Progress:
-    progress = Progress()
+def read_progress(store: Store, source: str) -> dict[str, list[Case]]:
+    """The cases that are executed, and yet to be compared and published. By their setup stamp."""
+    progress: dict[str, list[Case]] = {}
     for entry in store.backend.list(_folder(source)):
         # Another release may have written it, and another nightly may have cleared it.
         with suppress(msgspec.DecodeError, NotFoundError):
             for case in msgspec.msgpack.decode(store.backend.read(entry.key), type=list[Case]):
-                progress.cases.setdefault(case.setup, []).append(case)
+                progress.setdefault(case.setup, []).append(case)
     return progress
 
 

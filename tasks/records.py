@@ -78,6 +78,11 @@ class Found:
         return self.key[: self.key.rfind("/") + 1]
 
     @property
+    def place(self) -> str:
+        """The folder of its id. Unlike `folder`, it tells one archive from another."""
+        return self.id.rpartition("/")[0]
+
+    @property
     def file_name(self) -> str:
         return self.key.removeprefix(self.folder)
 

@@ -21,9 +21,9 @@ from assay.storage.runs import read_run
 from assay.storage.store import Store
 from assay.tasks.baselines import Baselines
 from assay.tasks.ingest import Findings
-from assay.tasks.progress import Progress, read_progress
+from assay.tasks.progress import read_progress
 from assay.tasks.records import Case, Claim, Job
-from assay.tasks.stamps import folder_of, result_stamp, run_stamp, setup_stamps
+from assay.tasks.stamps import result_stamp, run_stamp, setup_stamps
 from assay.text import is_storable, storable
 
 
@@ -48,7 +48,7 @@ class Reuse:
     environment: str
     findings: Findings = field(default_factory=Findings)
     """For `ingest` to consult and renew."""
-    progress: Progress = field(default_factory=Progress)
+    _executed: Mapping[str, Sequence[Case]] = field(default_factory=dict)
     _stamps: Mapping[str, _Stamp] = field(default_factory=dict)
     _results: Mapping[str, ModelResult] = field(default_factory=dict)
     _measurements: Mapping[str, Sequence[Measurement]] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Reuse:
     def recall(self, store: Store) -> None:
         """What is damaged or gone is only work to do again."""
         source = storable(self.job.source.location)
-        self.progress = read_progress(store, source)
+        self._executed = read_progress(store, source)
         with suppress(DamagedError, NotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             run_id, data = last_stamps(store, source)
             stamps = msgspec.json.decode(data, type=_Stamps)
@@ -82,12 +82,10 @@ class Reuse:
         ]
         # Whose samples are whose is settled among all the peers of a folder, so they run together.
         unsettled = {
-            folder_of(case.found)
-            for case, old in zip(cases, carried, strict=True)
-            if _contends(case) and not old
+            case.found.place for case, old in zip(cases, carried, strict=True) if _contends(case) and not old
         }
         return [
-            old if old and not (_contends(case) and folder_of(case.found) in unsettled) else case
+            old if old and not (_contends(case) and case.found.place in unsettled) else case
             for case, old in zip(cases, carried, strict=True)
         ]
 
@@ -136,7 +134,7 @@ class Reuse:
         )
 
     def _resumed(self, case: Case, listing: Mapping[str, Entry]) -> Case | None:
-        for old in self.progress.cases.get(case.setup, ()):
+        for old in self._executed.get(case.setup, ()):
             is_same = all(old.entries.get(key) == listing.get(key) for key in old.data_keys)
             if is_same and old.ran_at and self._is_recent(old.ran_at):
                 return replace(old, accepted=case.accepted, cached=True)

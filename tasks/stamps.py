@@ -51,13 +51,13 @@ def setup_stamps(job: Job, environment: str, models: Iterable[Found]) -> dict[st
     peers: dict[str, list[Found]] = {}
     for found in models:
         if found.claim is Claim.PEER:
-            peers.setdefault(folder_of(found), []).append(found)
+            peers.setdefault(found.place, []).append(found)
     shared = {folder: stamp_of(group) for folder, group in peers.items()}
     return {
         found.id: stamp_of(
             environment,
             found,
-            shared[folder_of(found)] if found.claim is Claim.PEER and found.samples else None,
+            shared[found.place] if found.claim is Claim.PEER and found.samples else None,
             job.settings.for_model(found.id),
             job.settings.models.get(found.id),
         )
@@ -75,10 +75,6 @@ def result_stamp(own: str, baseline: str | None, accepted: Accepted | None) -> s
         accepted and hashlib.sha256(msgspec.json.encode(accepted.result, order="deterministic")).hexdigest()
     )
     return stamp_of(own, baseline, held_to)
-
-
-def folder_of(found: Found) -> str:
-    return found.id.rpartition("/")[0]
 
 
 def _version_of(library: str) -> str | None:

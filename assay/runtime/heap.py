@@ -29,6 +29,6 @@ class Heap:
         self._allocated += sum(tensor.nbytes for tensor in tensors)
 
     def trim_when_due(self) -> None:
-        if _trim and self._allocated >= _BYTES_BETWEEN_TRIMS:
+        if self._allocated >= _BYTES_BETWEEN_TRIMS:
             self._allocated = 0
-            _trim(0)
+            trim_heap()
