@@ -52,4 +52,6 @@ def bare(models: list[Path]) -> int:
 
 if __name__ == "__main__":
     found = sorted(Path(sys.argv[2]).rglob("*.onnx"))
-    print({"polygraphy": with_polygraphy, "bare": bare}[sys.argv[1]](found), "of", len(found), "pass")
+    passed = {"polygraphy": with_polygraphy, "bare": bare}[sys.argv[1]](found)
+    print(passed, "of", len(found), "pass")
+    sys.exit(passed < len(found))

@@ -8,14 +8,15 @@ Exits 1 when a target is missed.
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import truediv
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -37,20 +38,29 @@ class Cost:
 class Row:
     work: str
     against: str
-    ours: float
-    theirs: float
+    ours: list[Cost]
+    theirs: list[Cost]
     target: float | None = None
-    unit: str = "s"
+    in_memory: bool = False
+
+    def figures(self, costs: list[Cost]) -> list[float]:
+        return [one.megabytes if self.in_memory else one.seconds for one in costs]
+
+    @property
+    def ratios(self) -> list[float]:
+        """Of each pair, since a machine's speed drifts from one minute to the next."""
+        return list(map(truediv, self.figures(self.ours), self.figures(self.theirs)))
+
+    @property
+    def is_missed(self) -> bool:
+        return self.target is not None and median(self.ratios) > self.target
 
     def __str__(self) -> str:
-        ratio = self.ours / self.theirs
-        verdict = (
-            "" if self.target is None else f"{self.target:g}, {'met' if ratio <= self.target else 'missed'}"
-        )
-        figures = " | ".join(
-            f"{value:,.{2 if value < 100 else 0}f} {self.unit}" for value in (self.ours, self.theirs)
-        )
-        return f"| {self.work} | {self.against} | {figures} | {ratio:.2f} | {verdict} |"
+        form = "{:,.0f} MB" if self.in_memory else "{:.2f} s"
+        sides = [form.format(median(self.figures(side))) for side in (self.ours, self.theirs)]
+        ratio = f"{median(self.ratios):.2f} ({min(self.ratios):.2f} to {max(self.ratios):.2f})"
+        verdict = "" if self.target is None else f"{self.target:g}, {'missed' if self.is_missed else 'met'}"
+        return f"| {' | '.join([self.work, self.against, *sides, ratio, verdict])} |"
 
 
 def cost(*command: object, watch_memory: bool = False) -> Cost:
@@ -63,17 +73,14 @@ def cost(*command: object, watch_memory: bool = False) -> Cost:
             with suppress(psutil.Error):
                 peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(True))))
             time.sleep(0.05)
-    if process.returncode not in (0, 1):
+    if process.returncode:  # A model that fails early would make either side look quick.
         sys.exit(f"{command} ended with {process.returncode}")
     return Cost(time.perf_counter() - started, peak / 1e6)
 
 
-def medians(rounds: int, *contenders: Callable[[], Cost]) -> list[Cost]:
-    taken = zip(*([contender() for contender in contenders] for _ in range(rounds)), strict=True)
-    return [
-        Cost(statistics.median(one.seconds for one in own), statistics.median(one.megabytes for one in own))
-        for own in taken
-    ]
+def in_turn(rounds: int, *contenders: Callable[[], Cost]) -> list[list[Cost]]:
+    taken = [[contender() for contender in contenders] for _ in range(rounds)]
+    return list(map(list, zip(*taken, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -96,26 +103,26 @@ class Bench:
         return folder if folder.exists() else small_fleet(folder, count)
 
     def nights(self, name: str, fleet: Path, targets: tuple[float, float]) -> Iterator[Row]:
-        first, again, polygraphy, bare = medians(
+        first, polygraphy, again, bare = in_turn(
             self.rounds,
             lambda: self.night(fleet),
-            lambda: self.night(fleet, first=False),
             lambda: cost(self.polygraphy, LOOPS, "polygraphy", fleet),
+            lambda: self.night(fleet, first=False),
             lambda: cost(sys.executable, LOOPS, "bare", fleet),
         )
-        yield Row(f"First night, {name}", "Polygraphy's loop", first.seconds, polygraphy.seconds, targets[0])
-        yield Row("The same", "The bare loop", first.seconds, bare.seconds)
-        yield Row("The same, unchanged", "Polygraphy's loop", again.seconds, polygraphy.seconds, targets[1])
-        yield Row("The same, unchanged", "The bare loop", again.seconds, bare.seconds)
+        yield Row(f"First night, {name}", "Polygraphy's loop", first, polygraphy, targets[0])
+        yield Row("The same", "The bare loop", first, bare)
+        yield Row("The same, unchanged", "Polygraphy's loop", again, polygraphy, targets[1])
+        yield Row("The same, unchanged", "The bare loop", again, bare)
 
     def small(self) -> Iterator[Row]:
         yield from self.nights("2,000 small models", self.fleet(2000), (0.75, 0.15))
 
     def workers(self) -> Iterator[Row]:
-        two, one = medians(
+        two, one = in_turn(
             self.rounds, *(lambda n=n: self.night(self.fleet(2000), f"--workers={n}") for n in (2, 1))
         )
-        yield Row("Two workers, 2,000 small models", "One worker", two.seconds, one.seconds, 0.7)
+        yield Row("Two workers, 2,000 small models", "One worker", two, one, 0.7)
 
     def real(self) -> Iterator[Row]:
         if self.real_fleet:
@@ -130,33 +137,33 @@ class Bench:
         bundles = [model.with_name("bundle") for model in models]
         for model, bundle in zip(models, bundles, strict=True):
             cost(*ASSAY, "import", model, "--out", bundle)
-        ours, checker = medians(
+        ours, checker = in_turn(
             self.rounds,
             lambda: cost(*ASSAY, "check", bundles[0]),
             lambda: cost(sys.executable, "-c", CHECKER, models[0]),
         )
-        yield Row("`assay check`, 20,000 nodes", "`onnx.checker`, full", ours.seconds, checker.seconds, 2)
-        tenth, whole = medians(
+        yield Row("`assay check`, 20,000 nodes", "`onnx.checker`, full", ours, checker, 2)
+        tenth, whole = in_turn(
             self.rounds, *(lambda b=b: cost(*ASSAY, "check", b, watch_memory=True) for b in bundles)
         )
         yield from _growth("`assay check`, 200,000 nodes", whole, tenth)
 
     def scale(self) -> Iterator[Row]:
         nights = (lambda n=n: self.night(self.fleet(n), watch_memory=True) for n in (20_000, 2000))
-        yield from _growth("First night, 20,000 small models", *medians(self.rounds, *nights))
+        yield from _growth("First night, 20,000 small models", *in_turn(self.rounds, *nights))
 
     def help(self) -> Iterator[Row]:
-        ours, numpy = medians(
+        ours, numpy = in_turn(
             5 * self.rounds,
             lambda: cost(*ASSAY, "--help"),
             lambda: cost(sys.executable, "-c", "import numpy"),
         )
-        yield Row("`assay --help`", "Importing numpy", ours.seconds, numpy.seconds, 3)
+        yield Row("`assay --help`", "Importing numpy", ours, numpy, 3)
 
 
-def _growth(work: str, whole: Cost, tenth: Cost) -> Iterator[Row]:
-    yield Row(work, "A tenth of it", whole.seconds, tenth.seconds, 11)
-    yield Row("The same, in memory", "A tenth of it", whole.megabytes, tenth.megabytes, 11, "MB")
+def _growth(work: str, whole: list[Cost], tenth: list[Cost]) -> Iterator[Row]:
+    yield Row(work, "A tenth of it", whole, tenth, 11)
+    yield Row("The same, in memory", "A tenth of it", whole, tenth, 11, in_memory=True)
 
 
 def main() -> int:
@@ -174,7 +181,7 @@ def main() -> int:
         for part in arguments.only:
             for row in getattr(bench, part)():
                 print(row, flush=True)
-                missed |= row.target is not None and row.ours > row.target * row.theirs
+                missed |= row.is_missed
     return int(missed)
 
 

@@ -42,6 +42,15 @@ _MOST_LOSSES = 4
 _MOST_OUTAGES = 3
 _NEW_WORKER_SECONDS = 0.5
 _SIGNS_OF_LOSS = (CancelledError, CommClosedError, KilledWorker, NoValidWorkerError, NoWorkerError)
+# The local cluster has one worker and no dashboard. Its timers would only take the interpreter's lock.
+_UNWATCHED = {
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.profile.enabled": False,
+}
 
 
 class Cluster:
@@ -187,9 +196,7 @@ def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) ->
         else:
             slots = settings.workers or CPU_COUNT
             scratch = stack.enter_context(TemporaryDirectory(prefix="assay-dask-"))
-            stack.enter_context(
-                dask.config.set({"distributed.worker.profile.enabled": False, "temporary-directory": scratch})
-            )
+            stack.enter_context(dask.config.set({**_UNWATCHED, "temporary-directory": scratch}))
             cluster = stack.enter_context(_local_cluster(slots))
             client = stack.enter_context(Client(cluster, set_as_default=False))  # type: ignore[no-untyped-call]
             stack.callback(close_workspace, run_id)

@@ -41,12 +41,16 @@ def shown(name: str | Path) -> str:
 
 @contextmanager
 def explained(action: str, path: Path) -> Iterator[None]:
-    """Turn the operating system's errors into a `StorageError` that says what to do."""
     try:
         yield
     except OSError as error:
-        cause = _CAUSES.get(error.errno or 0, f"{error.strerror or error}. Check the path and its disk")
-        raise StorageError(f"Cannot {action} {shown(path)}: {cause}.") from error
+        raise explanation(error, action, path) from error
+
+
+def explanation(error: OSError, action: str, path: str | Path) -> StorageError:
+    """The operating system's error, in words that say what to do."""
+    cause = _CAUSES.get(error.errno or 0, f"{error.strerror or error}. Check the path and its disk")
+    return StorageError(f"Cannot {action} {shown(path)}: {cause}.")
 
 
 def version_of(status: os.stat_result) -> str:
@@ -80,11 +84,15 @@ def is_temporary(name: str) -> bool:
     return _TEMPORARY.fullmatch(name) is not None
 
 
+def temporary_name() -> str:
+    return f".assay-{secrets.token_hex(12)}.tmp"
+
+
 @contextmanager
 def temporary_path(folder: Path) -> Iterator[Path]:
     """An unused name in `folder`, which listings skip. Whatever has the name at the end is removed."""
     # Not `tempfile`: its files are for their owner alone, and a store is shared by a team.
-    path = folder / f".assay-{secrets.token_hex(12)}.tmp"
+    path = folder / temporary_name()
     try:
         yield path
     finally:

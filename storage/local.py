@@ -4,11 +4,10 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
-from assay.storage.backend import Backend, Entry, Unfinished, path_under
+from assay.storage.backend import Backend, Entry, Unfinished, path_under, require_plain
 from assay.storage.disk import (
     CHUNK_SIZE,
     explained,
@@ -18,21 +17,16 @@ from assay.storage.disk import (
     shown,
     temporary_path,
 )
+from assay.storage.local_naming import LOCK, create_together, give_name
 from assay.storage.local_staging import (
-    flush_files,
     flush_folder,
-    flush_folders,
     make_folder,
-    make_folders,
     staged,
     write_durably,
 )
 from assay.storage.local_walk import entry_of, status_of, walk
-from assay.storage.parallel import bare, each
+from assay.storage.parallel import bare
 from assay.storage.payload import OnBytes, open_payload, uncounted
-
-_LOCK = ".assay-lock.tmp"
-_NO_HARD_LINKS = frozenset({errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP})
 
 
 class LocalBackend(Backend):
@@ -75,7 +69,7 @@ class LocalBackend(Backend):
         return {key: entry.size for key in keys if (entry := self.stat(key))}
 
     def stat(self, key: str) -> Entry | None:
-        status = status_of(self.local_path(key))
+        status = status_of(self._path_text(key))
         return None if status is None else entry_of(key, status)
 
     def read(self, key: str) -> bytes:
@@ -119,12 +113,12 @@ class LocalBackend(Backend):
             # Staged in the root, where no reader of `metrics/` meets a half-written file.
             try:
                 with staged(payload, self._root) as temporary:
-                    created = self._name(temporary, path)
+                    created = give_name(temporary, path, self._root)
             except OSError as error:
                 if error.errno != errno.EXDEV:
                     raise
                 with staged(payload, path.parent) as temporary:
-                    created = self._name(temporary, path)
+                    created = give_name(temporary, path, self._root)
             flush_folder(path.parent)
         return created
 
@@ -136,7 +130,8 @@ class LocalBackend(Backend):
         outcomes: dict[str, bool | StorageError] = {}
         for neighbours in folders.values():
             try:
-                outcomes |= self._create_neighbours(neighbours)
+                by_path = {self._path_text(key): data for key, data in neighbours.items()}
+                outcomes |= zip(neighbours, create_together(by_path, self._root), strict=True)
             except StorageError as error:
                 outcomes |= dict.fromkeys(neighbours, bare(error))
         return outcomes
@@ -153,7 +148,7 @@ class LocalBackend(Backend):
     def unfinished(self) -> Iterator[Unfinished]:
         for folder, _, names in os.walk(self._root):
             for name in names:
-                if is_temporary(name) and name != _LOCK and (status := status_of(Path(folder, name))):
+                if is_temporary(name) and name != LOCK and (status := status_of(Path(folder, name))):
                     key = Path(folder, name).relative_to(self._root).as_posix()
                     yield Unfinished(key, name, status.st_mtime)
 
@@ -163,58 +158,10 @@ class LocalBackend(Backend):
     def local_path(self, key: str) -> Path:
         return path_under(self._root, key)
 
-    def _create_neighbours(self, files: Mapping[str, bytes]) -> dict[str, bool | StorageError]:
-        """All are written, then flushed together, and only then named."""
-        paths, written = {key: self.local_path(key) for key in files}, dict[str, Path]()
-        changed: set[Path] = set()
-
-        def write(key: str) -> bool:
-            folder = paths[key].parent
-            with explained("write", paths[key]):
-                if folder not in changed:
-                    changed.update([folder], (made.parent for made in make_folders(folder)))
-                temporary = cleanup.enter_context(temporary_path(folder))
-                temporary.write_bytes(files[key])
-            written[key] = temporary
-            return False
-
-        def name(key: str) -> bool:
-            with explained("write", paths[key]):
-                return self._name(written[key], paths[key])
-
-        with explained("write to", next(iter(paths.values())).parent), ExitStack() as cleanup:
-            outcomes = dict(zip(files, each(write, [*files], threads=1), strict=True))
-            flush_files([*written.values()])
-            outcomes |= zip(written, each(name, [*written], threads=1), strict=True)
-            flush_folders([*changed])
-        return outcomes
-
-    def _name(self, temporary: Path, path: Path) -> bool:
-        try:
-            # Unlike a rename, a link fails when the name is taken.
-            os.link(temporary, path)
-        except FileExistsError:
-            # NFS can report this for our own link, when it had to repeat the request.
-            created = temporary.stat().st_nlink > 1
-        except OSError as error:
-            if error.errno not in _NO_HARD_LINKS:
-                raise
-            created = self._rename_if_absent(temporary, path)
-        else:
-            return True
-        if not created and path.is_dir():
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-        return created
-
-    def _rename_if_absent(self, temporary: Path, path: Path) -> bool:
-        """For file systems without hard links, such as exFAT and many network mounts."""
-        from filelock import FileLock
-
-        with FileLock(self._root / _LOCK):
-            if os.path.lexists(path):
-                return False
-            temporary.rename(path)
-        return True
+    def _path_text(self, key: str) -> str:
+        """Making a `Path` takes longer than the system call that it is for."""
+        require_plain(key)
+        return f"{self.location.rstrip('/')}/{key}"
 
     def _require_root(self) -> None:
         status, name = status_of(self._root), shown(self._root)

@@ -76,19 +76,19 @@ def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
         os.fsync(file.fileno())
 
 
-def flush_files(paths: Sequence[Path]) -> None:
+def flush_files(paths: Sequence[str]) -> None:
     """Of one file system."""
     for path in _left_to_flush(paths):
         with _opened(path) as descriptor:
             os.fsync(descriptor)
 
 
-def flush_folders(folders: Sequence[Path]) -> None:
+def flush_folders(folders: Sequence[str]) -> None:
     for folder in _left_to_flush(folders):
         flush_folder(folder)
 
 
-def _left_to_flush(paths: Sequence[Path]) -> Sequence[Path]:
+def _left_to_flush(paths: Sequence[str]) -> Sequence[str]:
     """Linux flushes a whole file system for the price of a few single files."""
     if len(paths) >= _WORTH_ONE_FLUSH and sys.platform == "linux":
         with _opened(paths[0]) as descriptor:
@@ -117,7 +117,7 @@ def make_folders(folder: Path) -> list[Path]:
     return [*made, folder]
 
 
-def flush_folder(folder: Path) -> None:
+def flush_folder(folder: str | Path) -> None:
     """Make the folder's new names survive a power cut, where the file system can."""
     try:
         with _opened(folder) as descriptor:
@@ -128,7 +128,7 @@ def flush_folder(folder: Path) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[int]:
+def _opened(path: str | Path) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         yield descriptor

@@ -3,26 +3,25 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from assay.errors import StorageError
 from assay.storage.backend import Entry
-from assay.storage.disk import ABSENT, explained, is_temporary, shown, version_of
+from assay.storage.disk import ABSENT, explained, explanation, is_temporary, shown, version_of
 
 _DANGLING = "dangling"
 
 
-def status_of(path: Path) -> os.stat_result | None:
+def status_of(path: str | Path) -> os.stat_result | None:
     """The status of what `path` leads to, or of the link itself if it leads nowhere."""
-    with explained("read", path):
-        for look in (path.stat, path.lstat):
-            try:
-                return look()
-            except OSError as error:
-                if error.errno not in ABSENT:
-                    raise
-    return None
+    status = None
+    try:
+        status = os.lstat(path)
+        return os.stat(path) if stat.S_ISLNK(status.st_mode) else status  # noqa: PTH116
+    except OSError as error:
+        if error.errno not in ABSENT:
+            raise explanation(error, "read", path) from error
+    return status
 
 
 def entry_of(key: str, status: os.stat_result) -> Entry | None:
@@ -72,23 +71,24 @@ def _children(
 ) -> Iterator[tuple[str, os.stat_result]]:
     """A folder's contents in S3's order, where the folder `a` sorts as `a/`."""
 
-    @contextmanager
-    def reported(key: str) -> Iterator[None]:
-        try:
-            yield
-        except StorageError as error:
-            if on_fault is None:
-                raise
-            on_fault(key, error)
+    def report(key: str, error: StorageError) -> None:
+        if on_fault is None:
+            raise error
+        on_fault(key, error)
 
     # The top of a mounted volume has this folder, which only root may read.
     if folder.name == "lost+found" and not os.access(folder, os.R_OK):
         return iter(())
     names, children = [], []
-    with reported(prefix), explained("list", folder), os.scandir(folder) as found:
-        names = [child.name for child in found if not is_temporary(child.name)]
-    for name in names:
-        with reported(prefix + name):
-            if (status := status_of(folder / name)) is not None:
+    try:
+        with explained("list", folder), os.scandir(folder) as found:
+            names = [(child.name, child.path) for child in found if not is_temporary(child.name)]
+    except StorageError as error:
+        report(prefix, error)
+    for name, path in names:
+        try:
+            if (status := status_of(path)) is not None:
                 children.append((name, status))
+        except StorageError as error:
+            report(prefix + name, error)
     return iter(sorted(children, key=lambda child: child[0] + "/" * stat.S_ISDIR(child[1].st_mode)))

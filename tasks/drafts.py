@@ -77,6 +77,7 @@ def _packed(content: object, path: Path, *, on_disk: bool = False) -> bytes | Pa
     data = pickle.dumps(content, protocol=5)
     if len(data) <= _MOST_IN_MEMORY and not on_disk:
         return data
+    path.parent.mkdir(exist_ok=True)
     path.write_bytes(data)
     return path
 
@@ -119,7 +120,7 @@ def draft_of(job: Job, case: Case) -> Iterator[Draft]:
     if draft := workspace.recall(key):
         yield draft
     else:
-        with workspace.folder(key, fill, job.settings.cache_size) as folder:
+        with workspace.folder(key, fill, job.settings.cache_size, made=False) as folder:
             yield workspace.recall(key) or _unpacked(folder / "draft")
 
 
@@ -180,13 +181,14 @@ def _convert(
     except ConversionError as error:
         return replace(draft, warnings=(f"The model has no workload. {error}",))
     conversion = with_source_evidence(conversion, examples, digest, kind=found.kind)
+    if has_files := any(isinstance(content, Path) for content in conversion.bundle.objects.values()):
+        folder.mkdir(exist_ok=True)
     # A large file is temporary, and lasts only as long as the conversion.
     objects = {
         name: Path(shutil.move(content, folder / f"object-{name}")) if isinstance(content, Path) else content
         for name, content in conversion.bundle.objects.items()
     }
     workload = Workload(Bundle(conversion.bundle.request, objects), conversion.withheld)
-    has_files = any(isinstance(content, Path) for content in objects.values())
     packed = _packed(workload, folder / "workload", on_disk=has_files)
     draft = replace(draft, warnings=conversion.warnings, _workload=packed)
     if wants_table:

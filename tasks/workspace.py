@@ -61,9 +61,12 @@ class Workspace:
         return self.contain(generous, function, *arguments)
 
     @contextmanager
-    def folder(self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int) -> Iterator[Path]:
+    def folder(
+        self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int, *, made: bool = True
+    ) -> Iterator[Path]:
         """A folder that `fill` completes, kept for later stages while all such folders fit `keep_bytes`.
 
+        Without `made`, it is for `fill` to make the folder if it needs one.
         Each stage goes through all the models in turn, so it is the newest folder that is dropped.
         """
         with self._lock:
@@ -74,7 +77,8 @@ class Workspace:
             self._users[key] += 1
         try:
             with filling:
-                path.mkdir(exist_ok=True)
+                if made:
+                    path.mkdir(exist_ok=True)
                 try:
                     fill(path)
                 finally:

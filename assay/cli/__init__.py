@@ -1,5 +1,6 @@
 """The `assay` command. Each subcommand is a thin shell over a public function, imported when it is needed."""
 
+import atexit
 import gc
 import os
 import signal
@@ -19,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     # Results hold no cycles, and Python would go through all of them time and again to look for some.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A scheduler stops a job with SIGTERM, which deserves the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if "PREFECT_LOGGING_LEVEL" not in os.environ:

@@ -4,6 +4,7 @@ import math
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import onnx
@@ -36,13 +37,18 @@ def is_external(tensor: onnx.TensorProto) -> bool:
 def byte_count(tensor: onnx.TensorProto) -> int:
     """The size of a numeric tensor's raw data."""
     try:
-        packed = _PACKED_BITS.get(onnx.TensorProto.DataType.Name(tensor.data_type))
-        bits = packed or onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize * 8
+        bits = _bits_of(tensor.data_type)
     except (KeyError, ValueError):
         raise InvalidModelError(
             f"The tensor {tensor.name!r} has the unknown element type {tensor.data_type}."
         ) from None
-    return (math.prod(tensor.dims) * bits + 7) // 8
+    return (math.prod(tensor.dims[:]) * bits + 7) // 8
+
+
+@cache
+def _bits_of(data_type: int) -> int:
+    packed = _PACKED_BITS.get(onnx.TensorProto.DataType.Name(data_type))
+    return packed or onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize * 8
 
 
 def slice_of(tensor: onnx.TensorProto) -> Slice:

@@ -27,7 +27,10 @@ _CONTAINERS = [
 
 def refuse_placeholder(path: Path, label: str) -> None:
     """Raise if the file is empty, or is text that a failed download leaves behind."""
-    head = _head(path)
+    _refuse_placeholder(_head(path), label)
+
+
+def _refuse_placeholder(head: bytes, label: str) -> None:
     if not head:
         raise InvalidModelError(f"{label} is empty (0 bytes). Upload or export it again.")
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), "utf-8")
@@ -39,8 +42,7 @@ def refuse_placeholder(path: Path, label: str) -> None:
 
 def refuse_other_format(path: Path, label: str) -> None:
     """Raise if a file that should hold protobuf is plainly something else."""
-    refuse_placeholder(path, label)
-    head = _head(path)
+    _refuse_placeholder(head := _head(path), label)
     for magic, cause in _CONTAINERS:
         if head.startswith(magic):
             raise InvalidModelError(f"{label} {cause}")

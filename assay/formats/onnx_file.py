@@ -61,7 +61,8 @@ class OnnxModel:
     def external_chunks(self, tensor: onnx.TensorProto) -> Iterator[bytes]:
         """An external tensor's raw bytes, a few megabytes at a time."""
         part = external_data.slice_of(tensor)
-        with external_data.locate(self.path, part.location).open("rb") as file:
+        is_own = part.location == self.path.name
+        with (self.path if is_own else external_data.locate(self.path, part.location)).open("rb") as file:
             file.seek(part.offset)
             for start in range(0, part.length, _CHUNK):
                 wanted = min(_CHUNK, part.length - start)

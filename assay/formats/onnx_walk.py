@@ -4,12 +4,30 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+# Most attributes are of these kinds, and reading the kind costs much less than looking into the fields.
+_PLAIN_KINDS = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
+_WITHOUT_GRAPHS = _PLAIN_KINDS | {onnx.AttributeProto.TENSOR, onnx.AttributeProto.STRING}
+
 
 def subgraphs_of(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.GraphProto]:
     for attribute in attributes:
+        if attribute.type in _WITHOUT_GRAPHS:
+            continue
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and the values that its subgraphs capture."""
+    names = node.input[:]
+    for body in subgraphs_of(node.attribute[:]):
+        own = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
+        own.update(sparse.values.name for sparse in body.sparse_initializer)
+        own.update(name for inner in body.node for name in inner.output)
+        names.extend(name for inner in body.node for name in names_read(inner) if name not in own)
+        names.extend(info.name for info in body.output if info.name not in own)
+    return names
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -25,7 +43,9 @@ def nodes_within(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.No
     while pending:
         for node in pending.pop():
             yield node
-            pending.extend(graph.node for graph in subgraphs_of(node.attribute))
+            if attributes := node.attribute:
+                for graph in subgraphs_of(attributes[:]):
+                    pending.append(graph.node)
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -33,7 +53,8 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for function in model.functions:
         yield from _attribute_tensors(function.attribute_proto)
     for node in all_nodes(model):
-        yield from _attribute_tensors(node.attribute)
+        if attributes := node.attribute:
+            yield from _attribute_tensors(attributes[:])
 
 
 def _initializers(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
@@ -42,15 +63,14 @@ def _initializers(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (sparse.values, sparse.indices)
 
 
-_PLAIN_KINDS = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
-
-
 def _attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
     for attribute in attributes:
         if attribute.type in _PLAIN_KINDS:
             continue
         if attribute.HasField("t"):
             yield attribute.t
+        if attribute.type == onnx.AttributeProto.TENSOR:
+            continue
         yield from attribute.tensors
         if attribute.HasField("sparse_tensor"):
             yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)

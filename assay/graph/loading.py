@@ -5,7 +5,7 @@ An analysis has to go on with whatever is there, so this one never refuses. Its 
 """
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from assay.formats.onnx_walk import names_read
 from assay.graph.nodes import NAMES, OWNER, Array
 
 TensorReader = Callable[[onnx.TensorProto], Array]
@@ -203,16 +204,3 @@ def in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 pending.extend(
                     (producers[name], False) for name in names_read(listed[index]) if name in producers
                 )
-
-
-def names_read(node: onnx.NodeProto) -> Iterable[str]:
-    """A node's inputs, and the values that its subgraphs capture."""
-    names = list(node.input)
-    held = ([one.g] if one.type == _Kind.GRAPH else one.graphs for one in node.attribute)
-    for body in (graph for graphs in held for graph in graphs):
-        own = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
-        own.update(sparse.values.name for sparse in body.sparse_initializer)
-        own.update(name for inner in body.node for name in inner.output)
-        names.extend(name for inner in body.node for name in names_read(inner) if name not in own)
-        names.extend(info.name for info in body.output if info.name not in own)
-    return names

@@ -1,7 +1,6 @@
 """Check a workload against every rule. A check runs no code, opens no local value and fetches nothing."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,10 +70,12 @@ def _check(bundle: Bundle, lookup: Lookup | None, forbidden_locations: list[str]
 
 def _apply_rules(context: Context) -> Iterator[Finding]:
     for rule in all_rules().values():
-        with suppress(UncheckableError):
+        try:
             for fault in rule.check(context) if rule.check else ():
                 severity = fault.severity or rule.severity
                 yield Finding(rule.code, severity, pointer(fault.at), fault.message, fault.repair)
+        except UncheckableError:
+            continue
 
 
 def _merge(structural: list[Finding], semantic: list[Finding]) -> tuple[Finding, ...]:

@@ -25,6 +25,8 @@ from assay.runtime.slate import Slate, new_slate_file
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.02
+# Asking for a child's size costs a tenth of a small model's time, and it cannot grow much in this long.
+_WEIGHING_SECONDS = 0.05
 _START_SECONDS = 300.0
 # A child that a large model left this big is replaced, so that the next model starts with a clean slate.
 _BLOATED_BYTES = 512 * 2**20
@@ -95,7 +97,7 @@ class Sandbox:
             raise
         child.lasting_bytes = max(child.lasting_bytes, limits.lasting_bytes)
         most = min(_BLOATED_BYTES + child.lasting_bytes, limits.memory // 2)
-        if child.is_retired or child.resident_bytes() > most:
+        if child.is_retired or child.has_outgrown(most):
             self.restart()
         if not succeeded:
             raise outcome
@@ -140,6 +142,7 @@ class _Child:
         self._usage = psutil.Process(self._process.pid)
         self.is_retired = False
         self.lasting_bytes = 0
+        self._weighed_at = time.monotonic()
 
     def run(
         self, limits: Limits, function: Callable[..., Any], arguments: tuple[Any, ...]
@@ -176,6 +179,12 @@ class _Child:
                     raise fault(cause, "Use smaller samples, or raise memory_limit.")
         except (EOFError, OSError):
             raise fault(*self._death(), crashed=True) from None
+
+    def has_outgrown(self, size: int) -> bool:
+        if (now := time.monotonic()) - self._weighed_at < _WEIGHING_SECONDS:
+            return False
+        self._weighed_at = now
+        return self.resident_bytes() > size
 
     def resident_bytes(self) -> int:
         with suppress(psutil.Error):

@@ -20,6 +20,9 @@ from assay.text import some
 
 # About seven trained float32 numbers.
 _UNGUESSABLE_BYTES = 30
+_LEAST_VARIETY = 16
+# Deflate spells each of them at least once, and no code spells this many in fewer bytes than the above.
+_AMPLE_VARIETY = 48
 _WINDOW = 2048
 _SETTINGS = frozenset({"axis", "axes", "perm", "to", "keepdims", "epsilon", "block_size", "bits"})
 
@@ -113,8 +116,10 @@ class _Digester:
                 yield attribute.SerializeToString()
 
     def _is_safe(self, tensor: onnx.TensorProto | None) -> bool:
-        chunks = stored_tensor(self._wiring.model, tensor).chunks() if tensor is not None else ()
-        return self._public or any(_is_unguessable(bytes(chunk)) for chunk in chunks)
+        if self._public or tensor is None or 0 < len(tensor.raw_data) < _LEAST_VARIETY:
+            return self._public
+        chunks = stored_tensor(self._wiring.model, tensor).chunks()
+        return any(_is_unguessable(bytes(chunk)) for chunk in chunks)
 
 
 def _has_unguessable_numbers(attribute: onnx.AttributeProto) -> bool:
@@ -124,7 +129,10 @@ def _has_unguessable_numbers(attribute: onnx.AttributeProto) -> bool:
 def _is_unguessable(data: bytes) -> bool:
     """Whether some stretch of it is too irregular to be found by trying."""
     windows = (data[start : start + _WINDOW] for start in range(0, len(data), max(_WINDOW, len(data) // 16)))
-    return any(
-        len(set(window)) >= 16 and len(zlib.compress(window, wbits=-10)) >= _UNGUESSABLE_BYTES
-        for window in windows
-    )
+    return any(map(_is_irregular, windows))
+
+
+def _is_irregular(window: bytes) -> bool:
+    if len(set(window[: 4 * _AMPLE_VARIETY])) >= _AMPLE_VARIETY:
+        return True
+    return len(set(window)) >= _LEAST_VARIETY and len(zlib.compress(window, wbits=-10)) >= _UNGUESSABLE_BYTES

@@ -108,7 +108,7 @@ class Wiring:
 def within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     """A node, and then every node of its subgraphs."""
     yield node
-    for body in subgraphs_of(node.attribute):
+    for body in subgraphs_of(node.attribute[:]):
         for inner in body.node:
             yield from within(inner)
 

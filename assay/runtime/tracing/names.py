@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from assay.formats.onnx_walk import subgraphs_of
+from assay.formats.onnx_walk import names_read
 
 DEFAULT_DOMAIN = "ai.onnx"
 
@@ -36,10 +36,6 @@ def label(node: onnx.NodeProto) -> str:
 
 def node_inputs(node: onnx.NodeProto) -> list[str]:
     """The distinct names that a node needs: its inputs, and then those that its subgraphs capture."""
-    if not any(subgraphs_of(node.attribute)):
-        return list(dict.fromkeys(filter(None, node.input)))
-    from assay.graph.loading import names_read  # It brings onnx-ir and SymPy, which most models are spared.
-
     return list(dict.fromkeys(filter(None, names_read(node))))
 
 
