@@ -16,6 +16,7 @@ from assay.runtime.watching import watched
 from assay.settings import Device, ModelSettings
 from assay.tasks.bundle_subject import bundle_subject
 from assay.tasks.bundle_trial import try_bundle
+from assay.tasks.near_misses import on_threads_that_agree
 from assay.tasks.onnx_trial import try_onnx
 from assay.tasks.outbox import empty_outbox
 from assay.tasks.progress import note_executed
@@ -62,9 +63,9 @@ def subject_of(job: Job, case: Case) -> AbstractContextManager[Subject]:
 
 
 def _execute_model(job: Job, case: Case) -> Case:
-    case = _tried(job, case)
-    note_executed(job, case)
-    return case
+    tried = on_threads_that_agree(job, lambda varied: _tried(varied, case))
+    note_executed(job, tried)
+    return tried
 
 
 def _tried(job: Job, case: Case) -> Case:

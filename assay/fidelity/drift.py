@@ -17,7 +17,7 @@ _SAMPLED_ELEMENTS = 1 << 16
 # Noise is measured from a few runs, and one more can be worse than all of them.
 _NOISE_MARGIN = 4.0
 _NOISE_MARGIN_DB = 20 * math.log10(_NOISE_MARGIN)
-_QUIET_DB = 40.0
+QUIET_DB = 40.0
 _MASK_SHARE = 0.99
 
 
@@ -103,7 +103,7 @@ def closeness_for(accepted: Value) -> Closeness:
 
 def noise_explains(gap: Gap, noise: Gap, *, same_model: bool) -> bool:
     """A new file gets the benefit of slight noise only: loud noise would hide a real fault in it."""
-    if noise.sqnr_db == math.inf or (not same_model and noise.sqnr_db < _QUIET_DB):
+    if noise.sqnr_db == math.inf or (not same_model and noise.sqnr_db < QUIET_DB):
         return False
     ours, theirs = (side.metrics.get("max_abs") for side in (gap, noise))
     within_peak = ours is None or theirs is None or ours <= _NOISE_MARGIN * theirs
@@ -111,7 +111,7 @@ def noise_explains(gap: Gap, noise: Gap, *, same_model: bool) -> bool:
 
 
 def is_loud(noise: Gap) -> bool:
-    return noise.sqnr_db < _QUIET_DB
+    return noise.sqnr_db < QUIET_DB
 
 
 def _first_floats(value: Value) -> Array:
