@@ -29,6 +29,10 @@ class OutageError(StorageError):
     """A server failed or stayed silent through every retry."""
 
 
+class FileOutageError(OutageError):
+    """It did so for one file, and answers other requests."""
+
+
 class InvalidModelError(AssayError):
     """A model, or a file that belongs to it, is not usable."""
 

@@ -25,7 +25,7 @@ from distributed.comm.core import CommClosedError
 from distributed.protocol.pickle import dumps
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
-from assay.errors import OutageError, RunError, UsageError
+from assay.errors import FileOutageError, OutageError, RunError, UsageError
 from assay.flows import visits
 from assay.flows.placement import Backlog, Ticket, cache_key, cases_in, tickets_for
 from assay.flows.roster import GPU, MEMORY, Member, Roster
@@ -38,8 +38,11 @@ from assay.tasks.workspace import close_workspace
 Result = TypeVar("Result")
 
 _MOST_LOSSES = 4
+_DEADLY = f"{_MOST_LOSSES} workers in a row died on it. Look at their logs, or give them more memory."
 # Each request to the store has been retried for most of a minute by then.
 _MOST_OUTAGES = 3
+# With more, it is the server that is broken, and its models should not be blamed.
+_MOST_UNREADABLE_MODELS = 3
 _NEW_WORKER_SECONDS = 0.5
 _SIGNS_OF_LOSS = (CancelledError, CommClosedError, KilledWorker, NoValidWorkerError, NoWorkerError)
 # The local cluster has one worker and no dashboard. Its timers would only take the interpreter's lock.
@@ -61,6 +64,7 @@ class Cluster:
         self._homes: dict[str | None, str] = {}
         self._calls: Counter[str] = Counter()
         self._choosing = threading.Lock()
+        self._unreadable_models = 0
 
     @property
     def slots(self) -> int:
@@ -119,13 +123,18 @@ class Cluster:
     ) -> dict[int, Any]:
         if isinstance(outcome, LostError):
             if ticket.losses + 1 == _MOST_LOSSES:
-                return {index: _given_up(items[index]) for index in ticket.indices}
+                return {index: _given_up(items[index], _DEADLY) for index in ticket.indices}
             for single in ticket.after_loss():
                 backlog.add(single)
             return {}
         if isinstance(outcome, OutageError) and ticket.outages + 1 < _MOST_OUTAGES:
-            backlog.add(replace(ticket, outages=ticket.outages + 1))
+            for again in ticket.after_outage(singly=isinstance(outcome, FileOutageError)):
+                backlog.add(again)
             return {}
+        if isinstance(outcome, FileOutageError) and len(ticket.indices) == 1:
+            self._unreadable_models += 1
+            if self._unreadable_models <= _MOST_UNREADABLE_MODELS:
+                return {index: _given_up(items[index], str(outcome)) for index in ticket.indices}
         if member.abilities:
             keys = filter(None, (cache_key(items[index]) for index in ticket.indices))
             self._homes.update(dict.fromkeys(keys, member.address))
@@ -275,8 +284,7 @@ async def _answer_of(task: Any) -> Any:
         return error
 
 
-def _given_up(item: Item) -> Any:
-    cause = f"{_MOST_LOSSES} workers in a row died on it. Look at their logs, or give them more memory."
+def _given_up(item: Item, cause: str) -> Any:
     if cases := cases_in(item):
         return replace(cases[0], converted=False).shaken().ended_by(RunError(cause))
     raise UsageError(f"{getattr(item, 'key', 'A file')} cannot be read: {cause}")

@@ -41,6 +41,10 @@ class Ticket:
     def after_loss(self) -> list["Ticket"]:
         return [replace(self, indices=(index,), home=None, losses=self.losses + 1) for index in self.indices]
 
+    def after_outage(self, *, singly: bool) -> list["Ticket"]:
+        groups = [(index,) for index in self.indices] if singly else [self.indices]
+        return [replace(self, indices=group, outages=self.outages + 1) for group in groups]
+
 
 class Backlog:
     """The largest first, so that no long model starts when the rest are done."""

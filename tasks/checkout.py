@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from assay.errors import ChangedError, OutageError, RunError, StorageError
+from assay.errors import ChangedError, FileOutageError, OutageError, RunError, StorageError
 from assay.formats.archives import unpack
 from assay.storage.backend import Entry, path_under
 from assay.tasks.discovery import is_model_name
@@ -43,12 +43,12 @@ def entries_beside(job: Job, found: Found, locations: list[str]) -> tuple[Entry,
     """Those of the files at these paths from the model's folder that the source has."""
     if found.archive:
         return ()
-    with _reading_source():
+    with _reading_source(job):
         return tuple(filter(None, (job.source.stat(found.folder + location) for location in locations)))
 
 
 def _download(job: Job, found: Found, folder: Path) -> None:
-    with _reading_source():
+    with _reading_source(job):
         for entry in found.files:
             target = path_under(folder, entry.key.removeprefix(found.folder))
             if not target.exists():
@@ -63,7 +63,7 @@ def _unpack(job: Job, archive: Entry, folder: Path) -> None:
         packed = job.source.local_path(archive.key)
         if packed is None:
             packed = work / "packed" / archive.key.rpartition("/")[2]
-            with _reading_source():
+            with _reading_source(job):
                 job.source.download(archive, packed)
         unpack(packed, work / "content", is_model_name, is_model_member)
         if job.source.local_path(archive.key):
@@ -75,18 +75,22 @@ def _unpack(job: Job, archive: Entry, folder: Path) -> None:
 
 def _require_unchanged(job: Job, entries: tuple[Entry, ...]) -> None:
     """Otherwise a verdict could be filed under the digest of other bytes."""
-    with _reading_source():
+    with _reading_source(job):
         for entry in entries:
             if job.source.stat(entry.key) != entry:
                 raise ChangedError(f"{entry.key} changed during the run. Run it again once it is at rest.")
 
 
 @contextmanager
-def _reading_source() -> Iterator[None]:
+def _reading_source(job: Job) -> Iterator[None]:
     """A file that the source will not give costs its model. Only an outage ends the run."""
     try:
         yield
-    except OutageError:
-        raise
+    except OutageError as error:
+        try:
+            job.source.check(write=False)
+        except StorageError:
+            raise error from None
+        raise FileOutageError(*error.args) from None
     except StorageError as error:
         raise RunError(str(error)) from error
