@@ -7,6 +7,8 @@ from typing import BinaryIO, NamedTuple
 import onnx
 
 _LARGE = 16 * 1024
+_BLOCK = 4096
+_LONGEST_HEAD = 20
 _LENGTH_DELIMITED = 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
@@ -57,8 +59,8 @@ def _rewrite(file: BinaryIO, start: int, end: int, number: int, change: Callable
     kept: list[bytes] = []
     changed: list[bytes] = []
     position = start
-    for field in _fields(file, start, end):
-        if field.number == number and field.end - field.payload >= _LARGE:
+    for field in _large_fields(file, start, end):
+        if field.number == number:
             kept.append(_read(file, position, field.start))
             # The last value of a field wins, so the pointer goes after any stated data_location.
             (changed if number == _RAW_DATA else kept).append(change(field))
@@ -66,35 +68,40 @@ def _rewrite(file: BinaryIO, start: int, end: int, number: int, change: Callable
     return b"".join([*kept, _read(file, position, end), *changed])
 
 
-def _fields(file: BinaryIO, position: int, end: int) -> Iterator[_Field]:
+def _large_fields(file: BinaryIO, position: int, end: int) -> Iterator[_Field]:
+    block, start = b"", position
     while position < end:
-        head = _read(file, position, min(position + 20, end))
-        tag, used = _varint(head, 0, position)
+        if position + _LONGEST_HEAD > start + len(block) < end:
+            block, start = _read(file, position, min(position + _BLOCK, end)), position
+        tag, used = _varint(block, position - start, start)
         wire_type, length = tag & 7, 0
         if wire_type in _FIXED_WIDTHS:
             length = _FIXED_WIDTHS[wire_type]
         elif wire_type in (0, _LENGTH_DELIMITED):
-            value, used = _varint(head, used, position)
+            value, used = _varint(block, used, start)
             length = value if wire_type else 0
         else:
             raise WireError
         if tag >> 3 == 0:
             raise WireError
-        field = _Field(tag >> 3, position, position + used, position + used + length)
-        if field.end > end:
-            raise TruncatedError(field.end)
-        yield field
-        position = field.end
+        if (after := start + used + length) > end:
+            raise TruncatedError(after)
+        if length >= _LARGE:
+            yield _Field(tag >> 3, position, start + used, after)
+        position = after
 
 
-def _varint(head: bytes, index: int, position: int) -> tuple[int, int]:
+def _varint(block: bytes, index: int, start: int) -> tuple[int, int]:
+    """The value and the index after it. The block lies at `start` in the file."""
+    if index < len(block) and block[index] < 0x80:
+        return block[index], index + 1
     value = 0
     for shift in range(0, 70, 7):
-        if index == len(head):
-            raise TruncatedError(position + index + 1)
-        value |= (head[index] & 0x7F) << shift
+        if index == len(block):
+            raise TruncatedError(start + index + 1)
+        value |= (block[index] & 0x7F) << shift
         index += 1
-        if head[index - 1] < 0x80:
+        if block[index - 1] < 0x80:
             return value, index
     raise WireError
 
