@@ -56,3 +56,12 @@ def ends(process):
     except psutil.NoSuchProcess:
         return True
     return False
+
+
+_leaked = []
+
+
+def leak():
+    _leaked.append(b"x" * (3 * 10**8))
+    time.sleep(0.1)
+    return os.getpid()

@@ -46,6 +46,11 @@ def test_a_crash_that_earlier_work_caused_is_not_blamed_on_the_next(sandbox):
     assert sandbox.call(AMPLE, faults.crash_if_damaged) == "fine"
 
 
+def test_a_child_that_work_left_large_is_replaced(sandbox):
+    first, second, third = (sandbox.call(AMPLE, faults.leak) for _ in range(3))
+    assert first == second != third
+
+
 def test_assays_own_errors_come_through(sandbox):
     with pytest.raises(InvalidModelError, match="no model"):
         sandbox.call(AMPLE, faults.refuse)

@@ -193,6 +193,32 @@ def test_a_full_disk_is_named_and_leaves_nothing(backend, root, use, monkeypatch
     assert list(root.iterdir()) == []
 
 
+def test_in_a_batch_a_short_write_is_completed_and_a_failed_one_leaves_nothing(backend, root, monkeypatch):
+    write = os.write
+
+    def grudging(descriptor, data):
+        return failing(errno.ENOSPC)() if data[:1] == b"!" else write(descriptor, data[:2])
+
+    monkeypatch.setattr(os, "write", grudging)
+    outcomes = backend.create_many({"a/cut": b"12!4", "a/whole": b"12345", "a/empty": b""})
+    assert "the disk is full" in str(outcomes.pop("a/cut"))
+    assert outcomes == {"a/whole": True, "a/empty": True}
+    assert {path.name: path.read_bytes() for path in (root / "a").iterdir()} == {
+        "whole": b"12345",
+        "empty": b"",
+    }
+
+
+def test_a_batch_is_flushed_before_any_of_it_is_named(backend, root, monkeypatch):
+    flushed = []
+    (root / "a").mkdir()
+    monkeypatch.setattr(os, "fsync", lambda fd: flushed.append((os.fstat(fd).st_ino, len(sizes(backend)))))
+    backend.create_many({"a/1": b"1", "a/2": b"2"})
+    assert flushed == [
+        ((root / key).stat().st_ino, named) for key, named in (("a/1", 0), ("a/2", 0), ("a", 2))
+    ]
+
+
 def test_a_file_is_flushed_before_it_is_named_and_its_folders_after(backend, root, monkeypatch):
     flushed = []
     monkeypatch.setattr(os, "fsync", lambda fd: flushed.append((os.fstat(fd).st_ino, path.exists())))
