@@ -46,7 +46,7 @@ def compare_pairs(
 
 def fitted(example: Example, model: Subject) -> Example:
     """Another model's example for this one: inputs by name, or else by position, with floats converted."""
-    types, inputs = model.input_types(), dict(example.inputs)
+    types, inputs = model.input_types(example), dict(example.inputs)
     if types.keys().isdisjoint(inputs) and len(types) == len(inputs):
         inputs = dict(zip(types, inputs.values(), strict=True))
     if lacking := types.keys() - inputs.keys():

@@ -13,6 +13,7 @@ from assay.errors import AssayError, MissingValueError
 from assay.fidelity.judging import Outputs
 from assay.formats.values import Example
 from assay.protocol.bundle import read_bundle
+from assay.protocol.model.functions import Function
 from assay.runtime.session import Target
 from assay.runtime.workloads.examples import BundleExample, load_example
 from assay.runtime.workloads.program import Program
@@ -56,13 +57,24 @@ class BundleSubject:
             with suppress(AssayError):  # Its trial has reported that.
                 yield self.load(name).example
 
+    def counterpart(self, example: Example | None) -> str:
+        """The example whose entrypoint and weights serve that one, which may be another model's."""
+        if example is None or example.name in self.names:
+            return example.name if example else self.names[0]
+        return min(
+            self.names, key=lambda name: len(example.inputs.keys() ^ self.function_of(name).inputs.keys())
+        )
+
+    def function_of(self, name: str) -> Function:
+        request = self.program.workload.request
+        return request.functions[request.entrypoints[request.examples[name].entrypoint].function]
+
     def run(self, example: Example) -> Outputs:
-        """With the weights of the example of that name, or else of the first."""
-        loaded = self.load(example.name if example.name in self.names else self.names[0])
+        loaded = self.load(self.counterpart(example))
         return self.program.call(loaded.stated.entrypoint, example.inputs, loaded.call)
 
-    def input_types(self) -> Mapping[str, np.dtype[Any] | None]:
-        inputs = self.load(self.names[0]).example.inputs
+    def input_types(self, example: Example | None = None) -> Mapping[str, np.dtype[Any] | None]:
+        inputs = self.load(self.counterpart(example)).example.inputs
         return {
             name: value.dtype if isinstance(value, np.ndarray) else None for name, value in inputs.items()
         }

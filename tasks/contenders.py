@@ -17,7 +17,6 @@ from assay.fidelity.locating.wiring import Wiring
 from assay.formats.onnx_export import export_onnx
 from assay.formats.values import Example, Value
 from assay.protocol.model.bodies import GraphBody
-from assay.protocol.model.functions import Function
 from assay.runtime.generators import generate
 from assay.runtime.randomness import SEEDED, random_operators
 from assay.runtime.session import Target
@@ -71,7 +70,7 @@ class OnnxContender:
     def narrow_forms(self) -> set[str]:
         return narrow_forms(self.subject.model.proto)
 
-    def graph_name(self, port: str) -> str:
+    def graph_name(self, port: str, example: Example) -> str:
         return port
 
     def optional_inputs(self) -> list[str]:
@@ -97,7 +96,7 @@ class BundleContender:
         self.subject.input_types()
 
     def draws(self, example: Example) -> Iterator[Outputs]:
-        loaded = self.subject.load(self._name_for(example))
+        loaded = self.subject.load(self.subject.counterpart(example))
         call = replace(loaded.call, private=loaded.call.private or example.private)
         while True:
             yield self.subject.program.call(loaded.stated.entrypoint, example.inputs, call)
@@ -117,9 +116,9 @@ class BundleContender:
                 forms.add(HALF)
         return forms
 
-    def graph_name(self, port: str) -> str:
+    def graph_name(self, port: str, example: Example) -> str:
         """A port's name is an identifier, and the ONNX value behind it may be called anything."""
-        body = self._function.body
+        body = self.subject.function_of(self.subject.counterpart(example)).body
         return {**body.inputs, **body.outputs}.get(port, port) if isinstance(body, GraphBody) else port
 
     def optional_inputs(self) -> list[str]:
@@ -128,18 +127,9 @@ class BundleContender:
     def side(self, example: Example, scratch: Path) -> Side:
         path, bundle = scratch / "model.onnx", self.subject.program.workload.bundle
         scratch.mkdir(parents=True)
-        export_onnx(bundle, path, example=self._name_for(example), generate=generate)
-        inputs = {self.graph_name(port): value for port, value in example.inputs.items()}
+        export_onnx(bundle, path, example=self.subject.counterpart(example), generate=generate)
+        inputs = {self.graph_name(port, example): value for port, value in example.inputs.items()}
         return side_of(path, inputs, self.subject.target)
-
-    def _name_for(self, example: Example) -> str:
-        return example.name if example.name in self.subject.names else self.subject.names[0]
-
-    @property
-    def _function(self) -> Function:
-        request = self.subject.program.workload.request
-        entrypoint = request.examples[self.subject.names[0]].entrypoint
-        return request.functions[request.entrypoints[entrypoint].function]
 
 
 Contender = OnnxContender | BundleContender
@@ -158,11 +148,11 @@ def moved(contender: Contender, target: Target) -> Contender:
 
 
 def renamed(
-    values: Mapping[str, Value], owner: Contender, names: Iterable[str], other: Contender
+    values: Mapping[str, Value], owner: Contender, names: Iterable[str], other: Contender, example: Example
 ) -> dict[str, Value]:
     """One model's inputs or outputs under the other's `names`. Those with no counterpart keep their own."""
-    theirs = {name if name in values else other.graph_name(name): name for name in names}
-    ours = {name if name in theirs else owner.graph_name(name): name for name in values}
+    theirs = {name if name in values else other.graph_name(name, example): name for name in names}
+    ours = {name if name in theirs else owner.graph_name(name, example): name for name in values}
     pairs = paired_names(list(ours), list(theirs))
     return {theirs[pairs[key]] if key in pairs else name: values[name] for key, name in ours.items()}
 
@@ -171,7 +161,7 @@ def lent(example: Example, owner: Contender, other: Contender) -> Example:
     """One model's example for the other. Raises `MissingValueError` if that needs an input more."""
     if owner is other:
         return example
-    inputs = renamed(example.inputs, owner, other.subject.input_types(), other)
+    inputs = renamed(example.inputs, owner, other.subject.input_types(example), other, example)
     needed = fitted(replace(example, inputs=inputs), other.subject)
     optional = {name: inputs[name] for name in other.optional_inputs() if name in inputs}
     return replace(needed, inputs={**optional, **needed.inputs})

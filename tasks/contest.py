@@ -119,7 +119,7 @@ class _Contest:
             # The baseline has vouched for these inputs, made up or not.
             with self._blaming("candidate"):
                 candidate.load()
-                outputs = renamed(next(candidate.draws(ours)), candidate, expected, baseline)
+                outputs = renamed(next(candidate.draws(ours)), candidate, expected, baseline, theirs)
             is_random = baseline.randomness() and baseline.randomness() != candidate.randomness()
             redrawn = _Reruns(islice(draws, _REDRAWS if is_random else 0))
             self._judge_outputs(theirs, outputs, expected, redrawn)

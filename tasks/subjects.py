@@ -30,8 +30,8 @@ class Subject(Protocol):
     def run(self, example: Example) -> Outputs:
         """The same outputs for the same example, whatever ran before it."""
 
-    def input_types(self) -> Mapping[str, np.dtype[Any] | None]:
-        """The inputs that a call needs, in order, with the element type of each tensor."""
+    def input_types(self, example: Example | None = None) -> Mapping[str, np.dtype[Any] | None]:
+        """The inputs that a call like that example needs, in order, with the element type of each tensor."""
 
     def on(self, target: Target) -> "Subject":
         """The same model, to be loaded afresh."""
@@ -80,7 +80,7 @@ class OnnxSubject:
     def is_private(self, example: Example) -> bool:
         return example.private or not self.settings.publish_samples
 
-    def input_types(self) -> Mapping[str, np.dtype[Any] | None]:
+    def input_types(self, example: Example | None = None) -> Mapping[str, np.dtype[Any] | None]:
         elements = {one.name: one.type.tensor_type.elem_type for one in self.model.required_inputs}
         return {
             name: onnx.helper.tensor_dtype_to_np_dtype(kind) if kind else None

@@ -56,7 +56,7 @@ def _lines(comparison: "assay.Comparison", has_looked: bool) -> list[str]:
             )
     elif has_looked and comparison.status == "pass" and not comparison.warnings:
         lines.append("No node adds more than a rounding error.")
-    elif not has_looked and comparison.metrics and comparison.status != "pass":
+    elif not has_looked and comparison.metrics and comparison.status not in ("pass", "error"):
         lines.append("--locate names the node.")
     if comparison.reproducer:
         lines.append(

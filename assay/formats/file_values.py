@@ -34,7 +34,7 @@ class FileValues:
             case UrlLocation():
                 cause = self._absences.get(name, "It lies at a URL. Set fetch_urls = true to have it run.")
             case StoredLocation():
-                cause = "It is a stored file. Run the nightly with the store that has it."
+                cause = "It is a stored file. Give --store the store that has it."
             case _:
                 cause = f"Put them in objects/{name}."
         raise MissingValueError(f"The bytes of the file {name} are not at hand. {cause}")

@@ -1,6 +1,8 @@
 """`assay compare`: its verdicts, its inputs, and what it takes as a model."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,3 +158,16 @@ def test_bad_arguments_exit_2(tmp_path, monkeypatch, capsys, more, words):
     monkeypatch.chdir(save(tmp_path).parent)
     assert main(["compare", "model.onnx", *more]) == 2
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_each_example_of_a_bundle_goes_to_its_own_entrypoint(tmp_path, renamed):
+    original = Path(__file__).parents[2] / "examples/kv-cache"
+    copy = shutil.copytree(original, tmp_path / "copy")
+    if renamed:
+        request = json.loads((copy / "workload.json").read_text())
+        request["examples"] = {f"other_{name}": one for name, one in request["examples"].items()}
+        (copy / "workload.json").write_text(json.dumps(request))
+    comparison = assay.compare(original, copy)
+    assert (comparison.status, comparison.message) == ("pass", "")
+    assert {row.example for row in comparison.metrics} == {"prompt", "token"}

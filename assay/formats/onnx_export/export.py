@@ -61,7 +61,7 @@ def _function_name(request: Request, example: str | None) -> str:
     if len(names) > 1:
         raise ConversionError(
             f"The entrypoints call the functions {', '.join(names)}, and an ONNX model has one graph. "
-            "Name an example, to export the function that it calls."
+            "Use a copy of the bundle with the entrypoints of one function only."
         )
     return names[0]
 

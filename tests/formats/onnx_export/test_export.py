@@ -178,7 +178,7 @@ REFUSALS = {
     "quantization overlay": lambda r: r["functions"]["f"].update(
         quantization={"values": {"t": {"scheme": SCHEME, "parameters": DYNAMIC}}}
     ),
-    "Name an example": second_function,
+    "entrypoints of one function": second_function,
     "no ONNX operator 'plus'": lambda r: r["operators"].pop("plus"),
     "has 1 values, and needs 2": lambda r: bias_of(r).update(values=[1]),
     "no int8": lambda r: bias_of(r).update(type="int8[2]", values=[1, 128]),
