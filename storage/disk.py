@@ -15,7 +15,7 @@ from assay.errors import NotFoundError, StorageError
 CHUNK_SIZE = 1 << 20
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP})
 
-_TEMPORARY = re.compile(r"\.assay-[0-9a-z]+\.tmp")
+_TEMPORARY = re.compile(r"\.assay-([0-9a-f]+|lock)\.tmp")
 _NOT_A_FOLDER = "a file stands where a folder is needed. Move it or choose another folder"
 _DENIED = "permission denied. Grant this user access or choose another folder"
 _CAUSES = {

@@ -57,7 +57,7 @@ def walk(
                     break
                 if on_fault:
                     loop = f"{shown(child)} is a link to a folder above it, a loop. Remove it or exclude it."
-                    on_fault(inner, StorageError(loop))
+                    on_fault(prefix + name, StorageError(loop))
         else:
             stack.pop()
 

@@ -22,7 +22,7 @@ FINISHED_RECORDS = ("runs", "revisions", "history", "acceptances", UPLOADS, TAGS
 
 _DIGEST = re.compile(PREFIX + "[0-9a-f]{64}")
 _STORED = {"kind": "stored"}
-_DOCUMENT_FIELDS = frozenset({"workload", "evidence", "ledger", "manifest"})
+_DOCUMENT_FIELDS = frozenset({"workload", "evidence", "ledger", "manifest", "upload_manifest"})
 
 
 @dataclass

@@ -16,7 +16,7 @@ class UploadedTree(Source):
     """An entry's version is its digest. It pickles without its files, which a worker reads once."""
 
     def __init__(self, store: Store, manifest: str, name: str) -> None:
-        self._store, self._manifest = store, manifest
+        self._store, self.manifest = store, manifest
         self.location = name
 
     def check(self, *, write: bool) -> None:
@@ -47,7 +47,7 @@ class UploadedTree(Source):
         return None
 
     def _files(self) -> Mapping[str, Blob]:
-        return _files_of(self._store.location, self._manifest)
+        return _files_of(self._store.location, self.manifest)
 
 
 def open_source(location: str, store: str) -> Source:

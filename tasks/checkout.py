@@ -1,7 +1,8 @@
 """Put a model's files where this machine can open them: in place, downloaded, or unpacked."""
 
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -45,6 +46,12 @@ def entries_beside(job: Job, found: Found, locations: list[str]) -> tuple[Entry,
         return ()
     with _reading_source(job):
         return tuple(filter(None, (job.source.stat(found.folder + location) for location in locations)))
+
+
+def is_denied(job: Job, entries: Iterable[Entry]) -> bool:
+    """Whether this user may not read some file on disk. A right can be granted without touching the file."""
+    paths = filter(None, (job.source.local_path(entry.key) for entry in entries))
+    return any(os.path.exists(path) and not os.access(path, os.R_OK) for path in paths)  # noqa: PTH110
 
 
 def _download(job: Job, found: Found, folder: Path) -> None:

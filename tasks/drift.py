@@ -105,6 +105,8 @@ def _with_lost(case: Case, lost: list[Plan]) -> Case:
     """New inputs for a known model are no news. With a new model too, nothing vouches for the outputs."""
     if not lost or _is_same_model(case):
         return case
+    if any(not any(value.private for value in plan.accepted.inputs.values()) for plan in lost):
+        case = case.shaken()  # A lost blob may be restored.
     return case.warned(
         f"The model changed, and its accepted inputs of {lost[0].accepted.name} are no longer at hand, so "
         "its history cannot judge it. Restore them, or run `assay accept` for this model."

@@ -9,7 +9,7 @@ from assay.errors import InvalidModelError, RunError, UsageError
 from assay.formats.neataptic.recognition import Content
 from assay.settings import Settings, matches
 from assay.storage.backend import Entry, open_backend
-from assay.tasks.checkout import unpacked
+from assay.tasks.checkout import is_denied, unpacked
 from assay.tasks.discovery import discover, json_files
 from assay.tasks.json_contents import content_of, look_inside
 from assay.tasks.records import Case, Found, Job, Spread
@@ -85,7 +85,8 @@ def _open_archive(job: Job, archive: Entry) -> tuple[list[Case], list[str]]:
             contents = {entry: content_of(folder, entry) for entry in json_files(entries)}
             discovery = discover(entries, archive, contents)
     except (InvalidModelError, RunError) as error:
-        return [Case(Found(id=storable(archive.key), kind="archive", key=archive.key)).ended_by(error)], []
+        found = Found(id=storable(archive.key), kind="archive", key=archive.key)
+        return [Case(found, unsettled=is_denied(job, [archive])).ended_by(error)], []
     return [Case(found) for found in discovery.models], discovery.warnings
 
 

@@ -34,10 +34,10 @@ def on_threads_that_agree(job: Job, attempt: Callable[[Job], Case]) -> Case:
 
 
 def _near_misses(case: Case) -> set[str]:
-    """The examples that failed, if rounding could be all that is wrong with each of them."""
-    failed = {example.name for example in case.examples if example.status.is_bad}
-    rows = [row for row in case.measurements if row.example in failed and row.comparison == "reference"]
+    """The examples that miss their references, if rounding could be all that is wrong with the model."""
+    rows = [row for row in case.measurements if row.comparison == "reference"]
     broken = {(row.example, row.output) for row in rows if row.passed is False}
     near = {(row.example, row.output) for row in rows if row.metric == "sqnr_db" and row.value >= QUIET_DB}
-    is_explained = broken <= near and failed == {example for example, _ in broken}
-    return failed if is_explained and not case.unsettled else set()
+    missed = {example for example, _ in broken}
+    failed = {example.name for example in case.examples if example.status.is_bad}
+    return missed if broken <= near and failed <= missed and not case.unsettled else set()

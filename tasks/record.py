@@ -8,6 +8,7 @@ from assay.fidelity.results import Run
 from assay.storage.ledger import Ledger, write_ledger
 from assay.storage.metrics_table import metrics_key, write_metrics
 from assay.storage.runs import write_run
+from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.progress import clear_progress
 from assay.tasks.records import Case, Job
 from assay.tasks.reuse import Reuse
@@ -22,6 +23,7 @@ def record(job: Job, ledger: Ledger, reuse: Reuse, cases: list[Case], warnings: 
         started_at=job.started_at,
         finished_at=datetime.now(UTC),
         source=storable(job.source.location),
+        upload_manifest=job.source.manifest if isinstance(job.source, UploadedTree) else None,
         assay_version=__version__,
         runtime_version=job.runtime_version,
         device=job.target.device,

@@ -136,6 +136,8 @@ class Case:
     """The version that `publish` is about to claim for it."""
     data_keys: tuple[str, ...] = ()
     """The external data that the model names, whether or not the source has it."""
+    stored_files: tuple[tuple[str, int], ...] = ()
+    """The digest and size of each file that a bundle takes from the store."""
     setup: str = ""
     """See `stamps.setup_stamps`."""
     ran_at: datetime | None = None

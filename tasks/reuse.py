@@ -12,14 +12,16 @@ from msgspec import Struct
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.history import Accepted
 from assay.fidelity.results import ModelResult
-from assay.fidelity.verdicts import Measurement, Verdict
+from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.neataptic.recognition import Content
 from assay.storage.backend import Entry
 from assay.storage.ledger import last_stamps
 from assay.storage.metrics_reading import read_measurements
 from assay.storage.runs import read_run
 from assay.storage.store import Store
+from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.baselines import Baselines
+from assay.tasks.checkout import is_denied
 from assay.tasks.ingest import Findings
 from assay.tasks.progress import read_progress
 from assay.tasks.records import Case, Claim, Job
@@ -31,6 +33,7 @@ class _Stamp(Struct, frozen=True, array_like=True):
     stamp: str
     ran_at: datetime
     data_keys: tuple[str, ...]
+    stored_files: tuple[tuple[str, int], ...]
 
 
 class _Stamps(Struct, frozen=True):
@@ -80,6 +83,7 @@ class Reuse:
             self._reused(case, stamps[case.found.id], listing) or self._resumed(fresh, listing)
             for case, fresh in zip(known, cases, strict=True)
         ]
+        carried = self._with_their_blobs(carried)
         # Whose samples are whose is settled among all the peers of a folder, so they run together.
         unsettled = {
             case.found.place for case, old in zip(cases, carried, strict=True) if _contends(case) and not old
@@ -93,14 +97,34 @@ class Reuse:
         """Stamped with the history as this run leaves it, since that is what the next one starts from."""
         stamps = self._result_stamps(cases, lambda case: case.entries, history)
         models = {
-            case.found.id: _Stamp(stamps[case.found.id], case.ran_at, case.data_keys)
+            case.found.id: _Stamp(stamps[case.found.id], case.ran_at, case.data_keys, case.stored_files)
             for case in cases
-            if case.ran_at and case.is_lasting and all(map(is_storable, case.data_keys))
+            if case.ran_at and self._may_be_kept(case)
         }
         archives = {key: found for key, found in self.findings.archives.items() if _encodes(found)}
         return msgspec.json.encode(
             _Stamps(self.environment, models, self.findings.contents, archives), order="deterministic"
         )
+
+    def _may_be_kept(self, case: Case) -> bool:
+        is_suspect = case.verdict and case.verdict.status is not Status.PASS and not case.found.archive
+        if is_suspect and is_denied(self.job, case.found.files):
+            return False
+        return case.is_lasting and all(map(is_storable, case.data_keys))
+
+    def _with_their_blobs(self, carried: list[Case | None]) -> list[Case | None]:
+        """A file that is read from the store can be lost while the listing stays the same."""
+        needs = [self._blobs_read_by(case) if case else {} for case in carried]
+        wanted = {digest for need in needs for digest in need}
+        sizes = self.job.store.blob_sizes(wanted) if self.job.store and wanted else {}
+        return [
+            case if need.items() <= sizes.items() else None for case, need in zip(carried, needs, strict=True)
+        ]
+
+    def _blobs_read_by(self, case: Case) -> dict[str, int]:
+        entries = (case.found.archive,) if case.found.archive else case.found.files
+        uploaded = entries if isinstance(self.job.source, UploadedTree) else ()
+        return dict(case.stored_files) | {entry.version: entry.size for entry in uploaded}
 
     def _result_stamps(
         self,
@@ -108,7 +132,7 @@ class Reuse:
         entries_of: Callable[[Case], Mapping[str, Entry]],
         history: Mapping[str, Accepted | None],
     ) -> dict[str, str]:
-        own = {case.found.id: run_stamp(case.setup, case.data_keys, entries_of(case)) for case in cases}
+        own = {case.found.id: run_stamp(case, self.job.source, entries_of(case)) for case in cases}
         baselines = Baselines(self.job.settings, own)
         return {
             model: result_stamp(stamp, own.get(baselines.of(model) or ""), history.get(model))
@@ -120,7 +144,7 @@ class Reuse:
         old, result = self._stamps.get(model), self._results.get(model)
         if not (old and result and old.stamp == stamp and self._is_recent(old.ran_at)):
             return None
-        data = tuple(listing[key] for key in case.data_keys if key in listing)
+        data = tuple(listing[key] for key in case.data_keys if key in listing and not case.found.archive)
         return replace(
             case,
             found=replace(case.found, files=(*case.found.files, *data)),
@@ -129,13 +153,16 @@ class Reuse:
             cached=True,
             accepted=None,
             ran_at=old.ran_at,
+            stored_files=old.stored_files,
             contract_digest=result.contract_digest,
             measurements=tuple(self._measurements.get(model, ())),
         )
 
     def _resumed(self, case: Case, listing: Mapping[str, Entry]) -> Case | None:
         for old in self._executed.get(case.setup, ()):
-            is_same = all(old.entries.get(key) == listing.get(key) for key in old.data_keys)
+            is_same = old.found.archive or all(
+                old.entries.get(key) == listing.get(key) for key in old.data_keys
+            )
             if is_same and old.ran_at and self._is_recent(old.ran_at):
                 return replace(old, accepted=case.accepted, cached=True)
         return None

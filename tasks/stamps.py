@@ -1,6 +1,7 @@
 """Hashes of all that a result rests on, taken from the listing alone. Equal stamps mean an equal result."""
 
 import hashlib
+import os
 import platform
 import sys
 from collections.abc import Iterable, Mapping
@@ -13,8 +14,8 @@ import msgspec
 
 from assay import _version
 from assay.fidelity.history import Accepted
-from assay.storage.backend import Entry
-from assay.tasks.records import Claim, Found, Job
+from assay.storage.backend import Entry, Source
+from assay.tasks.records import Case, Claim, Found, Job
 
 _LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
 # A setting that is not listed here is taken to bear on every result.
@@ -65,8 +66,12 @@ def setup_stamps(job: Job, environment: str, models: Iterable[Found]) -> dict[st
     }
 
 
-def run_stamp(setup: str, data_keys: Iterable[str], entries: Mapping[str, Entry]) -> str:
-    return stamp_of(setup, [entries.get(key) for key in data_keys])
+def run_stamp(case: Case, source: Source, entries: Mapping[str, Entry]) -> str:
+    """Whether external data may be read depends on where the links to it, and to its model, lead."""
+    if case.found.archive or not case.data_keys:  # An archive's own entry covers all that is in it.
+        return stamp_of(case.setup)
+    paths = filter(None, map(source.local_path, (case.found.key, *case.data_keys)))
+    return stamp_of(case.setup, [entries.get(key) for key in case.data_keys], [*map(os.path.realpath, paths)])
 
 
 def result_stamp(own: str, baseline: str | None, accepted: Accepted | None) -> str:

@@ -1,7 +1,7 @@
 """Scan: find the files under the paths of an upload, and name each by its path in the manifest."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
@@ -13,6 +13,8 @@ from assay.storage.backend import Backend, Entry, open_backend, require_plain
 from assay.storage.disk import shown
 from assay.storage.patterns import Patterns
 from assay.text import counted, storable
+
+_MOST_LINKS = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +147,26 @@ def _real(location: str) -> str:
 
 def _is_in_private_folder(location: str) -> bool:
     """As when a shell expands `bundle/*`."""
-    for depth, name in enumerate(parts := _real(location).split("/")):
+    return any(map(_is_named_private, _ways_to(location)))
+
+
+def _ways_to(location: str) -> Iterator[str]:
+    """As it is written, and after each link on the way. `private` can be a link, or hold some."""
+    yield location
+    if not location.startswith("/"):
+        return
+    path = Path(location)
+    for _ in range(_MOST_LINKS):
+        link = next(filter(os.path.islink, (*reversed(path.parents), path)), None)
+        if link is None:
+            break
+        path = Path(os.path.normpath(link.parent / link.readlink() / path.relative_to(link)))
+        yield str(path)
+    yield _real(location)
+
+
+def _is_named_private(location: str) -> bool:
+    for depth, name in enumerate(parts := location.split("/")):
         is_bucket = parts[0] == "s3:" and depth == 2
         is_named_so = name.lower() == PRIVATE_FOLDER and not is_bucket
         if is_named_so and _file_at(open_backend("/".join(parts[:depth]) or "/"), REQUEST_FILE):
@@ -166,14 +187,23 @@ def _leave_private_files(bundles: set[str], found: Scan) -> None:
         path = f"{file.backend.location}/{file.entry.key}"
         if not path.startswith("/"):
             return False
-        return is_private_folder((_real(path) if Path(path).is_symlink() else path).rpartition("/")[0])
+        ways = _ways_to(path) if Path(path).is_symlink() else [path]
+        return any(is_private_folder(way.rpartition("/")[0]) for way in ways)
 
     found.faults = {path: fault for path, fault in found.faults.items() if not is_private(path)}
     files = found.files.items()
-    if private := [path for path, file in files if (bundles and is_private(path)) or leads_to_private(file)]:
+    private = {path for path, file in files if (bundles and is_private(path)) or leads_to_private(file)}
+    # On disk, equal versions are one file, such as the one that a link in `private/` leads to.
+    versions = {file.entry.version for path, file in files if path in private and _is_on_disk(file)}
+    private |= {path for path, file in files if file.entry.version in versions}
+    if private:
         found.warnings.append(f"Left behind: {counted(len(private), 'file')} in a bundle's private/ folder.")
     for path in private:
         del found.files[path]
+
+
+def _is_on_disk(file: SourceFile) -> bool:
+    return file.backend.location.startswith("/") and file.entry.size > 0
 
 
 def _gather_bundles(requests: list[str], found: Scan) -> None:

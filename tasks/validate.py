@@ -1,8 +1,10 @@
 """Validate: check each workload against the protocol's rules."""
 
+import os
 from dataclasses import replace
 
 from assay.errors import AssayError, InvalidModelError, RunError
+from assay.protocol.bundle import OBJECTS_FOLDER, PRIVATE_FOLDER
 from assay.protocol.findings import Finding
 from assay.rules.check import CheckReport, check, check_bundle
 from assay.runtime.sandbox import SandboxError
@@ -24,6 +26,8 @@ def _validate_workload(job: Job, case: Case) -> Case:
         with workload_of(job, case) as handle:
             own_work, settings = workspace_of(job.run_id).own_work, job.settings
             report = own_work(settings.for_model(case.found.id), _check, handle, settings)
+            if isinstance(handle, WrittenBundle):
+                case = _with_unlisted_files(case, handle)
             if is_valid_bundle := isinstance(handle, WrittenBundle) and report.valid:
                 traits = own_work(settings.for_model(case.found.id), bundle_traits, handle.request_file)
     except SandboxError as fault:
@@ -41,10 +45,20 @@ def _validate_workload(job: Job, case: Case) -> Case:
         more = f" `assay check` lists {len(errors) - 1} more." if len(errors) > 1 else ""
         # An invalid bundle is not published: the fault may be a private value in a public file.
         awaits_upload = any(finding.code == "SCHEMA.FILE_MISSING" for finding in report.findings)
-        return replace(case, converted=False, unsettled=awaits_upload).ended_by(
+        return replace(case, converted=False, unsettled=case.unsettled or awaits_upload).ended_by(
             InvalidModelError(errors[0] + more)
         )
     return case.warned(*_in_brief(list(report.findings)))
+
+
+def _with_unlisted_files(case: Case, bundle: WrittenBundle) -> Case:
+    """A listing shows neither `stored` files, nor those behind a link to a folder above it."""
+    stored = tuple((digest, path.stat().st_size) for digest, path in (bundle.stored or {}).items())
+    folder = bundle.request_file.parent.resolve()
+    loops = any(
+        folder.is_relative_to(os.path.realpath(folder / name)) for name in (OBJECTS_FOLDER, PRIVATE_FOLDER)
+    )
+    return replace(case, stored_files=stored, unsettled=case.unsettled or loops)
 
 
 def _check(handle: Draft | WrittenBundle, settings: Settings) -> CheckReport:

@@ -106,6 +106,7 @@ def show_verification(verification: "Verification") -> None:
     print(f"Read {counted(verification.blobs, 'blob')}, {_size(verification.bytes)}: {found}.")
     if verification.faults:
         print("Restore each from a backup. Or delete a damaged blob, and upload its file again.")
+        print("`assay nightly --full` stores the samples and outputs of unchanged models again.")
 
 
 def show_collection(collection: "Collection") -> None:

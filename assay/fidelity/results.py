@@ -190,6 +190,8 @@ class Run(Struct, frozen=True, kw_only=True):
     started_at: datetime
     finished_at: datetime
     source: str
+    upload_manifest: str | None = None
+    """For a source that is an upload, the digest of the manifest that it stood for."""
     assay_version: str
     runtime_version: str
     device: str

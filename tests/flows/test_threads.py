@@ -26,6 +26,8 @@ def fleet(tmp_path):
         pytest.skip("Here this convolution rounds alike on one thread and on all.")
     for name, reference in {"one": one, "every": every, "wrong": every * np.float32(1.0001)}.items():
         save(tmp_path / "fleet" / name, CONV, x=X, y=reference)
+    for name in ("a.onnx", "b.onnx"):
+        save(tmp_path / "fleet" / "peers", CONV, name=name, x=X, y=every)
     return tmp_path / "fleet"
 
 
@@ -38,6 +40,7 @@ def test_references_from_either_number_of_threads_pass_whatever_the_workers(flee
             "one": "pass",
             "every": "pass",
             "wrong": "fail",
+            "peers": "pass",
         }
         assert not run.regressions
         if workers == 64:

@@ -144,7 +144,7 @@ def test_bad_files_fail_alone_and_a_rerun_completes_the_job(tree, location):
     os.mkfifo(tree / "pipe")
     result = assay.upload(tree, location, tag="t")
     causes = {
-        "deep/loop/": "a loop",
+        "deep/loop": "a loop",
         "deep/itself": "a loop",
         "deep/dangling": "not exist",
         "\\udcff.bin": "UTF-8",
@@ -157,8 +157,9 @@ def test_bad_files_fail_alone_and_a_rerun_completes_the_job(tree, location):
         set(TREE.values()),
         [],
     )
-    again = assay.upload(tree, location, exclude=["loop/", "itself", "dangling", "/[^a].bin"])
-    assert (again.failures, again.bytes_sent, paths_of(again)) == ((), 0, list(TREE))
+    for loop in ("loop/", "loop"):
+        again = assay.upload(tree, location, exclude=[loop, "itself", "dangling", "/[^a].bin"])
+        assert (again.failures, again.bytes_sent, paths_of(again)) == ((), 0, list(TREE))
 
 
 def test_an_unreadable_file_and_folder_fail_alone(tree, tmp_path, monkeypatch):

@@ -70,6 +70,22 @@ def test_a_link_does_not_carry_a_private_file_along(bundle, tmp_path, target):
     assert SECRET not in true_blobs(tmp_path / "store")
 
 
+@pytest.mark.parametrize("moved", ["private", "private/deep/w.npy"])
+def test_private_files_stay_behind_when_they_are_links_themselves(bundle, tmp_path, moved):
+    fleet, store = bundle.parent, tmp_path / "store"
+    (bundle / moved).rename(fleet / "vault")
+    (bundle / moved).symlink_to(fleet / "vault")
+    write(tmp_path / "other" / "public.bin", b"public")
+    (tmp_path / "other" / "folder").symlink_to("../fleet/kv/private")
+    (tmp_path / "other" / "file").symlink_to("../fleet/kv/private/deep/w.npy")
+    for named in (bundle / "private", bundle / "private/deep/w.npy"):
+        with pytest.raises(assay.UsageError, match="private to its bundle"):
+            assay.upload(named, store)
+    for named in (fleet, tmp_path / "other"):
+        assert "private/" in assay.upload(named, store).warnings[0]
+    assert SECRET not in true_blobs(store)
+
+
 def test_a_bundle_on_s3_is_stored_like_one_on_disk(bundle, minio, bucket, tmp_path):
     fleets.upload(minio, f"{bucket}/kv", bundle)
     assert (
