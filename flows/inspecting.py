@@ -14,12 +14,12 @@ from assay.flows.exporting import export_model, kind_of
 from assay.formats.neataptic.importer import read_neataptic
 from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.onnx_import.redaction import WeightSummary, redact
-from assay.formats.onnx_walk import all_nodes
 from assay.formats.values import describe_type
 from assay.graph.capture import Capture, capture_of
 from assay.graph.declarations import plain_domain
 from assay.graph.lineage import analyse
 from assay.graph.symbols import SymbolLineage
+from assay.onnx_walk import all_nodes
 from assay.protocol.bundle import read_bundle
 from assay.protocol.model.bodies import GraphBody
 from assay.protocol.workload import load_workload

@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from assay.formats.onnx_walk import names_read
 from assay.graph.nodes import NAMES, OWNER, Array
+from assay.onnx_walk import names_read
 
 TensorReader = Callable[[onnx.TensorProto], Array]
 

@@ -2,7 +2,7 @@
 
 import onnx
 
-from assay.formats.onnx_walk import all_nodes
+from assay.onnx_walk import all_nodes
 
 SEEDED = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}

@@ -13,8 +13,8 @@ from assay.formats.onnx_export import export_onnx, model_from_document, structur
 from assay.formats.onnx_export.constants import ConstantFiles
 from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import Conversion, convert_onnx
-from assay.formats.onnx_walk import all_tensors
 from assay.formats.private_values import PrivateValues
+from assay.onnx_walk import all_tensors
 from assay.protocol.bundle import Bundle, read_bundle
 from assay.protocol.workload import load_workload
 from assay.rules.check import check_bundle

@@ -8,7 +8,7 @@ import onnx
 
 from assay.fidelity.locating.wiring import Step, Wiring, tensor_of, within
 from assay.formats.onnx_import.tensor_data import stored_tensor
-from assay.formats.onnx_walk import subgraphs_of
+from assay.onnx_walk import subgraphs_of
 from assay.runtime.tracing.names import call_key, domain_name, function_key, opsets_of
 
 

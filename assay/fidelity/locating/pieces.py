@@ -13,8 +13,8 @@ from assay.fidelity.locating.wiring import Step, Wiring
 from assay.formats import external_data
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import load_external
-from assay.formats.onnx_walk import all_nodes, all_tensors
 from assay.formats.values import Array, Value
+from assay.onnx_walk import all_nodes, all_tensors
 from assay.runtime.session import Session, Target, session_options
 from assay.runtime.tracing.names import call_key, function_key
 from assay.runtime.tracing.value_types import type_of

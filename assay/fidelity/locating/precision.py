@@ -6,7 +6,7 @@ import onnx
 from onnx import TensorProto
 
 from assay.fidelity.locating.wiring import Step, Wiring, tensor_of, within
-from assay.formats.onnx_walk import all_nodes, all_tensors
+from assay.onnx_walk import all_nodes, all_tensors
 
 HALF, QUANTIZED, SUB_BYTE = "16-bit", "quantized", "quantized below 8 bits"
 

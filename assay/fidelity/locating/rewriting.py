@@ -10,7 +10,7 @@ from assay.fidelity.locating.walking import Side
 from assay.fidelity.locating.wiring import Wiring
 from assay.formats.onnx_file import OnnxModel, read_structure
 from assay.formats.onnx_import.tensor_data import load_external
-from assay.formats.onnx_walk import all_tensors
+from assay.onnx_walk import all_tensors
 from assay.runtime.session import Session, session_options
 
 # The place of the output's scale among an operator's inputs. Its zero point comes next.

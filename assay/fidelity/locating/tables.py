@@ -15,7 +15,7 @@ from assay.fidelity.locating.findings import MOST_NAMES
 from assay.fidelity.locating.wiring import Step, Wiring, tensor_of, within
 from assay.fidelity.results import Located
 from assay.formats.onnx_import.tensor_data import stored_tensor
-from assay.formats.onnx_walk import subgraphs_of
+from assay.onnx_walk import subgraphs_of
 from assay.text import some
 
 # About seven trained float32 numbers.

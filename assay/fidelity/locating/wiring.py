@@ -9,7 +9,7 @@ from onnx import helper
 
 from assay.errors import InvalidModelError
 from assay.formats.onnx_file import OnnxModel
-from assay.formats.onnx_walk import subgraphs_of
+from assay.onnx_walk import subgraphs_of
 from assay.runtime.randomness import SEEDED
 from assay.runtime.tracing.names import label, node_inputs
 

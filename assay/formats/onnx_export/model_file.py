@@ -17,8 +17,8 @@ from assay.formats.onnx_import.conversion import replacing
 from assay.formats.onnx_import.outline import marked_tensor, port_of, typed_field
 from assay.formats.onnx_import.tensor_data import field_dtype
 from assay.formats.onnx_import.weights import LISTED_FORMS, Holder
-from assay.formats.onnx_walk import all_nodes, all_tensors, subgraphs_of
 from assay.formats.safetensors_file import RAW, StoredValue
+from assay.onnx_walk import all_nodes, all_tensors, subgraphs_of
 
 _SMALL = 1024
 """A tensor below this size always stays in the model's file, where shape inference can read it."""

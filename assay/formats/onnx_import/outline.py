@@ -14,7 +14,7 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import DATA_FIELDS, TYPED_FIELDS, load_external
 from assay.formats.onnx_import.weights import LISTED_FORMS, Holder, Weight, layout_of
-from assay.formats.onnx_walk import all_tensors
+from assay.onnx_walk import all_tensors
 
 OUTLINE_FILE = "outline.pb"
 

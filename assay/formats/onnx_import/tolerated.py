@@ -12,7 +12,7 @@ import onnx
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.operators import FunctionId
 from assay.formats.onnx_import.scopes import plain_domain
-from assay.formats.onnx_walk import all_nodes, nodes_within, subgraphs_of
+from assay.onnx_walk import all_nodes, nodes_within, subgraphs_of
 
 _Body = onnx.GraphProto | onnx.FunctionProto
 

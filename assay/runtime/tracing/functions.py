@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 
-from assay.formats.onnx_walk import subgraphs_of
+from assay.onnx_walk import subgraphs_of
 
 
 def bound(

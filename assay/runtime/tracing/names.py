@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from assay.formats.onnx_walk import names_read
+from assay.onnx_walk import names_read
 
 DEFAULT_DOMAIN = "ai.onnx"
 

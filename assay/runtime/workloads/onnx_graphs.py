@@ -13,9 +13,9 @@ from assay.formats.onnx_export.model_file import model_bytes, write_model
 from assay.formats.onnx_export.rebuild import rebuild_outline, source_form
 from assay.formats.onnx_import.escaped_text import escape_name
 from assay.formats.onnx_import.outline import port_of
-from assay.formats.onnx_walk import all_nodes, subgraphs_of
 from assay.formats.safetensors_file import SPARSE, StoredValue
 from assay.formats.values import Value
+from assay.onnx_walk import all_nodes, subgraphs_of
 from assay.protocol.model.bodies import GraphBody
 from assay.protocol.model.functions import Function
 from assay.protocol.tensor_types import parse_type

@@ -13,7 +13,7 @@ from assay.formats.onnx_export import export_onnx, structural_difference
 from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.formats.onnx_import.value_types import ELEMENTS
-from assay.formats.onnx_walk import all_tensors
+from assay.onnx_walk import all_tensors
 from assay.protocol.bundle import read_bundle
 from tests.formats.conversion_models import (
     branch,
