@@ -52,6 +52,7 @@ def serve(connection: Connection, slate: Slate) -> None:
             outcome = _outcome(slate, request)
             if time.monotonic() - started > _LARGE_WORK_SECONDS:  # A child that stays big is replaced.
                 gc.collect()
+                gc.freeze()  # What is left is the modules, which no later collection need walk.
                 trim_heap()
             connection.send_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
 

@@ -5,17 +5,29 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 import onnx
+import xxhash
 
 from assay.fidelity.locating.wiring import Step, Wiring, tensor_of, within
 from assay.formats.onnx_import.tensor_data import stored_tensor
 from assay.onnx_walk import subgraphs_of
 from assay.runtime.tracing.names import call_key, domain_name, function_key, opsets_of
 
+# SHA-256 has read these bytes once already, to name the file. Here they need only be told from other bytes,
+# which XXH3 does in a tenth of the time. Stored tables depend on this size, so it can never change.
+_LARGE_BYTES = 64 * 2**10
+
 
 def digest_of(parts: Iterable[bytes | memoryview | str]) -> bytes:
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(part.encode() + b"\0" if isinstance(part, str) else part)
+    return hasher.digest()
+
+
+def _checksum(chunks: Iterable[bytes]) -> bytes:
+    hasher = xxhash.xxh3_128()
+    for chunk in chunks:
+        hasher.update(chunk)
     return hasher.digest()
 
 
@@ -45,17 +57,13 @@ class Digests:
 
     def tensor(self, tensor: onnx.TensorProto) -> bytes:
         stored = stored_tensor(self._wiring.model, tensor)
-        return digest_of(self._chunks(f"{tensor.data_type}{stored.shape}", stored.chunks()))
+        content = [_checksum(stored.chunks())] if stored.size > _LARGE_BYTES else stored.chunks()
+        return digest_of([f"{tensor.data_type}{stored.shape}", *content])
 
     def inner_nodes(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
         """Those of its subgraphs, or of the function that it calls."""
         function = self._functions.get(call_key(node))
         return list(function.node) if function else list(within(node))[1:]
-
-    @staticmethod
-    def _chunks(head: str, rest: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview | str]:
-        yield head
-        yield from rest
 
     def _weight(self, name: str) -> bytes:
         weight = self._wiring.weights[name]

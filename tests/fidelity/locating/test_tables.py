@@ -1,10 +1,11 @@
 import msgspec
 import numpy as np
+import onnx
 import pytest
 
 from assay.fidelity.locating.tables import changes_since, table_of
 from assay.fidelity.locating.wiring import Wiring
-from assay.formats.onnx_file import OnnxModel
+from assay.formats.onnx_file import OnnxModel, open_model
 from tests.fidelity.locating.networks import W, network
 from tests.fleets import model
 
@@ -58,3 +59,16 @@ def holding(body, **weights):
 def test_a_value_that_could_be_guessed_leaves_no_trace_unless_it_is_published(make):
     assert private_table(make(0.731)) == private_table(make(0.732))
     assert changes_since(table_of(wiring(make(0.731)), public=True), wiring(make(0.732)))
+
+
+def test_a_large_weight_is_known_by_every_element_wherever_it_is_kept(tmp_path):
+    weight = np.arange(3_000_000, dtype=np.float32) / 7
+    table = table_of(wiring(holding("y = Mul(x, c)", c=weight)), public=False)
+    assert table.weights == {"c": "263fef06664789b3"}  # Stores hold these.
+
+    onnx.save(holding("y = Mul(x, c)", c=weight), tmp_path / "model.onnx", save_as_external_data=True)
+    assert changes_since(table, Wiring(open_model(tmp_path / "model.onnx"))) is None
+    for index in (0, 2_500_000, -1):
+        changed = weight.copy()
+        changed[index] += 1
+        assert changes_since(table, wiring(holding("y = Mul(x, c)", c=changed))).changed_weights == ("c",)
