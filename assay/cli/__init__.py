@@ -21,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Results hold no cycles, and Python would go through all of them time and again to look for some.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # Importing numpy starts a thread a core, each of which spins for a while and then has nothing to do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A scheduler stops a job with SIGTERM, which deserves the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if "PREFECT_LOGGING_LEVEL" not in os.environ:

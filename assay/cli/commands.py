@@ -30,7 +30,7 @@ def report_command(arguments: Namespace) -> bool:
 def nightly_command(arguments: Namespace) -> bool:
     from assay.runtime.sandbox import head_start
 
-    with head_start("assay.runtime.devices"):
+    with head_start("assay.tasks.execute"):
         from assay.cli import terminal
 
         settings, store = _settings(arguments), store_of(arguments)
