@@ -1,8 +1,7 @@
 """Time `assay upload` against rclone and s5cmd, each with its defaults, on one local MinIO.
 
-    make minio
-    micromamba create -y -p .tools/peers -c conda-forge rclone s5cmd
-    PATH=.tools/peers/bin:$PATH python -m benchmarks.upload_speed [--rounds N] [--only small|large]
+    make bench ARGS=upload_speed    # fetches all three, and runs this
+    PATH=.tools/bench/uploaders/bin:$PATH python -m benchmarks.upload_speed [--rounds N] [--only small|large]
 
 The tools take turns, each into an empty bucket. It needs 3 GB in the temporary folder. Exits 1 when a median
 is above rclone's.
