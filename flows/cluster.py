@@ -198,7 +198,7 @@ class _Sealed:
 def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) -> Iterator[Cluster]:
     with ExitStack() as stack:
         if settings.scheduler:
-            client = stack.enter_context(connect(settings.scheduler))
+            client = stack.enter_context(connect(settings.scheduler, settings.worker_wait))
             roster, threads = Roster(client, settings.worker_wait), 1
             stack.enter_context(roster.watching(run_id, needs or Needs()))
             roster.settle()

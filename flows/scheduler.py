@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import time
 from typing import Any
 
 from distributed import Client, Security
@@ -10,12 +11,14 @@ from distributed.comm.addressing import get_address_host_port
 from assay.errors import UsageError
 
 _CONNECT_SECONDS = 5
+_LONGEST_START_SECONDS = 10
+_PAUSE_SECONDS = 0.1
 _FAULTS = (OSError, OverflowError, ValueError, TypeError, RuntimeError)
 
 
-def connect(address: str) -> Any:
+def connect(address: str, wait: float) -> Any:
     # A Client that fails to start waits out its time limit twice, and prints a traceback as it goes.
-    require_scheduler(address, "client")
+    require_scheduler(address, "client", wait)
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except _FAULTS:
@@ -25,11 +28,11 @@ def connect(address: str) -> Any:
         ) from None
 
 
-def require_scheduler(address: str, role: str) -> None:
+def require_scheduler(address: str, role: str, wait: float) -> None:
     """`role` is "client" or "worker", as in Dask's settings for TLS."""
     context = _tls_context(role) if address.startswith("tls://") else None
     try:
-        with socket.create_connection(get_address_host_port(address), _CONNECT_SECONDS) as connection:
+        with _once_listening(address, min(wait, _LONGEST_START_SECONDS)) as connection:
             if context:
                 context.wrap_socket(connection).close()
     except ssl.SSLError as error:
@@ -41,6 +44,18 @@ def require_scheduler(address: str, role: str) -> None:
         raise UsageError(
             f"No Dask scheduler answers at {address}. Start one, or check the address (tcp://host:8786)."
         ) from None
+
+
+def _once_listening(address: str, seconds: float) -> socket.socket:
+    """A script that starts the scheduler on the line before gets here first."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return socket.create_connection(get_address_host_port(address), _CONNECT_SECONDS)
+        except ConnectionRefusedError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _tls_context(role: str) -> ssl.SSLContext:

@@ -44,7 +44,7 @@ def worker(
         raise UsageError("Name the scheduler, with --scheduler tcp://host:8786 or ASSAY_SCHEDULER.")
     name = f"{socket.gethostname()}-{os.getpid()}"
     plans = plan_workers(name, settings.device, settings.workers or CPU_COUNT, memory or visits.MEMORY)
-    require_scheduler(settings.scheduler, "worker")
+    require_scheduler(settings.scheduler, "worker", settings.worker_wait)
     _require_own_address(host)
     if settings.device == "cuda":
         _require_cuda()

@@ -22,6 +22,7 @@ from assay.cli import main
 def test_a_mistake_exits_2_with_one_line_before_anything_starts(line, cause, capsys, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
+    monkeypatch.setenv("ASSAY_WORKER_WAIT", "0.2")
     assert main(line.split()) == 2
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
