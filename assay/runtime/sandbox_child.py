@@ -49,12 +49,13 @@ def serve(connection: Connection, slate: Slate) -> None:
     with suppress(EOFError):
         while True:
             request, started = connection.recv_bytes(), time.monotonic()
-            outcome = _outcome(slate, request)
+            # Only bytes are kept: an error's traceback would hold the model, and have it frozen below.
+            reply = pickle.dumps(_outcome(slate, request), pickle.HIGHEST_PROTOCOL)
             if time.monotonic() - started > _LARGE_WORK_SECONDS:  # A child that stays big is replaced.
                 gc.collect()
                 gc.freeze()  # What is left is the modules, which no later collection need walk.
                 trim_heap()
-            connection.send_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
+            connection.send_bytes(reply)
 
 
 def _outcome(slate: Slate, request: bytes) -> tuple[str, Any]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import weakref
 
 import psutil
 
@@ -65,3 +66,22 @@ def leak():
     _leaked.append(b"x" * (3 * 10**8))
     time.sleep(0.1)
     return os.getpid()
+
+
+class _Model:
+    def __init__(self):
+        self.itself = self
+
+
+_models = weakref.WeakSet()
+
+
+def refuse_after_long_work():
+    model = _Model()
+    _models.add(model)
+    time.sleep(0.6)
+    refuse()
+
+
+def count_models():
+    return len(_models)

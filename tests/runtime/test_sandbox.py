@@ -56,6 +56,12 @@ def test_assays_own_errors_come_through(sandbox):
         sandbox.call(AMPLE, faults.refuse)
 
 
+def test_what_long_work_held_when_it_failed_is_freed(sandbox):
+    with pytest.raises(InvalidModelError):
+        sandbox.call(AMPLE, faults.refuse_after_long_work)
+    assert sandbox.call(AMPLE, faults.count_models) == 0
+
+
 def test_the_child_gets_no_aws_keys_and_cannot_write_to_our_output(sandbox, capfd):
     assert sandbox.call(AMPLE, os.getenv, "AWS_SECRET_ACCESS_KEY") is None
     sandbox.call(AMPLE, os.write, 1, b"noise")

@@ -17,7 +17,7 @@ from assay.runtime.tracing.names import call_key, domain_name, function_key, ops
 _LARGE_BYTES = 64 * 2**10
 
 
-def digest_of(parts: Iterable[bytes | memoryview | str]) -> bytes:
+def digest_of(parts: Iterable[bytes | str]) -> bytes:
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(part.encode() + b"\0" if isinstance(part, str) else part)
