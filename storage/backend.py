@@ -117,6 +117,10 @@ class Backend(Source):
         """
 
     @abstractmethod
+    def replace(self, key: str, data: bytes | Path, *, digest: str | None = None) -> None:
+        """Like `create`, but over whatever has that key. A reader sees the old file or the new one, whole."""
+
+    @abstractmethod
     def delete(self, keys: Sequence[str]) -> None:
         """Remove the files durably. One that is absent is no fault."""
 

@@ -4,7 +4,9 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
 from assay.storage.backend import Backend, Entry, Unfinished, path_under, require_plain
@@ -26,7 +28,9 @@ from assay.storage.local_staging import (
 )
 from assay.storage.local_walk import entry_of, status_of, walk
 from assay.storage.parallel import bare
-from assay.storage.payload import OnBytes, open_payload, uncounted
+from assay.storage.payload import OnBytes, Payload, open_payload, uncounted
+
+Named = TypeVar("Named")
 
 
 class LocalBackend(Backend):
@@ -105,22 +109,31 @@ class LocalBackend(Backend):
     def create(
         self, key: str, data: bytes | Path, *, digest: str | None = None, on_sent: OnBytes = uncounted
     ) -> bool:
-        path = self.local_path(key)
         if self.stat(key) is not None:
             return False
-        with open_payload(data, digest, on_sent) as payload, explained("write", path):
+        with open_payload(data, digest, on_sent) as payload:
+            return self._write(key, payload, partial(give_name, root=self._root))
+
+    def replace(self, key: str, data: bytes | Path, *, digest: str | None = None) -> None:
+        with open_payload(data, digest) as payload:
+            self._write(key, payload, os.replace)
+
+    def _write(self, key: str, payload: Payload, name: Callable[[Path, Path], Named]) -> Named:
+        """`name` moves or links the flushed temporary file to its path."""
+        path = self.local_path(key)
+        with explained("write", path):
             make_folder(path.parent)
             # Staged in the root, where no reader of `metrics/` meets a half-written file.
             try:
                 with staged(payload, self._root) as temporary:
-                    created = give_name(temporary, path, self._root)
+                    outcome = name(temporary, path)
             except OSError as error:
                 if error.errno != errno.EXDEV:
                     raise
                 with staged(payload, path.parent) as temporary:
-                    created = give_name(temporary, path, self._root)
+                    outcome = name(temporary, path)
             flush_folder(path.parent)
-        return created
+        return outcome
 
     def create_many(self, files: Mapping[str, bytes]) -> dict[str, bool | StorageError]:
         # Each folder at the top may be a file system of its own.

@@ -227,6 +227,11 @@ class S3Backend(Backend):
             return dict.fromkeys(files, error)
         return dict(zip(files, each(put, [*files]), strict=True))
 
+    def replace(self, key: str, data: bytes | Path, *, digest: str | None = None) -> None:
+        require_plain(key)
+        with open_payload(data, digest) as payload:
+            replace(self._upload(key), overwrites=True).send(payload)
+
     def delete(self, keys: Sequence[str]) -> None:
         # One request each, since servers disagree on the checksum that a bulk delete needs.
         def delete(key: str) -> None:

@@ -1,4 +1,4 @@
-"""Creating one S3 object: in one request or in parts, verified by the server, never over another."""
+"""Creating one S3 object: in one request or in parts, and verified by the server."""
 
 import base64
 import hashlib
@@ -47,6 +47,8 @@ class Upload:
     """What messages call the destination."""
     writer: str = field(default_factory=lambda: secrets.token_hex(12))
     """Stored with the object. When a reply is lost and the retry finds the key taken, it tells by whom."""
+    overwrites: bool = False
+    """Otherwise it never takes the place of another object."""
 
     def send(self, payload: Payload) -> bool:
         """True if this upload made the object, false if another did."""
@@ -58,7 +60,8 @@ class Upload:
             with suppress(_UploadLostError):
                 return self._send_in_parts(payload, resume=attempt == 1 and payload.digest is not None)
             # Two writers of one blob can share an upload, which vanishes when the first completes it.
-            if (writer := request("write", self.url, self._stored_by)) is not None:
+            writer = request("write", self.url, self._stored_by)
+            if writer is not None and (writer == self.writer or not self.overwrites):
                 return writer == self.writer
             pause(attempt)
         raise StorageError(
@@ -181,14 +184,15 @@ class Upload:
             if status_of(error) != 409 and code_of(error) not in ("NoSuchUpload", "InvalidPart"):
                 raise
         writer = self._stored_by(client)
-        if writer is None:
+        if writer is None or (self.overwrites and writer != self.writer):
             raise _UploadLostError
         return writer == self.writer
 
     def _commit(self, call: Callable[..., Any]) -> bool:
         """Make the request that brings the object into being, unless the key is taken."""
+        condition = {} if self.overwrites else {"IfNoneMatch": "*"}
         try:
-            call(Bucket=self.bucket, Key=self.key, IfNoneMatch="*")
+            call(Bucket=self.bucket, Key=self.key, **condition)
         except ClientError as error:
             if status_of(error) == 412:
                 return False

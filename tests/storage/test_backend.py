@@ -67,6 +67,15 @@ def test_create_never_overwrites(backend, content):
     assert backend.read("key") == b"first"
 
 
+def test_replace_overwrites_only_with_the_promised_bytes(backend, content):
+    backend.create("a/b", b"damaged")
+    with pytest.raises(ChangedError):
+        backend.replace("a/b", content, digest="sha256:" + "0" * 64)
+    assert backend.read("a/b") == b"damaged"
+    backend.replace("a/b", content, digest="sha256:" + hashlib.sha256(content).hexdigest())
+    assert (keys(backend), backend.read("a/b") == content) == (["a/b"], True)
+
+
 def test_create_loses_to_a_writer_that_arrives_while_it_sends(backend, content, place, monkeypatch):
     chunks = Payload.chunks
 
