@@ -33,6 +33,10 @@ class FileOutageError(OutageError):
     """It did so for one file, and answers other requests."""
 
 
+class OutsideFaultError(AssayError):
+    """The machine, the source or the store kept one model from being judged. That is no verdict on it."""
+
+
 class InvalidModelError(AssayError):
     """A model, or a file that belongs to it, is not usable."""
 

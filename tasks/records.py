@@ -8,7 +8,14 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 
 import msgspec
 
-from assay.errors import AssayError, InvalidModelError, MissingValueError, OutageError, UnsupportedModelError
+from assay.errors import (
+    AssayError,
+    InvalidModelError,
+    MissingValueError,
+    OutageError,
+    OutsideFaultError,
+    UnsupportedModelError,
+)
 from assay.fidelity.history import Accepted
 from assay.fidelity.results import (
     BaselineResult,
@@ -44,6 +51,10 @@ class Job:
     files_store: Store | None = None
     """Where `stored` files are, for a job that has no store to write to."""
     device_reason: str = ""
+    fleet: str = ""
+    """The key of the fleet whose history judges the run."""
+    full: bool = False
+    """Take nothing on trust: reuse no result, and read back the blobs that the store already has."""
 
 
 class Claim(Enum):
@@ -146,6 +157,7 @@ class Case:
     """The whole result, from an earlier run."""
     unsettled: bool = False
     """Something that may not happen again shaped its result, such as a time limit."""
+    outside_fault: bool = False
 
     @property
     def is_lasting(self) -> bool:
@@ -179,6 +191,8 @@ class Case:
     def ended_by(self, error: AssayError) -> Self:
         if isinstance(error, OutageError):  # That is no verdict on a model. The cluster tries it again.
             raise error
+        if isinstance(error, OutsideFaultError):
+            return replace(self, verdict=verdict_for(error), outside_fault=True, unsettled=True)
         return replace(self, verdict=verdict_for(error))
 
     def result(self) -> ModelResult:
@@ -210,6 +224,7 @@ class Case:
             located=self.located,
             placement=self.placement,
             targets=self.targets,
+            outside_fault=self.outside_fault,
         )
 
 
@@ -217,6 +232,7 @@ _STATUSES = {
     InvalidModelError: Status.INVALID,
     UnsupportedModelError: Status.UNSUPPORTED,
     MissingValueError: Status.SKIPPED,
+    OutsideFaultError: Status.SKIPPED,
 }
 
 

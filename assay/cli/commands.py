@@ -10,7 +10,7 @@ from pathlib import Path
 import assay
 from assay.cli import store_commands
 from assay.cli.plain import escaped_json, one_line, print_json
-from assay.errors import UsageError
+from assay.errors import OutsideFaultError, UsageError
 from assay.text import counted, some
 
 
@@ -42,6 +42,10 @@ def nightly_command(arguments: Namespace) -> bool:
         print_json(run)
     else:
         terminal.show_run(run, store)
+    if run.exit_code == 2:
+        sys.stdout.flush()
+        causes = [f"{model.model}: {model.message}" for model in run.models if model.outside_fault]
+        raise OutsideFaultError(f"{counted(len(causes), 'model')} could not be judged. {causes[0]}")
     return run.is_bad
 
 

@@ -34,12 +34,7 @@ class Acceptance(Struct, frozen=True, kw_only=True):
 
 def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Accepted:
     """Unless a person has `chosen` it, a bad result keeps no outputs: it only sets the status to beat."""
-    examples = tuple(
-        example
-        for example in result.examples
-        if example.outputs
-        and (chosen or not (result.status.is_bad or _is_doubtful(example.made_up, example.status)))
-    )
+    examples = tuple(one for one in result.examples if one.outputs and (chosen or not result.status.is_bad))
     keys, baseline = {inputs_key(example.inputs) for example in examples}, result.baseline
     if baseline:
         agreements = tuple(agreement for agreement in baseline.agreements if agreement.inputs in keys)
@@ -67,11 +62,6 @@ def as_chosen(run_id: str, result: ModelResult, before: Accepted | None) -> Acce
     return Accepted(run_id=before.run_id, result=kept, last_good=before.last_good)
 
 
-def _is_doubtful(made_up: bool, status: Status) -> bool:
-    """NaN on made-up inputs is nothing to hold a model to."""
-    return made_up and status is not Status.PASS
-
-
 def judge_history(
     history: Mapping[str, Accepted], run_id: str, results: Iterable[ModelResult]
 ) -> tuple[dict[str, Accepted], list[Regression]]:
@@ -80,7 +70,9 @@ def judge_history(
     after, regressions = {}, []
     for model in sorted(history.keys() | tonight.keys()):
         accepted, result = history.get(model), tonight.get(model)
-        if accepted and (regression := _regression(model, accepted, run_id, result)):
+        if result and result.outside_fault:
+            after |= {model: accepted} if accepted else {}
+        elif accepted and (regression := _regression(model, accepted, run_id, result)):
             regressions.append(regression)
             after[model] = replace(accepted, regressed=(regression.kind, regression.since))
         elif result:
@@ -89,7 +81,7 @@ def judge_history(
 
 
 def has_regressed(accepted: Accepted, result: ModelResult) -> bool:
-    return _finding(accepted.result, result)[0] is not None
+    return not result.outside_fault and _finding(accepted.result, result)[0] is not None
 
 
 def with_nodes(regressions: Iterable[Regression], results: Iterable[ModelResult]) -> list[Regression]:

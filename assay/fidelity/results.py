@@ -170,6 +170,8 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     located: Located | None = None
     placement: Placement | None = None
     targets: tuple[TargetResult, ...] = ()
+    outside_fault: bool = False
+    """The machine, the source or the store kept it from being judged. Its history is as it was."""
 
 
 class Regression(Struct, frozen=True, kw_only=True):
@@ -206,7 +208,15 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def is_bad(self) -> bool:
-        return bool(self.regressions) or any(model.status.is_bad for model in self.models)
+        """Whether anything keeps the exit code from being 0."""
+        return self.exit_code != 0
+
+    @property
+    def exit_code(self) -> int:
+        """1 for a bad status or a regression; otherwise 2 if an outside fault left a model unjudged."""
+        if self.regressions or any(model.status.is_bad for model in self.models):
+            return 1
+        return 2 if any(model.outside_fault for model in self.models) else 0
 
 
 def inputs_key(inputs: Mapping[str, StoredValue]) -> str:
