@@ -18,7 +18,7 @@ Record = TypeVar("Record", Settings, ModelSettings, InputSettings, TargetSetting
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 _SIZE_KEYS = ("memory_limit", "cache_size")
-_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "provider", "optimizer", "webhook")
+_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "provider", "optimizer", "webhook", "fleet")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _NESTED: dict[tuple[type, str], type] = {
@@ -30,6 +30,7 @@ _EXPECTED = {
     "workers": "a whole number",
     "scheduler": "an address such as tcp://host:8786",
     "webhook": "a URL in quotes",
+    "fleet": 'a name, such as "production"',
     "device": "auto, cpu or cuda",
     "timeout": "a number of seconds",
     "worker_wait": "a number of seconds",
