@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 
 from assay.errors import UsageError
+from assay.mistyped_variables import mistyped_variables, variable_of
 from assay.settings import InputSettings, ModelSettings, Settings, TargetSettings
 from assay.text import decode_text, suggestion
 
@@ -19,6 +20,7 @@ Record = TypeVar("Record", Settings, ModelSettings, InputSettings, TargetSetting
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 _SIZE_KEYS = ("memory_limit", "cache_size")
 _TEXT_KEYS = ("scheduler", "baseline", "fidelity", "provider", "optimizer", "webhook", "fleet")
+_PLACE_KEYS = ("config", "source", "store")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _NESTED: dict[tuple[type, str], type] = {
@@ -54,16 +56,27 @@ _EXPECTED = {
 
 def load_settings(config: str | os.PathLike[str] | None = None, **overrides: Any) -> Settings:
     """Settings from `overrides` (None counts as not given), ASSAY_* variables and the file `config`."""
+    _refuse_mistyped_variables()
     config = config or os.environ.get("ASSAY_CONFIG")
     values = _values(Settings, _read_toml(Path(config)), lambda key: f"{config}: {key}") if config else {}
-    variables = {key.name: os.environ.get(_variable(key.name), "").strip() for key in fields(Settings)}
-    values |= _values(Settings, {key: text for key, text in variables.items() if text}, _variable)
+    variables = {key.name: os.environ.get(variable_of(key.name), "").strip() for key in fields(Settings)}
+    values |= _values(Settings, {key: text for key, text in variables.items() if text}, variable_of)
     values |= _values(Settings, {key: value for key, value in overrides.items() if value is not None}, str)
     return Settings(**values)
 
 
-def _variable(key: str) -> str:
-    return f"ASSAY_{key.upper()}"
+def _refuse_mistyped_variables() -> None:
+    """No message shows a value, which may be a secret."""
+    read = [*(key.name for key in fields(Settings)), *_PLACE_KEYS]
+    for_some_models = [key.name for key in fields(ModelSettings) if key.name not in read]
+    faults = [
+        f"The variable {name} is not a setting. Did you mean {variable_of(key)}?"
+        if key in read
+        else f'The variable {name} is not a setting. Set {key} in the settings file, under [models."*"].'
+        for name, key in mistyped_variables(list(os.environ), read, for_some_models)
+    ]
+    if faults:
+        raise UsageError(" ".join(faults))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
