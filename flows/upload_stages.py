@@ -30,6 +30,10 @@ class Uploading:
     ) -> None:
         self._found, self._store, self._settings = found, store, settings
         self._transfers, self._scratch = transfers, scratch
+        # These travel to the scheduler, where the other settings, and a webhook's secret, have no business.
+        self._privacy = Settings(
+            publish_weights=settings.publish_weights, publish_samples=settings.publish_samples
+        )
         self._spool = None if transfers.on_worker else _spool_for(found, scratch, settings.cache_size)
         self._failures = {path: FileFailure(path=path, message=text) for path, text in found.faults.items()}
         self._parcels: dict[str, Parcel] = {}
@@ -44,14 +48,15 @@ class Uploading:
     def hash_files(self) -> None:
         files = [*self._found.files.values()]
         sizes = [file.entry.size for file in files]
-        digests = self._transfers.run("hash", partial(hash_files, self._spool), files, sizes)
+        digests = self._transfers.run("hash", partial(hash_files, self._spool, self._privacy), files, sizes)
         for (path, file), digest in zip(self._found.files.items(), digests, strict=True):
-            if isinstance(digest, StorageError):
+            if isinstance(digest, AssayError):
                 self._fail(path, digest)
             else:
                 self._parcels[path] = Parcel(digest, file.entry.size, file)
 
     def check_bundles(self) -> None:
+        self._check_lone_objects()
         if not self._found.bundles:
             return
         from assay.tasks.upload_bundles import pack_bundle  # The rules take a second to import.
@@ -80,6 +85,21 @@ class Uploading:
                 self._found.warnings.append(
                     f"Left behind, since {path} does not name it: {some(bundle.strays)}."
                 )
+
+    def _check_lone_objects(self) -> None:
+        paths_by_request: dict[str, list[str]] = {}
+        for path, request in self._found.lone_objects.items():
+            paths_by_request.setdefault(request.location, []).append(path)
+        for paths in paths_by_request.values():
+            from assay.tasks.upload_bundles import require_public_bundle
+
+            try:
+                require_public_bundle(self._found.lone_objects[paths[0]], self._settings)
+            except OutageError:
+                raise
+            except AssayError as error:
+                for path in paths:
+                    self._fail(path, error)
 
     def compare(self) -> None:
         digests = {parcel.digest for parcel in self._parcels.values()}

@@ -23,6 +23,8 @@ class Entry:
     version: str
     modified: float = field(default=0.0, compare=False, repr=False)
     """When it was written, in seconds since 1970 by the clock of the server or the disk."""
+    linked_path: str = field(default="", compare=False, repr=False)
+    """Its path on this machine, where a listing reached it through a link or it has several hard links."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from assay.errors import StorageError
@@ -43,17 +44,19 @@ def walk(
     with explained("list", top):
         real = top.resolve()
         enclosing = frozenset(_identity(folder.stat()) for folder in (real, *real.parents))
-    stack = [(top, prefix, enclosing, _children(top, prefix, on_fault))]
+    stack = [(top, prefix, enclosing, bool(prefix) and top.is_symlink(), _children(top, prefix, on_fault))]
     while stack:
-        folder, prefix, enclosing, children = stack[-1]
-        for name, status in children:
+        folder, prefix, enclosing, is_behind_link, children = stack[-1]
+        for name, status, is_link in children:
+            is_linked = is_link or is_behind_link
             if entry := entry_of(prefix + name, status):
-                yield entry
+                has_other_names = is_linked or status.st_nlink > 1
+                yield replace(entry, linked_path=str(folder / name)) if has_other_names else entry
             elif stat.S_ISDIR(status.st_mode) and not skips(inner := f"{prefix}{name}/"):
                 child = folder / name
                 if _identity(status) not in enclosing:
                     inside = _children(child, inner, on_fault)
-                    stack.append((child, inner, enclosing | {_identity(status)}, inside))
+                    stack.append((child, inner, enclosing | {_identity(status)}, is_linked, inside))
                     break
                 if on_fault:
                     loop = f"{shown(child)} is a link to a folder above it, a loop. Remove it or exclude it."
@@ -68,8 +71,8 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 def _children(
     folder: Path, prefix: str, on_fault: Callable[[str, StorageError], None] | None
-) -> Iterator[tuple[str, os.stat_result]]:
-    """A folder's contents in S3's order, where the folder `a` sorts as `a/`."""
+) -> Iterator[tuple[str, os.stat_result, bool]]:
+    """A folder's contents in S3's order, where the folder `a` sorts as `a/`, and whether each is a link."""
 
     def report(key: str, error: StorageError) -> None:
         if on_fault is None:
@@ -82,13 +85,13 @@ def _children(
     names, children = [], []
     try:
         with explained("list", folder), os.scandir(folder) as found:
-            names = [(child.name, child.path) for child in found if not is_temporary(child.name)]
+            names = [(one.name, one.path, one.is_symlink()) for one in found if not is_temporary(one.name)]
     except StorageError as error:
         report(prefix, error)
-    for name, path in names:
+    for name, path, is_link in names:
         try:
             if (status := status_of(path)) is not None:
-                children.append((name, status))
+                children.append((name, status, is_link))
         except StorageError as error:
             report(prefix + name, error)
     return iter(sorted(children, key=lambda child: child[0] + "/" * stat.S_ISDIR(child[1].st_mode)))

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from assay.errors import NotFoundError
+from assay.errors import NotFoundError, UsageError
 from assay.storage.backend import Entry, Source, open_backend
 from assay.storage.disk import shown
 from assay.storage.manifests import TAG_PREFIX, Blob, is_reference, read_manifest, resolve
 from assay.storage.payload import OnBytes, uncounted
+from assay.storage.private_places import is_private_place
 from assay.storage.store import Store
 
 
@@ -53,7 +54,13 @@ class UploadedTree(Source):
 def open_source(location: str, store: str) -> Source:
     """A folder, an s3:// URL, or a manifest or tag of `store`. A tag is one source, wherever it moves."""
     if not is_reference(location):
-        return open_backend(location)
+        folder = open_backend(location)
+        if is_private_place(f"{folder.location.rstrip('/')}/"):
+            raise UsageError(
+                f"{shown(folder.location)} is private to its bundle, and a nightly would store from it. "
+                "Use `assay run`, which stores nothing, or copy the model out of private/."
+            )
+        return folder
     opened = Store.open(store, create=False)
     manifest = resolve(opened, location)
     return UploadedTree(opened, manifest, location if location.startswith(TAG_PREFIX) else manifest)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from assay.errors import MissingValueError
+from assay.formats.learned_files import learned_files
+from assay.formats.onnx_import.examples import MADE_UP_NOTE
 from assay.protocol.bundle import Bundle
 from assay.protocol.file_bytes import Lookup
 from assay.protocol.findings import DocumentError
@@ -34,7 +36,12 @@ def open_program(
         )
         require_valid(bundle, lookup, settings)  # The earlier check could not look inside these files.
         workload = load_workload(bundle, lookup)
-    return Program(workload, Sources(workload, absences), target, settings.allow_inline_source)
+    program = Program(workload, Sources(workload, absences), target, settings.allow_inline_source)
+    if not settings.publish_weights and any(
+        one.note == MADE_UP_NOTE for one in workload.request.examples.values()
+    ):
+        program.private_files = frozenset(learned_files(workload))
+    return program
 
 
 def require_valid(bundle: Bundle, lookup: Lookup | None, settings: Settings) -> None:

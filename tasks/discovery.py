@@ -4,19 +4,29 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from assay.formats.archives import is_archive
 from assay.formats.neataptic.recognition import Content, is_json_name
 from assay.formats.samples import TOLERANCE_FILE, is_data_set_file, is_sample_npz, sample_sets
+from assay.protocol.bundle_layout import (
+    OBJECTS_FOLDER,
+    PRIVATE_FOLDER,
+    REQUEST_FILE,
+    bundle_folders,
+    is_private,
+    leads_to_private,
+    owner_of,
+)
 from assay.storage.backend import Entry
 from assay.tasks.records import Claim, Found
 from assay.text import storable
 
-WORKLOAD_FILE = "workload.json"
+WORKLOAD_FILE = REQUEST_FILE
 
 # .no_exist is where a Hugging Face cache notes, as empty files, the models that a repository lacks.
 _LITTER_FOLDERS = {".git", ".ipynb_checkpoints", ".no_exist", "__MACOSX"}
-_BUNDLE_FOLDERS = ("objects", "private")
+_BUNDLE_FOLDERS = (OBJECTS_FOLDER, PRIVATE_FOLDER)
 _LIKE_A_SAMPLE = re.compile(r".*(sample|test|input|output|expected|reference).*\.(npz|npy|pb)", re.IGNORECASE)
 _COMPANION = re.compile(
     r"tokenizer|(config|tokens|tokens_map|vocab|labels|classes|metadata|index|template|^data)\.json$",
@@ -42,6 +52,15 @@ class _Folder:
     """Tensor files that were probably meant as samples."""
 
 
+class _Listing(NamedTuple):
+    bundles: list[tuple[Entry, ...]]
+    """The files that each bundle reads, with its request first."""
+    loose: list[Entry]
+    """The files of no bundle."""
+    linked: list[Entry]
+    """Private files under a path that does not show it."""
+
+
 def is_model_name(key: str) -> bool:
     return (key.lower().endswith(".onnx") or key.rpartition("/")[2] == WORKLOAD_FILE) and not _is_litter(key)
 
@@ -57,7 +76,7 @@ def is_companion(key: str) -> bool:
 
 def json_files(entries: Iterable[Entry]) -> list[Entry]:
     """The files whose contents `discover` needs."""
-    return [entry for entry in _split_bundles(list(entries))[1] if may_be_neataptic(entry.key)]
+    return [entry for entry in _split_bundles(list(entries)).loose if may_be_neataptic(entry.key)]
 
 
 def may_hold_parts(folder: str) -> bool:
@@ -72,7 +91,13 @@ def discover(
     contents = contents or {}
     discovery = Discovery()
     folders: defaultdict[str, _Folder] = defaultdict(_Folder)
-    bundles, loose = _split_bundles([entry for entry in entries if not _is_litter(entry.key)])
+    bundles, loose, linked = _split_bundles(list(entries))
+    discovery.warnings += [
+        f"{_id(entry.key, archive)} is also a file of a bundle's private/ folder, by a link, "
+        "so it is left out. If it is public, replace the link with a copy."
+        for entry in linked
+        if _would_be_read(entry.key)
+    ]
     for files in bundles:
         key = files[0].key
         discovery.models.append(
@@ -146,23 +171,66 @@ def _models_of(path: str, folder: _Folder, archive: Entry | None) -> Iterator[Fo
         )
 
 
-def _split_bundles(entries: list[Entry]) -> tuple[list[tuple[Entry, ...]], list[Entry]]:
-    """The files of each bundle with its request first, and the files of no bundle."""
-    requests = {
-        folder: entry for entry in entries for folder, name in [_split(entry.key)] if name == WORKLOAD_FILE
-    }
+def _split_bundles(entries: list[Entry]) -> _Listing:
+    folders = bundle_folders(entry.key for entry in entries)
+    links = _PrivateLinks(entries, folders)
+    listing = _Listing([], [], [])
     parts: defaultdict[str, list[Entry]] = defaultdict(list)
-    loose = []
-    for entry in entries:
-        folder, name = _split(entry.key)
-        above, parent = _split(folder.removesuffix("/"))
-        if parent in _BUNDLE_FOLDERS and above in requests:
-            parts[above].append(entry)
-            if name == WORKLOAD_FILE:
-                del requests[folder]
-        elif name != WORKLOAD_FILE:
-            loose.append(entry)
-    return [(request, *parts[folder]) for folder, request in requests.items()], loose
+    requests = []
+    for entry in (entry for entry in entries if not _is_litter(entry.key)):
+        if folders and (owner := owner_of(entry.key, folders)) is not None:
+            # A bundle reads nothing from deeper folders, and what lies there is no model of the fleet.
+            if _split(entry.key.removeprefix(owner))[0].removesuffix("/") in _BUNDLE_FOLDERS:
+                parts[owner].append(entry)
+        elif links.is_private(entry):
+            listing.linked.append(entry)
+        elif _split(entry.key)[1] == WORKLOAD_FILE:
+            requests.append(entry)
+        else:
+            listing.loose.append(entry)
+    for request in requests:
+        folder = _split(request.key)[0]
+        if taken := [part for part in parts[folder] if links.is_taken(part, folder)]:
+            listing.linked.extend(taken)
+        else:
+            listing.bundles.append((request, *parts[folder]))
+    return listing
+
+
+class _PrivateLinks:
+    """Equal versions are one file where a link is involved. On S3 they are only equal bytes."""
+
+    def __init__(self, entries: list[Entry], bundles: set[str]) -> None:
+        self._bundles = bundles
+        self._private: defaultdict[str, list[Entry]] = defaultdict(list)
+        for entry in entries if bundles else ():
+            if entry.size and is_private(entry.key, bundles):
+                self._private[entry.version].append(entry)
+
+    def _names_in_private(self, entry: Entry) -> list[str]:
+        same = self._private.get(entry.version, ())
+        return [other.key for other in same if other.linked_path or entry.linked_path]
+
+    def is_taken(self, part: Entry, bundle: str) -> bool:
+        """Whether another bundle's `private/` links to this object, which `read_bundle` cannot see."""
+        owners = {owner_of(key, self._bundles) for key in self._names_in_private(part)} - {bundle}
+        return bool(owners) and not (is_private(part.key, self._bundles) or _leads_to_private(part))
+
+    def is_private(self, entry: Entry) -> bool:
+        return bool(self._names_in_private(entry)) or _leads_to_private(entry)
+
+
+def _leads_to_private(entry: Entry) -> bool:
+    return bool(entry.linked_path) and leads_to_private(entry.linked_path)
+
+
+def _would_be_read(key: str) -> bool:
+    folder, name = _split(key)
+    parent = _split(folder.removesuffix("/"))[1]
+    is_sample = is_sample_npz(name) or is_data_set_file(parent, name)
+    return (
+        is_sample or is_model_name(key) or is_archive(name) or is_json_name(name) or parent == OBJECTS_FOLDER
+    )
 
 
 def _split(key: str) -> tuple[str, str]:

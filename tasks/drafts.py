@@ -20,16 +20,19 @@ from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.formats.values import Example
 from assay.protocol.bundle import Bundle, read_bundle
+from assay.protocol.bundle_layout import REQUEST_FILE, folders_above_private
 from assay.protocol.file_bytes import Lookup
 from assay.runtime.sandbox import SandboxError
 from assay.runtime.sandbox_child import checkpoint
 from assay.settings import Settings
+from assay.storage.private_places import is_private_place
 from assay.tasks.checkout import checkout
 from assay.tasks.examples import choose_samples, made_up_example, sample_examples
 from assay.tasks.onnx_form import onnx_checkout
 from assay.tasks.records import Case, Found, Job, SampleUse
 from assay.tasks.source_evidence import with_source_evidence
 from assay.tasks.stored_files import stored_files
+from assay.tasks.withheld_files import withheld_files, without_content
 from assay.tasks.workspace import workspace_of
 
 _MOST_IN_MEMORY = 128 * 2**10
@@ -92,7 +95,7 @@ class WrittenBundle:
     """A user's own bundle, which needs no draft."""
 
     request_file: Path
-    publish_samples: bool
+    settings: Settings
     stored: dict[str, Path] | None
     """Its `stored` files, by digest. None when there is no store."""
 
@@ -103,8 +106,8 @@ class WrittenBundle:
     def workload(self) -> Workload:
         """For a bundle that is known to be valid."""
         bundle = read_bundle(self.request_file)
-        samples = {name for name, file in bundle.request["files"].items() if file["role"] == "sample"}
-        return Workload(bundle, frozenset(() if self.publish_samples else samples))
+        withheld = withheld_files(bundle, self.settings).names
+        return Workload(replace(bundle, request=without_content(bundle.request, withheld)), withheld)
 
 
 @contextmanager
@@ -127,7 +130,7 @@ def draft_of(job: Job, case: Case) -> Iterator[Draft]:
 @contextmanager
 def written_bundle(job: Job, case: Case) -> Iterator[WrittenBundle]:
     with checkout(job, case.found) as path, stored_files(job, case.found, path) as stored:
-        yield WrittenBundle(path, job.settings.publish_samples, stored)
+        yield WrittenBundle(path, job.settings, stored)
 
 
 @contextmanager
@@ -145,6 +148,8 @@ def _drafted(job: Job, case: Case, folder: Path) -> Draft:
     found, settings = case.found, job.settings
     wants_table = job.store is not None and case.known_digests is None
     with onnx_checkout(job, found) as path:
+        if settings.publish_weights and _has_private_data(job, case, path):
+            settings = replace(settings, publish_weights=False)
         arguments = folder, path, found, case.model_digest, settings, wants_table
         try:
             return workspace_of(job.run_id).own_work(settings.for_model(found.id), _convert, *arguments)
@@ -157,6 +162,15 @@ def _drafted(job: Job, case: Case, folder: Path) -> Draft:
             return replace(
                 draft, warnings=(f"The model has no workload: converting it {fault}.",), unsettled=True
             )
+
+
+def _has_private_data(job: Job, case: Case, path: Path) -> bool:
+    """Whether some of the model's external data lies in a bundle's `private/`."""
+    folder = case.found.folder
+    if case.found.archive or job.source.local_path(case.found.key):
+        return any(is_private_place(str(path.parent / key.removeprefix(folder))) for key in case.data_keys)
+    bundles = {above for key in case.data_keys for above in folders_above_private(key)}
+    return any(job.source.stat(above + REQUEST_FILE) for above in bundles)
 
 
 def _convert(

@@ -13,10 +13,12 @@ from assay.protocol.findings import DocumentError
 from assay.protocol.hashing import digest_bytes
 from assay.rules.check import check_bundle
 from assay.settings import Settings
+from assay.storage.disk import shown
 from assay.storage.revisions import Revision, find_revision, require_same_revision
 from assay.storage.store import Store
 from assay.tasks.upload_scan import SourceFile
 from assay.tasks.upload_transfer import Parcel, on_disk
+from assay.tasks.withheld_files import unchecked_bundle_refusal, withheld_files
 from assay.text import some
 
 _STORED = {"kind": "stored"}
@@ -59,25 +61,22 @@ def pack_bundle(
         if left_out := sorted(written.objects.keys() - beside.keys() - inline.keys()):
             raise InvalidModelError(f"The patterns leave out {some(left_out)}, and a bundle goes whole.")
         objects = {name: stack.enter_context(on_disk(file)) for name, file in beside.items()}
+        bundle = Bundle(request, {**objects, **inline})
         report = check_bundle(
-            Bundle(request, {**objects, **inline}),
+            bundle,
             lookup=lookup,
             allow_stored=settings.allow_stored,
             allow_urls=settings.allow_urls,
         )
-    if not (report.valid and report.revision_digest and report.contract_digest):
-        raise DocumentError([finding for finding in report.findings if finding.severity == "error"])
+        if not (report.valid and report.revision_digest and report.contract_digest):
+            raise DocumentError([finding for finding in report.findings if finding.severity == "error"])
+        if refusal := withheld_files(bundle, settings).refusal:
+            raise InvalidModelError(refusal)
     if store and (holder := find_revision(store, request["name"], request["version"])):
         require_same_revision(store, holder, request, report.revision_digest)
 
     origins: dict[str, SourceFile | bytes] = {**beside, **inline}
     declared = request["files"]
-    samples = sorted(name for name in origins if declared[name]["role"] == "sample")
-    if samples and not settings.publish_samples:
-        raise InvalidModelError(
-            f"publish_samples is false, and the bundle holds the samples {some(samples)}. "
-            "Move them to private/ as local values, or publish them."
-        )
     moved = {name for name in origins if settings.allow_stored and declared[name]["role"] in _ROLES_TO_STORE}
     declared = declared | {name: declared[name] | {"location": _STORED} for name in moved}
     text = canonical_json(request | {"files": declared})
@@ -94,6 +93,20 @@ def pack_bundle(
         stored=frozenset(file["digest"] for file in declared.values() if file.get("location") == _STORED),
         strays=tuple(sorted(files.keys() - parcels.keys())),
     )
+
+
+def require_public_bundle(request: SourceFile, settings: Settings) -> None:
+    """For a bundle of which only some objects are uploaded. They may go only if all of it could."""
+    entries = request.backend.list(OBJECTS_FOLDER)
+    files = {
+        entry.key.removeprefix(f"{OBJECTS_FOLDER}/"): SourceFile(request.backend, entry) for entry in entries
+    }
+    with ExitStack() as stack:
+        objects = {
+            name: stack.enter_context(on_disk(file)) for name, file in files.items() if "/" not in name
+        }
+        if refusal := unchecked_bundle_refusal(stack.enter_context(on_disk(request)), objects, settings):
+            raise InvalidModelError(f"It is an object of the bundle {shown(request.location)}. {refusal}")
 
 
 def _named_objects(request: Any, files: Mapping[str, SourceFile]) -> dict[str, SourceFile]:

@@ -1,26 +1,36 @@
 """Scan: find the files under the paths of an upload, and name each by its path in the manifest."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 from assay.errors import StorageError, UsageError
-from assay.protocol.bundle import OBJECTS_FOLDER, PRIVATE_FOLDER, REQUEST_FILE
+from assay.protocol.bundle_layout import (
+    OBJECTS_FOLDER,
+    REQUEST_FILE,
+    bundle_folders,
+    is_private,
+    owner_of,
+    private_file_test,
+)
 from assay.storage.backend import Backend, Entry, open_backend, require_plain
 from assay.storage.disk import shown
 from assay.storage.patterns import Patterns
+from assay.storage.private_places import file_at, is_private_place
 from assay.text import counted, storable
-
-_MOST_LINKS = 40
 
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
     backend: Backend
     entry: Entry
+
+    @property
+    def location(self) -> str:
+        return f"{self.backend.location.rstrip('/')}/{self.entry.key}"
 
 
 @dataclass
@@ -30,6 +40,8 @@ class Scan:
     files: dict[str, SourceFile] = field(default_factory=dict)
     bundles: dict[str, dict[str, SourceFile]] = field(default_factory=dict)
     """For the path of each request, the request and its objects, by their paths in the bundle."""
+    lone_objects: dict[str, SourceFile] = field(default_factory=dict)
+    """For each of `files` that is an object of a bundle, the request, which is not part of the upload."""
     faults: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -57,10 +69,10 @@ def scan(paths: Sequence[str], patterns: Patterns, store: str) -> Scan:
     for root in roots:
         prefix = "".join(f"{name}/" for name in root.parts[depths[root.family] :])
         _add(root, prefix, patterns, store, found)
-    requests = [path for path in found.files if path.rpartition("/")[2] == REQUEST_FILE]
-    _leave_private_files({path.removesuffix(REQUEST_FILE) for path in requests}, found)
+    _leave_private_files(found)
     found.files = {path: file for path, file in sorted(found.files.items()) if patterns.takes(path)}
-    _gather_bundles([path for path in requests if path in found.files], found)
+    _gather_bundles(found)
+    _note_lone_objects(found)
     return found
 
 
@@ -81,13 +93,7 @@ def _roots_of(path: str) -> list[_Root]:
 
 
 def _file_at(folder: Backend, name: str) -> Entry | None:
-    is_remote = folder.local_path(name) is None
-    try:
-        file = folder.stat(name)
-    except StorageError as error:
-        if type(error) is StorageError and is_remote:  # A policy for `prefix/*` denies the key `prefix`.
-            return None
-        raise
+    file, is_remote = file_at(folder, name), folder.local_path(name) is None
     # Some tools mark a folder with an empty object of its name.
     is_marker = file and is_remote and not file.size and _has_files(open_backend(f"{folder.location}/{name}"))
     return None if is_marker else file
@@ -108,7 +114,7 @@ def _shared_depths(roots: list[_Root]) -> dict[str, int]:
 
 
 def _add(root: _Root, prefix: str, patterns: Patterns, store: str, found: Scan) -> None:
-    if _is_in_private_folder(root.folder.location):
+    if is_private_place(f"{root.folder.location.rstrip('/')}/"):  # As when a shell expands `bundle/*`.
         found.warnings.append(f"{shown(root.folder.location)} is private to its bundle, and is left behind.")
         return
     # An upload of `.` into `./store` must not take the store too.
@@ -145,57 +151,29 @@ def _real(location: str) -> str:
     return os.path.realpath(location) if location.startswith("/") else location
 
 
-def _is_in_private_folder(location: str) -> bool:
-    """As when a shell expands `bundle/*`."""
-    return any(map(_is_named_private, _ways_to(location)))
+def _leave_private_files(found: Scan) -> None:
+    bundles = bundle_folders(found.files)
+    requests = (found.files[folder + REQUEST_FILE] for folder in bundles)
+    # The folders are read here, since a pattern may have kept them out of the listing.
+    is_held = private_file_test(*(Path(file.location).parent for file in requests if _is_on_disk(file)))
+    is_private_folder = cache(is_private_place)
 
-
-def _ways_to(location: str) -> Iterator[str]:
-    """As it is written, and after each link on the way. `private` can be a link, or hold some."""
-    yield location
-    if not location.startswith("/"):
-        return
-    path = Path(location)
-    for _ in range(_MOST_LINKS):
-        link = next(filter(os.path.islink, (*reversed(path.parents), path)), None)
-        if link is None:
-            break
-        path = Path(os.path.normpath(link.parent / link.readlink() / path.relative_to(link)))
-        yield str(path)
-    yield _real(location)
-
-
-def _is_named_private(location: str) -> bool:
-    for depth, name in enumerate(parts := location.split("/")):
-        is_bucket = parts[0] == "s3:" and depth == 2
-        is_named_so = name.lower() == PRIVATE_FOLDER and not is_bucket
-        if is_named_so and _file_at(open_backend("/".join(parts[:depth]) or "/"), REQUEST_FILE):
-            return True
-    return False
-
-
-def _leave_private_files(bundles: set[str], found: Scan) -> None:
-    def is_private(path: str) -> bool:
-        *folders, _ = path.split("/")
-        places = (depth for depth, name in enumerate(folders) if name.lower() == PRIVATE_FOLDER)
-        return any("".join(f"{name}/" for name in folders[:depth]) in bundles for depth in places)
-
-    is_private_folder = cache(_is_in_private_folder)
-
-    def leads_to_private(file: SourceFile) -> bool:
+    def has_private_name(file: SourceFile) -> bool:
         """A link gives a private file a path that does not show it."""
-        path = f"{file.backend.location}/{file.entry.key}"
-        if not path.startswith("/"):
+        if not _is_on_disk(file):
             return False
-        ways = _ways_to(path) if Path(path).is_symlink() else [path]
-        return any(is_private_folder(way.rpartition("/")[0]) for way in ways)
+        path = Path(file.location)
+        is_led = is_private_place(str(path)) if path.is_symlink() else is_private_folder(f"{path.parent}/")
+        return is_led or (bool(bundles) and file.entry.size > 0 and is_held(path))
 
-    found.faults = {path: fault for path, fault in found.faults.items() if not is_private(path)}
+    found.faults = {path: fault for path, fault in found.faults.items() if not is_private(path, bundles)}
     files = found.files.items()
-    private = {path for path, file in files if (bundles and is_private(path)) or leads_to_private(file)}
+    private = {
+        path for path, file in files if (bundles and is_private(path, bundles)) or has_private_name(file)
+    }
     # On disk, equal versions are one file, such as the one that a link in `private/` leads to.
     versions = {file.entry.version for path, file in files if path in private and _is_on_disk(file)}
-    private |= {path for path, file in files if file.entry.version in versions}
+    private |= {path for path, file in files if file.entry.size and file.entry.version in versions}
     if private:
         found.warnings.append(f"Left behind: {counted(len(private), 'file')} in a bundle's private/ folder.")
     for path in private:
@@ -203,16 +181,26 @@ def _leave_private_files(bundles: set[str], found: Scan) -> None:
 
 
 def _is_on_disk(file: SourceFile) -> bool:
-    return file.backend.location.startswith("/") and file.entry.size > 0
+    return file.backend.location.startswith("/")
 
 
-def _gather_bundles(requests: list[str], found: Scan) -> None:
-    parts = {path.removesuffix(REQUEST_FILE): dict[str, SourceFile]() for path in requests}
+def _gather_bundles(found: Scan) -> None:
+    parts = {folder: dict[str, SourceFile]() for folder in sorted(bundle_folders(found.files))}
     for path in [*found.files] if parts else ():
-        folder = path[: path.rfind("/") + 1]
-        above = folder.removesuffix(f"{OBJECTS_FOLDER}/")
-        if above != folder and above in parts:
-            parts[above][path.removeprefix(above)] = found.files.pop(path)
+        if (owner := owner_of(path, parts)) is not None:
+            parts[owner][path.removeprefix(owner)] = found.files.pop(path)
     for folder, objects in parts.items():
         if request := found.files.pop(folder + REQUEST_FILE, None):
             found.bundles[folder + REQUEST_FILE] = {REQUEST_FILE: request, **objects}
+
+
+def _note_lone_objects(found: Scan) -> None:
+    @cache
+    def request_in(location: str) -> SourceFile | None:
+        entry = file_at(folder := open_backend(location or "/"), REQUEST_FILE)
+        return SourceFile(folder, entry) if entry else None
+
+    for path, file in found.files.items():
+        above, _, parent = file.location.rpartition("/")[0].rpartition("/")
+        if parent == OBJECTS_FOLDER and above != "s3:/" and (request := request_in(above)):
+            found.lone_objects[path] = request

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from assay.errors import ChangedError, StorageError
+from assay.errors import ChangedError, InvalidModelError, StorageError
+from assay.formats.archive_members import HEAD_BYTES, may_be_archive
 from assay.protocol.hashing import PREFIX, digest_bytes
+from assay.settings import Settings
 from assay.storage.backend import Entry
-from assay.storage.disk import shown, temporary_path
+from assay.storage.disk import explained, shown, temporary_path
 from assay.storage.parallel import REQUESTS_AT_ONCE, each
 from assay.storage.payload import OnBytes
 from assay.storage.store import Store, blob_key, measure
+from assay.tasks.archive_privacy import archive_refusal
 from assay.tasks.upload_scan import SourceFile
 
 BATCH_FILES = 256
@@ -59,16 +62,38 @@ def batches(sizes: Sequence[int]) -> Iterator[list[int]]:
         yield batch
 
 
-def hash_files(spool: Spool | None, files: list[SourceFile], on_read: OnBytes) -> list[str | StorageError]:
-    def digest_of(file: SourceFile) -> str:
-        if spool is None or file.entry not in spool.admitted:
-            return file.backend.digest_of(file.entry, on_read)
-        with temporary_path(spool.folder) as copy:
-            file.backend.download(file.entry, copy)
-            digest, size = measure(copy)
-            copy.replace(spool.path(digest))
+def hash_files(
+    spool: Spool | None, settings: Settings, files: list[SourceFile], on_read: OnBytes
+) -> list[str | InvalidModelError | StorageError]:
+    """Each file's digest, its fault, or the refusal of an archive with private values."""
+
+    def digest_of(file: SourceFile) -> str | InvalidModelError:
+        backend, entry = file.backend, file.entry
+        if spool and entry in spool.admitted:
+            with temporary_path(spool.folder) as copy:
+                backend.download(entry, copy)
+                if isinstance(digest := measured(copy), str):
+                    copy.replace(spool.path(digest))
+            return digest
+        path = backend.local_path(entry.key)
+        # For a small file on S3, a second request would cost more than a copy on disk.
+        is_fetched = path is None and entry.size <= BATCH_BYTES
+        if not is_fetched and not (entry.size and may_be_archive(backend.read_start(entry.key, HEAD_BYTES))):
+            return backend.digest_of(entry, on_read)
+        if path:  # Hashing comes last, since it also shows that the file has not changed.
+            return refusal_of(path) or backend.digest_of(entry, on_read)
+        with on_disk(file) as copy:
+            return measured(copy)
+
+    def measured(copy: Path) -> str | InvalidModelError:
+        digest, size = measure(copy)
         on_read(size)
-        return digest
+        return refusal_of(copy) or digest
+
+    def refusal_of(path: Path) -> InvalidModelError | None:
+        with explained("look through", path):
+            refusal = archive_refusal(path, settings)
+        return InvalidModelError(refusal) if refusal else None
 
     return each(digest_of, files, _threads_for(files))
 

@@ -1,6 +1,7 @@
-"""Unpack .tar.gz and .zip files within limits, and never outside the target folder."""
+"""Read the members of archives, and unpack them within limits and never outside the target folder."""
 
 import gzip
+import lzma
 import os
 import posixpath
 import shutil
@@ -18,6 +19,7 @@ from typing import IO
 from assay.errors import InvalidModelError
 from assay.formats import impostors
 from assay.formats.external_data import leaves_folder
+from assay.protocol.bundle_layout import bundle_folders, owner_of, private_file_test
 
 MAX_MEMBERS = 100_000
 MAX_DEPTH = 3
@@ -25,12 +27,23 @@ FREE_BYTES = 2**30
 MAX_EXPANSION = 100
 """An archive may unpack to FREE_BYTES plus this many times its own size."""
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeError)
+DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zlib.error,
+    EOFError,
+    UnicodeError,
+)
+LOCKED = (RuntimeError, NotImplementedError)
+"""What zipfile raises for a member that is encrypted, or packed in a way that it does not know."""
+
 _CLASHES = (FileExistsError, NotADirectoryError, IsADirectoryError)
 
 
 @dataclass(frozen=True)
-class _Member:
+class Member:
     name: str
     size: int = 0
     open: Callable[[], IO[bytes] | None] | None = None
@@ -38,7 +51,7 @@ class _Member:
     """The path that a link leads to, from the archive's root."""
 
 
-_Wanted = Callable[[_Member], bool]
+_Wanted = Callable[[Member], bool]
 
 
 @dataclass
@@ -46,7 +59,7 @@ class _Budget:
     bytes: int
     members: int = MAX_MEMBERS
 
-    def spend(self, member: _Member) -> None:
+    def spend(self, member: Member) -> None:
         self.bytes -= member.size
         self.members -= 1
         if self.bytes < 0:
@@ -70,7 +83,7 @@ def unpack(
 ) -> None:
     """Unpack an archive that has a member which either test wants. An archive inside it becomes a folder."""
 
-    def wanted(member: _Member) -> bool:
+    def wanted(member: Member) -> bool:
         return by_name(member.name) or (member.open is not None and by_content(member.name, member.open))
 
     try:
@@ -88,16 +101,28 @@ def _unpack(archive: Path, target: Path, wanted: _Wanted, budget: _Budget, depth
     target.mkdir(parents=True, exist_ok=True)
     try:
         written = _extract(archive, target, budget) if _holds(archive, wanted, budget.bytes) else set()
-    except _DAMAGE:
+    except DAMAGE:
         raise InvalidModelError("It is truncated or corrupt. Upload it again.") from None
     except _CLASHES:
         raise InvalidModelError("It uses one name for both a file and a folder. Pack it again.") from None
-    except (RuntimeError, NotImplementedError):
+    except LOCKED:
         raise InvalidModelError("It is encrypted, or packed in an unknown way. Pack it again.") from None
-    for inner in sorted(path for path in written if is_archive(path.name)):
+    for inner in _inner_archives(written, target):
         packed = inner.rename(inner.with_name(f".{os.urandom(8).hex()}"))
         _unpack(packed, inner, wanted, budget, depth + 1)
         packed.unlink()
+
+
+def _inner_archives(written: set[Path], target: Path) -> list[Path]:
+    """One that is a bundle's own file stays packed. Unpacked, a link to it would no longer show as one."""
+    archives = sorted(path for path in written if is_archive(path.name))
+    bundles = bundle_folders(path.relative_to(target).as_posix() for path in written) if archives else set()
+    is_private = private_file_test(*(target / folder for folder in bundles))
+    return [
+        path
+        for path in archives
+        if owner_of(path.relative_to(target).as_posix(), bundles) is None and not is_private(path)
+    ]
 
 
 def _holds(archive: Path, wanted: _Wanted, most_bytes: int) -> bool:
@@ -138,40 +163,39 @@ def _extract(archive: Path, target: Path, budget: _Budget) -> set[Path]:
     return written | links.keys()
 
 
-def _members(archive: Path) -> Generator[_Member, None, None]:
+def _members(archive: Path) -> Generator[Member, None, None]:
     with archive.open("rb") as file:
         magic = file.read(2)
         file.seek(0)
         if magic == b"PK":
-            yield from _zip_members(file)
+            yield from zip_members(file)
         elif magic == b"\x1f\x8b":
             with gzip.open(file) as stream:
-                yield from _tar_members(stream)
+                yield from tar_members(stream)
                 # gzip verifies its checksum only at the very end, which tarfile stops short of.
                 stream.read(1 << 24)
         else:  # A browser or a proxy may have undone the compression and kept the name.
-            yield from _tar_members(file)
+            yield from tar_members(file)
 
 
-def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+def zip_members(file: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
             name = info.filename.replace("\\", "/")  # Windows PowerShell writes backslashes.
             if stat.S_ISLNK(info.external_attr >> 16):
                 with archive.open(info) as link:
-                    yield _Member(
-                        name, link=posixpath.join(posixpath.dirname(name), link.read(4096).decode())
-                    )
+                    yield Member(name, link=posixpath.join(posixpath.dirname(name), link.read(4096).decode()))
             elif not name.endswith("/"):
-                yield _Member(name, info.file_size, partial(archive.open, info))
+                yield Member(name, info.file_size, partial(archive.open, info))
 
 
-def _tar_members(file: IO[bytes] | gzip.GzipFile) -> Iterator[_Member]:
-    with tarfile.open(fileobj=file, mode="r:") as archive:
+def tar_members(file: IO[bytes] | gzip.GzipFile, *, past_end: bool = False) -> Iterator[Member]:
+    """`past_end` also finds the members after a damaged header, and those of tar files that were joined."""
+    with tarfile.open(fileobj=file, mode="r:", ignore_zeros=past_end) as archive:
         for info in archive:
             if info.issym():
-                yield _Member(info.name, link=posixpath.join(posixpath.dirname(info.name), info.linkname))
+                yield Member(info.name, link=posixpath.join(posixpath.dirname(info.name), info.linkname))
             elif info.islnk():
-                yield _Member(info.name, link=info.linkname)
+                yield Member(info.name, link=info.linkname)
             elif info.isfile():
-                yield _Member(info.name, info.size, partial(archive.extractfile, info))
+                yield Member(info.name, info.size, partial(archive.extractfile, info))

@@ -12,12 +12,12 @@ from typing import Any
 from uuid import uuid4
 
 from assay.errors import InvalidModelError, StorageError, UsageError
+from assay.protocol.bundle_layout import OBJECTS_FOLDER as OBJECTS_FOLDER
+from assay.protocol.bundle_layout import PRIVATE_FOLDER as PRIVATE_FOLDER
+from assay.protocol.bundle_layout import REQUEST_FILE as REQUEST_FILE
+from assay.protocol.bundle_layout import leads_to_private, private_file_test
 from assay.protocol.findings import DocumentError, Finding, error, quote
 from assay.protocol.strict_json import parse_json, require_readable_size, require_strict
-
-REQUEST_FILE = "workload.json"
-OBJECTS_FOLDER = "objects"
-PRIVATE_FOLDER = "private"
 
 _FILE_NAME = re.compile(r"[A-Za-z][\w.-]{0,127}", re.ASCII)
 _LINE_WIDTH = 110
@@ -148,8 +148,28 @@ def _with_folders(bundle: Bundle, folder: Path) -> Bundle:
     names = filter(_FILE_NAME.fullmatch, files) if isinstance(files, dict) else ()
     paths = {name: folder / OBJECTS_FOLDER / name for name in names}
     objects = {name: path for name, path in paths.items() if path.is_file()}
+    _refuse_private_objects(objects, folder)
     private = folder / PRIVATE_FOLDER
     return Bundle(bundle.request, {**objects, **bundle.objects}, private if private.is_dir() else None)
+
+
+def _refuse_private_objects(objects: Mapping[str, Path], folder: Path) -> None:
+    """Objects are published, so a link must not make one of a private file."""
+    is_own_private_file = private_file_test(folder)
+    # All of a bundle that lies in another's private/ is private. It can be run, and is never published.
+    is_public = not leads_to_private(f"{folder}/")
+    findings = [
+        error(
+            "SCHEMA.FILE_MISSING",
+            ("files", name),
+            f"objects/{name} is also a file of a private/ folder, by a link, so it cannot travel.",
+            "Make its value a local one. If it is public, replace the link with a copy.",
+        )
+        for name, path in objects.items()
+        if is_own_private_file(path) or (is_public and leads_to_private(str(path)))
+    ]
+    if findings:
+        raise DocumentError(findings)
 
 
 @contextmanager

@@ -58,6 +58,17 @@ def quote(value: str | float | None) -> str:
     return storable(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
+def quote_at(value: str | float | None, at: Place) -> str:
+    """As the subject of a sentence. An attribute's elements may be trained values, and are never shown."""
+    return "This value" if is_attribute_element(at) else quote(value)
+
+
+def is_attribute_element(at: Place) -> bool:
+    keys = [step for step in at if isinstance(step, str)]
+    is_in_attribute = "attributes" in keys or "attribute_defaults" in keys
+    return is_in_attribute and keys[-1] in ("value", "values", "real", "imaginary")
+
+
 def quote_all(values: Collection[str], most: int = 12) -> str:
     listed = ", ".join(map(quote, islice(values, most)))
     return listed if len(values) <= most else f"{listed} and {len(values) - most} more"

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Final
 from msgspec import Meta
 
 from assay.protocol.canonical import canonical_json
-from assay.protocol.findings import Finding, Place, Speller, error, quote, quote_all
+from assay.protocol.findings import Finding, Place, Speller, error, quote_all, quote_at
 from assay.protocol.limits import MAX_SAFE_INTEGER
 from assay.protocol.model.base import Mark
 from assay.text import counted
@@ -110,7 +110,7 @@ class Choice(Shape):
         if value in self.options:
             return value
         hint = reading.speller.hint(value, self.options) if len(self.options) > 1 else ""
-        message = f"{quote(value)} is not allowed here."
+        message = f"{quote_at(value, at)} is not allowed here."
         return reading.report("SCHEMA.VALUE_INVALID", at, message, f"{hint}Write {self.describe()}.")
 
 
@@ -130,7 +130,7 @@ class Number(Shape):
     def convert(self, value: float, at: Place, reading: Reading) -> Any:
         low, high = self.meta.ge, self.meta.le
         if (self.whole and value % 1) or (low is not None and value < low) or (high and value > high):
-            message = f"{quote(value)} is not allowed here."
+            message = f"{quote_at(value, at)} is not allowed here."
             return reading.report("SCHEMA.VALUE_INVALID", at, message, f"Write {self.describe()}.")
         # 2.0 and 2 are one number in JSON, with one canonical form.
         return int(value) if self.whole else value
@@ -153,7 +153,9 @@ class Text(Shape):
         if not _length_fits(value, "character", self.meta, at, reading):
             return UNREADABLE
         if not self._matches(value):
-            message = f"{'The text' if self.secret else quote(value)} does not have the form needed here."
+            message = (
+                f"{'The text' if self.secret else quote_at(value, at)} does not have the form needed here."
+            )
             return reading.report("SCHEMA.VALUE_INVALID", at, message, f"Write {self.describe()}.")
         if self.section:
             reading.references.append((self.section, value, at))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from assay.protocol.findings import Place, quote
+from assay.protocol.findings import Place, quote, quote_at
 from assay.protocol.model.graph import Complex, Tensor
 from assay.protocol.tensor_types import ParsedType, parse_type
 from assay.rules.context import Context, derived
@@ -89,7 +89,11 @@ def values_fit_the_element_type(context: Context) -> Iterator[Fault]:
         values, element = constant.tensor.values, constant.type.element
         if values and (positions := misfits(values, element)):
             first = values[positions[0]]
-            shown = "The complex value" if isinstance(first, Complex) else quote(first)
+            shown = (
+                "The complex value"
+                if isinstance(first, Complex)
+                else quote_at(first, (*constant.at, "values"))
+            )
             others = f", nor do {len(positions) - 1} more of its values" if len(positions) > 1 else ""
             message = f"{shown} does not fit a tensor of {element}{others}."
             repair = f"Write {allowed_values(element)}, or change the element type."

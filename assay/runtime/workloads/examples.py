@@ -11,7 +11,7 @@ from assay.formats.values import Example, Value
 from assay.protocol.dimensions import Shapes, symbols_of
 from assay.protocol.example_values import Supply, input_supplies, read_slots, weight_supplies
 from assay.protocol.model import examples as stated
-from assay.protocol.model.sources import LocalSource, NoSource, ValueSource
+from assay.protocol.model.sources import FileSource, LocalSource, NoSource, ValueSource
 from assay.protocol.steps import reached_steps
 from assay.protocol.weight_names import Weight
 from assay.runtime.workloads.boundary import Boundary, Values, shapes_of
@@ -82,7 +82,11 @@ def load_example(program: Program, name: str) -> BundleExample:
         group=local_group(example),
     )
     sources = [*reading.input_sources.values(), *reading.reference_sources.values()]
-    private = any(isinstance(source, LocalSource) for source in sources)
+    private = any(
+        isinstance(source, LocalSource)
+        or (isinstance(source, FileSource) and source.file in program.private_files)
+        for source in sources
+    )
     tolerances = {
         port: binding.tolerance
         for port, binding in (example.outputs or {}).items()

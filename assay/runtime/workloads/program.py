@@ -50,6 +50,8 @@ class Program:
     target: Target
     allow_inline_source: bool = False
     black_boxes: dict[str, Implementation] = field(default_factory=dict)
+    private_files: frozenset[str] = frozenset()
+    """An example that reads one of these is as private as one with a local value."""
 
     def __post_init__(self) -> None:
         self.random_operators: set[str] = set()
