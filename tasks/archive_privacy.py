@@ -14,7 +14,7 @@ from typing import IO
 
 from assay.formats.archive_members import HEAD_BYTES, head_of, is_zip, may_be_archive, members_of
 from assay.formats.archives import DAMAGE, LOCKED, Member
-from assay.formats.external_data import leaves_folder
+from assay.formats.relative_paths import leaves_folder
 from assay.protocol.bundle_layout import (
     OBJECTS_FOLDER,
     PRIVATE_FOLDER,

@@ -18,7 +18,7 @@ from typing import IO
 
 from assay.errors import InvalidModelError
 from assay.formats import impostors
-from assay.formats.external_data import leaves_folder
+from assay.formats.relative_paths import leaves_folder
 from assay.protocol.bundle_layout import bundle_folders, owner_of, private_file_test
 
 MAX_MEMBERS = 100_000

@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx
 
 from assay.errors import InvalidModelError
+from assay.formats.relative_paths import leaves_folder
 
 _PACKED_BITS = {
     "INT2": 2,
@@ -67,12 +68,6 @@ def slice_of(tensor: onnx.TensorProto) -> Slice:
         raise InvalidModelError(f"{subject} has an offset or a length that is not a whole number.")
     offset, length = map(int, numbers)
     return Slice(posixpath.normpath(location), offset, length or byte_count(tensor))
-
-
-def leaves_folder(relative: str) -> bool:
-    """Whether a path is absolute or climbs above its start, on any operating system."""
-    path = posixpath.normpath(relative.replace("\\", "/"))
-    return "\0" in path or path.split("/")[0] in ("", "..") or re.match(r"[A-Za-z]:", path) is not None
 
 
 def locate(model: Path, location: str) -> Path:
