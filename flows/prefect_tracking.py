@@ -1,17 +1,23 @@
 """The Prefect side of `tracking.run_flow`."""
 
+import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Generic
 from urllib.parse import urlsplit
+from uuid import UUID
 
 from filelock import FileLock
 from prefect import flow, get_client, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
 from prefect.client.schemas.objects import FlowRunPolicy, State
 from prefect.context import FlowRunContext
+from prefect.logging import get_logger
+from prefect.runtime import task_run
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.states import Failed
 
@@ -22,6 +28,8 @@ from assay.flows.tracking import Result, Track
 _ANSWER_SECONDS = 5
 # The embedded server migrates its database on first start, which takes longer than Prefect waits.
 _EMBEDDED_START_SECONDS = 180
+_RECORDING_SECONDS = 60
+_POLL_SECONDS = 0.1
 
 _is_deployed = ContextVar("is_deployed", default=False)
 
@@ -55,8 +63,10 @@ class _Work(Generic[Result]):
 def run_tracked(
     name: str, run_name: str, body: Callable[[Track], Result], summary: Callable[[Result], str] | None
 ) -> Result:
+    tasks: list[UUID] = []
+
     def summarised() -> Result:
-        result = body(_as_task)
+        result = body(partial(_as_task, tasks))
         if summary:
             _leave_artifact(name, summary(result))
         return result
@@ -69,6 +79,7 @@ def run_tracked(
             require_answer(url, "to run untracked")
         else:
             _start_embedded_server(stack)
+            stack.push(lambda kind, *_: None if kind is KeyboardInterrupt else _wait_until_recorded(tasks))
         as_flow = flow(name=name, flow_run_name=run_name, persist_result=False)
         return _Work(summarised).run_under(as_flow, state_of)
 
@@ -109,8 +120,29 @@ def _leave_artifact(key: str, markdown: str) -> None:
         )
 
 
-def _as_task(name: str, stage: Callable[[], Result]) -> Result:
-    return _Work(stage).run_under(task(name=name, cache_policy=NO_CACHE, persist_result=False))
+def _as_task(started: list[UUID], name: str, stage: Callable[[], Result]) -> Result:
+    """`started` collects the ids of the task runs."""
+
+    def noted() -> Result:
+        started.append(UUID(task_run.id))
+        return stage()
+
+    return _Work(noted).run_under(task(name=name, cache_policy=NO_CACHE, persist_result=False))
+
+
+def _wait_until_recorded(tasks: list[UUID]) -> None:
+    """Prefect records task runs from a queue of events, and its embedded server drops that queue on exit."""
+    if not tasks or not get_current_settings().server.services.task_run_recorder.enabled:
+        return
+    deadline, ours = time.monotonic() + _RECORDING_SECONDS, TaskRunFilter(id=TaskRunFilterId(any_=tasks))
+    # The work is done and stored by now, so a server that fails must not cost its verdict.
+    with suppress(Exception), get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            recorded = client.read_task_runs(task_run_filter=ours)
+            if sum(bool(run.state and run.state.is_final()) for run in recorded) == len(tasks):
+                return
+            time.sleep(_POLL_SECONDS)
+    get_logger("assay").warning("Prefect's embedded server did not record every stage of this run.")
 
 
 def require_answer(url: str, otherwise: str) -> None:

@@ -64,6 +64,9 @@ _PASSING_STATUSES = frozenset({408, 409, 429, 500, 502, 503, 504})
 _PASSING_CODES = frozenset(
     {"BadDigest", "IncompleteBody", "InternalError", "MalformedXML", "RequestTimeout", "SlowDown"}
 )
+# Servers do not check the list of parts that completes an upload against a checksum. Assay's lists are
+# well-formed, so one that is refused in these ways was spoiled on its way.
+_SPOILED_PART_LIST = frozenset({"InvalidArgument", "InvalidPartOrder", "InvalidRequest"})
 _BROKEN_CONNECTION = (
     boto.ConnectionClosedError,
     boto.ResponseStreamingError,
@@ -92,6 +95,8 @@ def is_missing(error: boto.ClientError) -> bool:
 
 def is_passing(error: Exception) -> bool:
     if isinstance(error, boto.ClientError):
+        if error.operation_name == "CompleteMultipartUpload" and code_of(error) in _SPOILED_PART_LIST:
+            return True
         return status_of(error) in _PASSING_STATUSES or code_of(error) in _PASSING_CODES
     if isinstance(error, boto.SSLError):
         return "EOF" in str(error)

@@ -1,10 +1,18 @@
 """A loopback HTTP server that stands before MinIO and misbehaves as a test tells it to."""
 
 import http.client
+import random
+import re
 import threading
+from collections import Counter
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# What differs between two runs of one test: the bucket, the id of a multipart upload, and the names of records.
+_RANDOM_NAMES = re.compile(
+    r"^/[^/?]+|(?<=uploadId=)[^&]+|(?<=/leases/)[^?]+|(?<=/uploads/)[^?]+|(?<=/tags/)[^?]+"
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,29 @@ class Proxy(ThreadingHTTPServer):
 
         self.answer = answer
         return disturbed
+
+    def disturb_at_random(self, seed, faults_for, share, most=2):
+        """Strike that share of the requests, and no resource more than `most` times.
+
+        Which fault a request meets depends on the seed, the request and how often it was made, and not on
+        the order of threads. `faults_for` gives a request's faults by name. The list returned collects those.
+        """
+        made, strikes, struck, lock = Counter(), Counter(), [], threading.Lock()
+
+        def answer(request):
+            faults, resource = faults_for(request), _RANDOM_NAMES.sub("", request.path)
+            with lock:
+                made[request.method, resource] += 1
+                draw = random.Random(f"{seed} {request.method} {resource} {made[request.method, resource]}")
+                is_struck = draw.random() < share and strikes[resource] < most
+                if is_struck:
+                    strikes[resource] += 1
+                    struck.append(draw.choice(sorted(faults)))
+                fault = faults[struck[-1]] if is_struck else self.forward
+            return fault(request)
+
+        self.answer = answer
+        return struck
 
     def lose_reply(self, request):
         self.forward(request)

@@ -6,7 +6,6 @@ import resource
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import pytest
@@ -138,28 +137,23 @@ def test_a_network_that_drops_delays_corrupts_and_refuses_spoils_nothing(bucket,
         time.sleep(0.05)
         return proxy.forward(request)
 
-    def answer(request):
+    def faults_for(request):
         faults = {"drop": lambda _: None, "lose": proxy.lose_reply, "delay": delay}
         faults["503"] = lambda _: refusal(503, "SlowDown")
         if request.body:
             faults["corrupt"] = proxy.corrupt_request
         if request.method == "GET" and "/blobs/sha256/" in request.path and "uploadId" not in request.path:
             faults |= {"corrupt reply": proxy.corrupt_reply, "cut": proxy.cut_reply}
-        with lock:
-            # No one path is struck so often that giving up would be right.
-            is_struck = draw.random() < 0.4 and [path for path, _ in struck].count(request.path) < 2
-            kind = draw.choice(sorted(faults)) if is_struck else None
-            struck.extend([(request.path, kind)] if kind else [])
-        return faults.get(kind, proxy.forward)(request)
+        return faults
 
-    draw, lock, struck = random.Random(seed), threading.Lock(), []
     files = random_files(120, seed) | {"large": LARGE}
-    proxy.answer = answer
+    # No one path is struck so often that giving up would be right.
+    struck = proxy.disturb_at_random(seed, faults_for, share=0.4, most=2)
     assert assay.upload(plant(tmp_path / "tree", files), bucket, tag="t").failures == ()
     assert assay.download("tag:t", bucket, tmp_path / "out").failures == ()
     assert assay.verify_store(bucket).faults == ()
     proxy.answer = proxy.forward
-    assert {kind for _, kind in struck} >= {"drop", "lose", "delay", "503", "corrupt", "corrupt reply"}
+    assert set(struck) >= {"drop", "lose", "delay", "503", "corrupt", "corrupt reply"}
     assert files_of(tmp_path / "out") == files
     assert true_blobs(bucket) > set(files.values())
 
