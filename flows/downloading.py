@@ -8,9 +8,9 @@ from assay.errors import StorageError, UsageError
 from assay.flows.transfers import ByteProgress, Transfers
 from assay.flows.upload_results import Download, DownloadedFile, FileFailure
 from assay.protocol.hashing import is_digest
-from assay.storage.backend import path_under
+from assay.storage.backend import Entry, path_under
 from assay.storage.disk import explained, shown
-from assay.storage.manifests import MANIFEST_START, Blob, decode_manifest, resolve
+from assay.storage.manifests import MANIFEST_START, TAG_PREFIX, Blob, decode_manifest, resolve
 from assay.storage.parallel import each
 from assay.storage.payload import OnBytes
 from assay.storage.store import Store, blob_key, measure
@@ -32,7 +32,7 @@ def download(
     digest = resolve(opened, reference)
     if (entry := opened.backend.stat(blob_key(digest))) is None:
         raise opened.absent(digest)
-    if not raw and entry.size and opened.backend.read_start(entry.key, len(MANIFEST_START)) == MANIFEST_START:
+    if not raw and (reference.startswith(TAG_PREFIX) or _starts_as_a_manifest(opened, entry)):
         files = decode_manifest(opened.read_blob(digest), digest).files
         if os.path.lexists(target) and not target.is_dir():
             raise UsageError(f"{shown(target)} is a file, and {reference} is a tree. Name a folder.")
@@ -58,6 +58,10 @@ def download(
             if isinstance(outcome, StorageError)
         ),
     )
+
+
+def _starts_as_a_manifest(store: Store, blob: Entry) -> bool:
+    return blob.size > 0 and store.backend.read_start(blob.key, len(MANIFEST_START)) == MANIFEST_START
 
 
 def _restore_all(

@@ -69,9 +69,10 @@ class Source(ABC):
         """At most the first `size` bytes of a file that is not empty, or `NotFoundError`."""
 
     @abstractmethod
-    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> None:
+    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> bool:
         """Stream a file to the path `target`, which appears whole or not at all.
 
+        False if the bytes crossed a network with nothing to verify them by.
         Raises `ChangedError` if the file is no longer the entry's version. To derive `target` from
         a key, use `path_under`.
         """

@@ -88,7 +88,7 @@ class LocalBackend(Backend):
             self._require_root()
             raise
 
-    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> None:
+    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> bool:
         path = self.local_path(entry.key)
         changed = ChangedError(f"{shown(path)} changed after it was listed. Run again.")
         if self.stat(entry.key) != entry:
@@ -98,6 +98,7 @@ class LocalBackend(Backend):
                 raise changed
             for chunk in payload.chunks(CHUNK_SIZE):
                 on_read(file.write(chunk))
+        return True
 
     def digest_of(self, entry: Entry, on_read: OnBytes = uncounted) -> str:
         path = self.local_path(entry.key)

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,13 @@ from botocore.exceptions import ClientError
 from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX
 from assay.storage.backend import Backend, Entry, Unfinished, require_plain
-from assay.storage.disk import CHUNK_SIZE, replacing, shown
+from assay.storage.disk import replacing, shown
 from assay.storage.parallel import all_of, each
 from assay.storage.payload import OnBytes, open_payload, uncounted
 from assay.storage.s3_client import BRIEF, FULL, Client, Patience, connect, request
 from assay.storage.s3_direct import direct_to
-from assay.storage.s3_errors import NOT_S3, SILENT, failure, is_missing, status_of
+from assay.storage.s3_errors import NOT_S3, SILENT, failure, is_missing, is_passing, status_of
+from assay.storage.s3_integrity import Reading
 from assay.storage.s3_unfinished import unfinished_under
 from assay.storage.s3_upload import Upload
 
@@ -137,28 +139,42 @@ class S3Backend(Backend):
 
     def _read(self, key: str, size: int | None) -> bytes:
         part: dict[str, Any] = {} if size is None else {"Range": f"bytes=0-{size - 1}"}
+        reading = self._reading(key)
 
-        def get(client: Client) -> bytes:
+        def get(client: Client) -> bytes | None:
             try:
                 reply = client.get_object(Bucket=self._bucket, Key=self._root + key, **part)
             except ClientError as error:
                 if is_missing(error):
                     raise NotFoundError(f"{shown(self._url(key))} does not exist.") from None
                 raise
-            with closing(reply["Body"]) as body:
-                # A server that ignores Range sends it all. Only a whole read is checked for its length.
-                return body.read() if size is None or reply["ContentLength"] <= size else body.read(size)
+            with closing(reply["Body"]):
+                return b"".join(reading.chunks(reply)) if size is None else reading.start(reply, size)
 
-        return request("read", self._url(key), get)
+        while (data := request("read", self._url(key), get)) is None:
+            continue
+        return data
 
-    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> None:
+    def _reading(self, key: str) -> Reading:
+        def first_part_size(client: Client) -> int | None:
+            try:
+                found = client.head_object(Bucket=self._bucket, Key=self._root + key, PartNumber=1)
+            except ClientError as error:
+                if is_passing(error):
+                    raise
+                return None  # Not every server knows that question.
+            return found.get("ContentLength")
+
+        return Reading(self._bucket, cache(lambda: first_part_size(connect())))
+
+    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> bool:
         def start() -> Callable[[bytes], object]:
             file.seek(0)
             file.truncate()
             return lambda chunk: on_read(file.write(chunk))
 
         with replacing(target) as file:
-            self._stream(entry, start)
+            return self._stream(entry, start)
 
     def digest_of(self, entry: Entry, on_read: OnBytes = uncounted) -> str:
         hasher = hashlib.sha256()
@@ -175,9 +191,9 @@ class S3Backend(Backend):
         self._stream(entry, start)
         return PREFIX + hasher.hexdigest()
 
-    def _stream(self, entry: Entry, start: Callable[[], Callable[[bytes], object]]) -> None:
-        """Each attempt calls `start`, which gives the function that takes the chunks."""
-        url = self._url(entry.key)
+    def _stream(self, entry: Entry, start: Callable[[], Callable[[bytes], object]]) -> bool:
+        """Whether the bytes are verified. Each attempt calls `start` for a function that takes the chunks."""
+        url, reading = self._url(entry.key), self._reading(entry.key)
         changed = ChangedError(f"{shown(url)} changed after it was listed. Run again.")
 
         def get(client: Client) -> None:
@@ -189,18 +205,19 @@ class S3Backend(Backend):
                 if is_missing(error) or status_of(error) == 412:
                     raise changed from None
                 raise
-            with closing(reply["Body"]) as body:
+            with closing(reply["Body"]):
                 # Some servers ignore If-Match.
                 if _version(reply.get("ETag", entry.version)) != entry.version:
                     raise changed
                 take, size = start(), 0
-                for chunk in body.iter_chunks(CHUNK_SIZE):
+                for chunk in reading.chunks(reply):
                     take(chunk)
                     size += len(chunk)
             if size != entry.size:
                 raise changed
 
         request("read", url, get)
+        return reading.is_verified
 
     def create(
         self, key: str, data: bytes | Path, *, digest: str | None = None, on_sent: OnBytes = uncounted

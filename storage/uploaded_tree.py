@@ -41,8 +41,9 @@ class UploadedTree(Source):
         # Only the whole blob can be verified.
         return self.read(key)[:size]
 
-    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> None:
+    def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> bool:
         self._store.save_blob(entry.version, target, on_read)
+        return True
 
     def local_path(self, key: str) -> None:
         return None
