@@ -32,6 +32,9 @@ class OutageError(StorageError):
 class FileOutageError(OutageError):
     """It did so for one file, and answers other requests."""
 
+    key = ""
+    """That file."""
+
 
 class OutsideFaultError(AssayError):
     """The machine, the source or the store kept one model from being judged. That is no verdict on it."""

@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from assay.protocol.bundle import read_bundle
 from assay.protocol.findings import DocumentError
 from assay.protocol.workload import inspect_workload
 from assay.rules import check as rules
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
 from assay.storage.store import Store
 
@@ -28,10 +28,8 @@ def check(
     if store is None:
         return rules.check(Path(path), lookup=None, **allowed)
     opened = Store.open(os.fspath(store), create=False)
-    with TemporaryDirectory(prefix="assay-stored-") as scratch:
-        return rules.check(
-            Path(path), lookup=lambda digest: opened.blob_file(digest, Path(scratch)), **allowed
-        )
+    with ScratchFolder("stored") as scratch:
+        return rules.check(Path(path), lookup=lambda digest: opened.blob_file(digest, scratch), **allowed)
 
 
 def elaborate(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -25,13 +24,15 @@ from distributed.comm.core import CommClosedError
 from distributed.protocol.pickle import dumps
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
-from assay.errors import FileOutageError, OutageError, RunError, UsageError
+from assay.errors import AssayError, FileOutageError, OutageError, OutsideFaultError, RunError, UsageError
 from assay.flows import visits
 from assay.flows.placement import Backlog, Ticket, cache_key, cases_in, tickets_for
 from assay.flows.roster import GPU, MEMORY, Member, Roster
 from assay.flows.scheduler import connect
 from assay.flows.visits import LostError, Needs
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
+from assay.tasks.outside_faults import outside_fault_in
 from assay.tasks.records import Item, Job, Outcome
 from assay.tasks.workspace import close_workspace
 
@@ -41,8 +42,8 @@ _MOST_LOSSES = 4
 _DEADLY = f"{_MOST_LOSSES} workers in a row died on it. Look at their logs, or give them more memory."
 # Each request to the store has been retried for most of a minute by then.
 _MOST_OUTAGES = 3
-# With more, it is the server that is broken, and its models should not be blamed.
-_MOST_UNREADABLE_MODELS = 3
+# With more than this, and than the models that work, the server is broken. Each file would cost minutes.
+_MOST_UNREADABLE_FILES = 3
 _NEW_WORKER_SECONDS = 0.5
 _SIGNS_OF_LOSS = (CancelledError, CommClosedError, KilledWorker, NoValidWorkerError, NoWorkerError)
 # The local cluster has one worker and no dashboard. Its timers would only take the interpreter's lock.
@@ -64,7 +65,8 @@ class Cluster:
         self._homes: dict[str | None, str] = {}
         self._calls: Counter[str] = Counter()
         self._choosing = threading.Lock()
-        self._unreadable_models = 0
+        self._unreadable: set[str] = set()
+        self._done = 0
 
     @property
     def slots(self) -> int:
@@ -123,22 +125,36 @@ class Cluster:
     ) -> dict[int, Any]:
         if isinstance(outcome, LostError):
             if ticket.losses + 1 == _MOST_LOSSES:
-                return {index: _given_up(items[index], _DEADLY) for index in ticket.indices}
+                return {index: _blamed(items[index], _DEADLY) for index in ticket.indices}
             for single in ticket.after_loss():
                 backlog.add(single)
             return {}
+        if (
+            isinstance(outcome, FileOutageError)
+            and len(ticket.indices) == 1
+            and self._gives_up(outcome, ticket)
+        ):
+            return {
+                index: _without_verdict(items[index], OutsideFaultError(str(outcome)))
+                for index in ticket.indices
+            }
         if isinstance(outcome, OutageError) and ticket.outages + 1 < _MOST_OUTAGES:
             for again in ticket.after_outage(singly=isinstance(outcome, FileOutageError)):
                 backlog.add(again)
             return {}
-        if isinstance(outcome, FileOutageError) and len(ticket.indices) == 1:
-            self._unreadable_models += 1
-            if self._unreadable_models <= _MOST_UNREADABLE_MODELS:
-                return {index: _given_up(items[index], str(outcome)) for index in ticket.indices}
         if member.abilities:
             keys = filter(None, (cache_key(items[index]) for index in ticket.indices))
             self._homes.update(dict.fromkeys(keys, member.address))
+        self._done += len(ticket.indices)
         return dict(zip(ticket.indices, _unwrapped(outcome), strict=True))
+
+    def _gives_up(self, outage: FileOutageError, ticket: Ticket) -> bool:
+        """Whether the run goes on without that file."""
+        if ticket.outages + 1 == _MOST_OUTAGES and len(self._unreadable) < max(
+            _MOST_UNREADABLE_FILES, self._done
+        ):
+            self._unreadable.add(outage.key)
+        return outage.key in self._unreadable
 
     def _send(
         self, member: Member, name: str, work: Callable[[], Any], resources: dict[str, float]
@@ -204,8 +220,8 @@ def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) ->
             roster.settle()
         else:
             slots = settings.workers or CPU_COUNT
-            scratch = stack.enter_context(TemporaryDirectory(prefix="assay-dask-"))
-            stack.enter_context(dask.config.set({**_UNWATCHED, "temporary-directory": scratch}))
+            scratch = stack.enter_context(ScratchFolder("dask"))
+            stack.enter_context(dask.config.set({**_UNWATCHED, "temporary-directory": str(scratch)}))
             cluster = stack.enter_context(_local_cluster(slots))
             client = stack.enter_context(Client(cluster, set_as_default=False))  # type: ignore[no-untyped-call]
             stack.callback(close_workspace, run_id)
@@ -269,10 +285,26 @@ def _resources(member: Member, ticket: Ticket, gpu: bool) -> dict[str, float]:
 def _batch(
     step: Callable[[Job, Any], Any], job: Job, items: list[Any], after: Callable[[Job], None] | None
 ) -> list[Any]:
-    outcomes = [step(job, item) for item in items]
+    outcomes = [_outcome_of(step, job, item) for item in items]
     if after:
         after(job)
     return outcomes
+
+
+def _outcome_of(step: Callable[[Job, Item], Any], job: Job, item: Item) -> Any:
+    """An outside fault, in whichever step, costs only the item that met it."""
+    try:
+        return step(job, item)
+    except (AssayError, OSError) as error:
+        if fault := outside_fault_in(error):
+            return _without_verdict(item, fault)
+        raise
+
+
+def _without_verdict(item: Item, fault: OutsideFaultError) -> Any:
+    """A step that takes a file may return the fault itself."""
+    cases = cases_in(item)
+    return cases[0].ended_by(fault) if cases else fault
 
 
 async def _answer_of(task: Any) -> Any:
@@ -284,7 +316,7 @@ async def _answer_of(task: Any) -> Any:
         return error
 
 
-def _given_up(item: Item, cause: str) -> Any:
+def _blamed(item: Item, cause: str) -> Any:
     if cases := cases_in(item):
         return replace(cases[0], converted=False).shaken().ended_by(RunError(cause))
     raise UsageError(f"{getattr(item, 'key', 'A file')} cannot be read: {cause}")

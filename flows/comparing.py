@@ -120,7 +120,7 @@ def _entered(location: str | os.PathLike[str], settings: Settings) -> Iterator[t
                 with checkout(job, case.found) as path:
                     case = with_data_files(job, case, path)
             except AssayError as error:
-                case = case.ended_by(error)
+                case = replace(case, verdict=verdict_for(error))
         yield job, case
 
 

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal
 
 from assay.errors import UsageError
@@ -14,6 +13,7 @@ from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.protocol.bundle import read_bundle
 from assay.runtime.generators import generate
+from assay.scratch import ScratchFolder
 from assay.storage.disk import explained, replacing
 from assay.tasks.discovery import may_be_neataptic
 
@@ -46,15 +46,15 @@ def export_model(
         with replacing(target) as file:
             file.write(repaired.data())
         return repaired.repairs
-    with TemporaryDirectory(prefix="assay-export-") as scratch:
+    with ScratchFolder("export") as scratch:
         if format == "neataptic":
             if kind == "bundle":
-                bundle, path = read_bundle(path), Path(scratch) / "model.onnx"
+                bundle, path = read_bundle(path), scratch / "model.onnx"
                 export_onnx(bundle, path, generate=generate)
             return _write_json(open_model(path), target, float16)
         if kind == "onnx":  # By way of a bundle, which gathers its external data.
             conversion = convert_onnx(open_model(path), name=path.name)
-            conversion.write(path := Path(scratch))
+            conversion.write(path := scratch)
         export_onnx(read_bundle(path), target, generate=generate)
     return conversion.restatements if kind == "onnx" else ()
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import onnx
 
@@ -23,6 +22,7 @@ from assay.onnx_walk import all_nodes
 from assay.protocol.bundle import read_bundle
 from assay.protocol.model.bodies import GraphBody
 from assay.protocol.workload import load_workload
+from assay.scratch import ScratchFolder
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ def inspect(path: str | os.PathLike[str], *, growing: Iterable[str] = ()) -> Ins
             return _describe(name, open_model(source), growing)
         case "neataptic":
             return _describe(name, OnnxModel(source, read_neataptic(source).model), growing)
-    with TemporaryDirectory(prefix="assay-inspect-") as scratch:
-        export_model(source, exported := Path(scratch) / "model.onnx")
+    with ScratchFolder("inspect") as scratch:
+        export_model(source, exported := scratch / "model.onnx")
         return _describe(name, open_model(exported), growing, _weight_ports(source))
 
 

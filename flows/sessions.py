@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +24,7 @@ from assay.runtime.workloads.examples import local_group, slot_supply
 from assay.runtime.workloads.program import Call, Implementation, as_value
 from assay.runtime.workloads.state import State
 from assay.runtime.workloads.weights import Weights
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
 from assay.storage.store import Store
 from assay.tasks.bundle_program import open_program, require_valid
@@ -48,9 +48,9 @@ class Session:
         settings: Settings | None = None,
     ) -> None:
         settings, read = settings or Settings(), read_bundle(Path(bundle))
-        self._scratch = TemporaryDirectory(prefix="assay-session-")
+        self._scratch = ScratchFolder("session")
         try:
-            scratch = Path(self._scratch.name)
+            scratch = self._scratch.path
             opened = None if store is None else Store.open(os.fspath(store), create=False)
             lookup = cache(lambda digest: opened.blob_file(digest, scratch)) if opened else None
             require_valid(read, lookup, settings)
@@ -61,7 +61,7 @@ class Session:
             self._examples = [request.examples[name] for name in (*first, *sorted(request.examples))]
             self._given = self._by_weight(weights or {}, list(request.entrypoints))
         except BaseException:
-            self._scratch.cleanup()
+            self._scratch.remove()
             raise
         self._state = State(request, self._program.sources)
         self._weights: dict[str, Weights] = {}
@@ -73,7 +73,7 @@ class Session:
 
         `inputs` are those that read no state. `weights` replaces `per_call` weights for this call.
         """
-        if not Path(self._scratch.name).exists():
+        if not self._scratch.path.exists():
             raise UsageError("The session is closed. Open a new one.")
         entry = self._request.entrypoints[_known("entrypoint", entrypoint, self._request.entrypoints)]
         function = self._request.functions[entry.function]
@@ -112,7 +112,7 @@ class Session:
     def close(self) -> None:
         """Free the compiled graphs, and remove what was downloaded."""
         self._program.forget()
-        self._scratch.cleanup()
+        self._scratch.remove()
 
     def __enter__(self) -> Self:
         return self

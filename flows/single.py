@@ -1,13 +1,13 @@
 """One model through the nightly's stages, with no cluster and no store."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from assay.errors import UsageError
+from assay.errors import AssayError, OutsideFaultError, StorageError, UsageError
 from assay.fidelity.results import Placement, TargetResult
 from assay.fidelity.verdicts import Measurement, Status
 from assay.flows.stages import MODEL_STAGES
@@ -20,8 +20,9 @@ from assay.storage.runs import new_run_id
 from assay.storage.store import Store
 from assay.tasks.discovery import WORKLOAD_FILE, is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.execute import probe_device
-from assay.tasks.ingest import ingest
+from assay.tasks.ingest import ingest, is_unread_companion
 from assay.tasks.json_contents import content_of
+from assay.tasks.outside_faults import raise_if_outside_fault
 from assay.tasks.records import Case, Claim, Found, Item, Job, Outcome
 from assay.tasks.run_evidence import file_to_record, record_run
 from assay.tasks.targets import probe_targets
@@ -97,7 +98,16 @@ def run(
 
 
 def in_turn(step: Callable[[Job, Item], Outcome], job: Job, items: Sequence[Item]) -> list[Outcome]:
-    return [step(job, item) for item in items]
+    """With one model at stake, an outside fault ends the job."""
+    outcomes = [step(job, item) for item in items]
+    require_no_outside_fault(outcome for outcome in outcomes if isinstance(outcome, Case))
+    return outcomes
+
+
+def require_no_outside_fault(cases: Iterable[Case]) -> None:
+    for case in cases:
+        if case.outside_fault:
+            raise OutsideFaultError(case.result().message)
 
 
 @contextmanager
@@ -118,6 +128,11 @@ def one_model(location: str, settings: Settings) -> Iterator[tuple[Job, list[Cas
         cases, index = _choose(location, _cases(job, entry), entry)
         model = cases[index].found.id
         yield replace(job, settings=_settings_for(settings, source, model)), cases, index
+    except StorageError:
+        raise
+    except (AssayError, OSError) as error:
+        raise_if_outside_fault(error)
+        raise
     finally:
         close_workspace(job.run_id)
 
@@ -166,9 +181,12 @@ def _near(source: Source) -> Iterator[Entry]:
 
 
 def _choose(location: str, cases: list[Case], entry: Entry | None) -> tuple[list[Case], int]:
-    named = [
-        case for case in cases if entry and case.found.key == entry.key and not case.found.archive
-    ] or cases
+    named = (
+        [case for case in cases if entry and case.found.key == entry.key and not case.found.archive]
+        or [case for case in cases if not is_unread_companion(case)]
+        or cases
+    )
+    require_no_outside_fault(named)
     if len(named) > 1:
         models = some(case.found.id for case in named)
         raise UsageError(
@@ -177,6 +195,7 @@ def _choose(location: str, cases: list[Case], entry: Entry | None) -> tuple[list
     if named[0].found.claim is not Claim.PEER or not named[0].found.samples:
         return named, 0
     peers = [case for case in cases if case.found.claim is Claim.PEER]
+    require_no_outside_fault(peers)
     return peers, peers.index(named[0])
 
 

@@ -8,7 +8,6 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
@@ -21,6 +20,7 @@ from assay.flows import visits
 from assay.flows.roster import GPU, MEMORY
 from assay.flows.scheduler import require_scheduler
 from assay.flows.worker_plan import VISIBLE, WorkerPlan, plan_workers
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
 from assay.tasks.execute import probe_device
 from assay.tasks.workspace import close_workspace
@@ -49,10 +49,10 @@ def worker(
     if settings.device == "cuda":
         _require_cuda()
     with (
-        TemporaryDirectory(prefix="assay-worker-") as scratch,
-        dask.config.set({"distributed.worker.profile.enabled": False, "temporary-directory": scratch}),
+        ScratchFolder("worker") as scratch,
+        dask.config.set({"distributed.worker.profile.enabled": False, "temporary-directory": str(scratch)}),
     ):
-        asyncio.run(_work(settings.scheduler, host, plans, scratch, on_ready))
+        asyncio.run(_work(settings.scheduler, host, plans, str(scratch), on_ready))
 
 
 async def _work(

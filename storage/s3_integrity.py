@@ -32,7 +32,7 @@ class Reading:
         self.is_verified = False
 
     def chunks(self, reply: "GetObjectOutputTypeDef") -> Iterator[bytes]:
-        """The body. An error that is worth a retry comes last, so use the bytes only after the final chunk."""
+        """The body. The error for spoiled bytes comes last, so use them only after the final chunk."""
         body = reply["Body"]
         self.is_verified = isinstance(body, StreamingChecksumBody)  # botocore checks that one.
         etag = None if self.is_verified else _MD5_ETAG.fullmatch(reply.get("ETag", ""))

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from assay.errors import AssayError, InvalidModelError, RunError
+from assay.errors import AssayError, InvalidModelError, OutsideFaultError, RunError
 from assay.formats import external_data
 from assay.formats.onnx_file import read_structure
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
 from assay.runtime.sandbox import SandboxError
-from assay.tasks.checkout import checkout, entries_beside
+from assay.tasks.checkout import checkout, entries_beside, with_verification
 from assay.tasks.drafts import draft_of
 from assay.tasks.onnx_form import onnx_checkout, repair_warnings
 from assay.tasks.progress import blobs_of
@@ -28,6 +28,10 @@ def convert(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
 
 
 def _convert_model(job: Job, case: Case) -> Case:
+    return with_verification(job, _converted(job, case))
+
+
+def _converted(job: Job, case: Case) -> Case:
     if case.found.kind == "bundle":
         return replace(case, converted=True)
     try:
@@ -92,9 +96,24 @@ def _settle_claims(cases: list[Case]) -> list[Case]:
     for case in cases:
         for use in case.uses:
             takers[case.found.place, use.samples.name] += use.references
+    unread = {
+        case.found.place: case for case in cases if case.outside_fault and case.found.claim is Claim.PEER
+    }
+    if unread:
+        cases = [_beside_unread(case, unread.get(case.found.place), takers) for case in cases]
     return [
         case if case.found.claim is Claim.OWNER or case.cached else _settled(case, takers) for case in cases
     ]
+
+
+def _beside_unread(case: Case, peer: Case | None, takers: defaultdict[tuple[str, str], int]) -> Case:
+    """A model that could not be read may be the one that the samples belong to."""
+    if peer is None or peer.verdict is None or case.verdict or case.found.claim is not Claim.PEER:
+        return case
+    if any(takers[case.found.place, use.samples.name] == use.references for use in case.uses):
+        cause = f"Whether the samples are its own depends on {peer.found.id}. {peer.verdict.message}"
+        return case.ended_by(OutsideFaultError(cause))
+    return case
 
 
 def _settled(case: Case, takers: defaultdict[tuple[str, str], int]) -> Case:

@@ -3,22 +3,13 @@
 from collections.abc import Callable
 from typing import IO
 
-from assay.errors import StorageError
 from assay.formats.neataptic.recognition import HEAD_BYTES, Content, recognise
 from assay.storage.backend import Entry, Source
 from assay.tasks.discovery import is_companion, may_be_neataptic
-from assay.tasks.records import Job
-
-
-def look_inside(job: Job, entry: Entry) -> Content:
-    return content_of(job.source, entry)
 
 
 def content_of(source: Source, entry: Entry) -> Content:
-    try:
-        return recognise(source.read_start(entry.key, HEAD_BYTES) if entry.size else b"")
-    except StorageError:
-        return Content.UNREADABLE
+    return recognise(source.read_start(entry.key, HEAD_BYTES) if entry.size else b"")
 
 
 def is_model_member(name: str, open_member: Callable[[], IO[bytes] | None]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from assay.errors import AssayError
+from assay.errors import AssayError, DamagedError, NotFoundError, OutageError
 from assay.fidelity.history import has_regressed
 from assay.fidelity.locating.tables import DigestTable
 from assay.fidelity.results import Located, ModelResult
@@ -18,6 +18,7 @@ from assay.runtime.sandbox import SandboxError
 from assay.tasks.baselines import pairings
 from assay.tasks.execute import run_contained, subject_of
 from assay.tasks.locating_trial import Leads, search
+from assay.tasks.outside_faults import outside_fault_in
 from assay.tasks.records import Case, Job, Spread
 from assay.tasks.stored_values import fetched
 from assay.tasks.workspace import workspace_of
@@ -57,8 +58,11 @@ def _run_errand(job: Job, errand: _Errand) -> Case:
             case = replace(case, located=_located(job, case, case.accepted.result, errand.baseline))
         except SandboxError as fault:
             case = replace(case, located=fault.checkpoint).warned(f"Locating its regression {fault}.")
-        except AssayError as error:
-            case = case.warned(f"Its regression was not located. {error}")
+        except (AssayError, OSError) as error:
+            # The regression stands. After an outside fault, the next night looks for its node again.
+            outside = error if isinstance(error, OutageError) else outside_fault_in(error)
+            case = case.shaken() if outside else case
+            case = case.warned(f"Its regression was not located. {outside or error}")
     return case
 
 
@@ -92,7 +96,7 @@ def _located(job: Job, case: Case, accepted: ModelResult, baseline: Case | None)
 
 
 def _table_of(job: Job, accepted: ModelResult) -> DigestTable | None:
-    with suppress(AssayError, msgspec.DecodeError):
+    with suppress(DamagedError, NotFoundError, msgspec.DecodeError):
         if job.store and accepted.digests:
             return msgspec.json.decode(job.store.read_blob(accepted.digests), type=DigestTable)
     return None
@@ -103,7 +107,7 @@ def _bundle_of(job: Job, accepted: ModelResult) -> Iterator[Bundle | None]:
     """All that the store has of the accepted model. Its weights are there only if they were published."""
     folder, bundle = workspace_of(job.run_id).new_path(), None
     try:
-        with suppress(AssayError, ValueError):
+        with suppress(DamagedError, NotFoundError, ValueError):
             if job.store and accepted.workload:
                 paths = {name: job.store.blob_file(digest, folder) for name, digest in accepted.files.items()}
                 request = json.loads(job.store.read_blob(accepted.workload))

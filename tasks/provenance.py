@@ -1,22 +1,22 @@
 """What each result rests on, so that a regression can say which of those changed."""
 
-import errno
 import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from assay.errors import InvalidModelError, RunError
+from assay.errors import InvalidModelError
+from assay.machine_faults import machine_fault_in
 from assay.protocol.bundle import read_bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import PREFIX, digest_bytes, digest_file
 from assay.protocol.workload import stated_digests
 from assay.storage.ledger import Ledger
+from assay.tasks.ingest import is_unread_companion
 from assay.tasks.records import Case, Found, Job
 from assay.text import storable
 
-_PASSING_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _CHUNK = 1 << 18
 _LARGEST_SEARCHED = 16 << 20
 
@@ -27,6 +27,7 @@ def with_history(job: Job, ledger: Ledger, cases: list[Case]) -> list[Case]:
             settings=_settings_of(job, case.found)
         )
         for case in cases
+        if case.found.id in ledger.models or not is_unread_companion(case)
     ]
 
 
@@ -67,7 +68,7 @@ def samples_digest(found: Found, folder: Path) -> str:
 
 
 def files_digest(folder: Path, names: Iterable[str], *also: str | None) -> str:
-    """A file that cannot be read is reported by whoever needs it."""
+    """A file that is not there is reported by whoever needs it."""
     digests = {storable(name): _digest_if_readable(folder / name) for name in names}
     return digest_bytes(canonical_json([digests, *also]))
 
@@ -84,8 +85,8 @@ def scanned(path: Path, mark: bytes = b"") -> tuple[str, bool]:
                 tail = chunk[-len(mark) :]
         return PREFIX + hasher.hexdigest(), is_marked
     except OSError as error:
-        if error.errno in _PASSING_FAULTS:
-            raise RunError(f"Reading {path.name} failed: {error.strerror}. Check its disk.") from None
+        if fault := machine_fault_in(error):
+            raise fault from None
         cause = (
             "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
         )
@@ -95,7 +96,9 @@ def scanned(path: Path, mark: bytes = b"") -> tuple[str, bool]:
 def _digest_if_readable(path: Path) -> str | None:
     try:
         return digest_file(path)
-    except OSError:
+    except OSError as error:
+        if fault := machine_fault_in(error):
+            raise fault from None
         return None
 
 

@@ -12,8 +12,6 @@ from assay.errors import (
     AssayError,
     InvalidModelError,
     MissingValueError,
-    OutageError,
-    OutsideFaultError,
     UnsupportedModelError,
 )
 from assay.fidelity.history import Accepted
@@ -33,6 +31,7 @@ from assay.settings import Settings
 from assay.storage.backend import Entry, Source
 from assay.storage.revisions import Revision
 from assay.storage.store import Store
+from assay.tasks.outside_faults import outside_fault_in, raise_if_outside_fault
 from assay.text import storable
 
 
@@ -158,12 +157,20 @@ class Case:
     unsettled: bool = False
     """Something that may not happen again shaped its result, such as a time limit."""
     outside_fault: bool = False
+    unverified: bool = False
+    """Some file of it was downloaded with nothing to verify it by."""
 
     @property
     def is_lasting(self) -> bool:
         """Whether its result stands for as long as its files do. A linked baseline is not among those."""
         has_erred = self.verdict is None or self.verdict.status is Status.ERROR
-        return not (has_erred or self.unsettled or self.baseline_link)
+        is_clean = self.verdict and self.verdict.status is Status.PASS and not self.has_bad_finding
+        return not (has_erred or self.unsettled or self.baseline_link or (self.unverified and not is_clean))
+
+    @property
+    def has_bad_finding(self) -> bool:
+        is_bad = self.verdict is not None and self.verdict.status.is_bad
+        return is_bad or bool(self.drift or (self.baseline and self.baseline.decline))
 
     @property
     def known_digests(self) -> str | None:
@@ -189,11 +196,13 @@ class Case:
         return replace(self, provenance=msgspec.structs.replace(self.provenance, **provenance))
 
     def ended_by(self, error: AssayError) -> Self:
-        if isinstance(error, OutageError):  # That is no verdict on a model. The cluster tries it again.
-            raise error
-        if isinstance(error, OutsideFaultError):
-            return replace(self, verdict=verdict_for(error), outside_fault=True, unsettled=True)
-        return replace(self, verdict=verdict_for(error))
+        """An outside fault leaves the model unjudged, unless it has been found bad already."""
+        if (fault := outside_fault_in(error)) is None:
+            return replace(self, verdict=verdict_for(error))
+        if self.has_bad_finding:
+            return self.shaken(f"Not all the work on it could be done. {fault}")
+        verdict = Verdict(Status.SKIPPED, str(fault))
+        return replace(self, verdict=verdict, converted=False, outside_fault=True, unsettled=True)
 
     def result(self) -> ModelResult:
         if self.reused:
@@ -232,11 +241,12 @@ _STATUSES = {
     InvalidModelError: Status.INVALID,
     UnsupportedModelError: Status.UNSUPPORTED,
     MissingValueError: Status.SKIPPED,
-    OutsideFaultError: Status.SKIPPED,
 }
 
 
 def verdict_for(error: AssayError) -> Verdict:
+    """An outside fault is no verdict, and is raised."""
+    raise_if_outside_fault(error)
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), Status.ERROR)
     return Verdict(status, str(error))
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from assay._version import __version__
@@ -19,8 +18,9 @@ from assay.protocol.bundle import read_bundle
 from assay.protocol.findings import DocumentError
 from assay.protocol.workload import stated_digests
 from assay.runtime.randomness import random_operators
-from assay.runtime.sandbox import SandboxError
+from assay.scratch import ScratchFolder
 from assay.tasks.examples import tolerance_for
+from assay.tasks.outside_faults import raise_if_outside_fault
 
 ENTRY = "source_equivalence"
 
@@ -90,14 +90,15 @@ def with_source_evidence(
 
 
 def _test(conversion: Conversion, examples: Sequence[Example], contain: Callable[..., Tally]) -> Tally:
-    with TemporaryDirectory(prefix="assay-export-") as scratch:
-        bundle, exported = Path(scratch) / "bundle", Path(scratch) / "model.onnx"
+    with ScratchFolder("export") as scratch:
+        bundle, exported = scratch / "bundle", scratch / "model.onnx"
         operators = ", ".join(random_operators(conversion.model.proto))
         try:
             conversion.write(bundle)
             export_onnx(read_bundle(bundle), exported)
             return contain(_run_both, conversion.model.path, exported, examples, operators)
-        except (AssayError, SandboxError):
+        except AssayError as error:
+            raise_if_outside_fault(error)
             return Tally()
 
 

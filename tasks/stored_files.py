@@ -8,6 +8,7 @@ from assay.protocol.bundle import read_bundle
 from assay.protocol.findings import DocumentError
 from assay.protocol.hashing import is_digest
 from assay.protocol.pointers import follow
+from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.records import Found, Job
 from assay.tasks.workspace import workspace_of
 
@@ -23,6 +24,10 @@ def stored_files(job: Job, found: Found, request_file: Path) -> Iterator[dict[st
 
     def fill(folder: Path) -> None:
         paths.update({digest: path for digest in digests if (path := store.blob_file(digest, folder))})
+        # An upload stores every file of its bundles, so there it is the store that has lost one.
+        lost = [digest for digest in digests if digest not in paths]
+        if lost and isinstance(job.source, UploadedTree) and not found.archive:
+            raise store.absent(lost[0])
 
     with workspace.folder(("stored", found.id), fill, job.settings.cache_size):
         yield paths

@@ -9,6 +9,7 @@ from assay.protocol.findings import Finding
 from assay.rules.check import CheckReport, check, check_bundle
 from assay.runtime.sandbox import SandboxError
 from assay.settings import Settings
+from assay.tasks.checkout import with_verification
 from assay.tasks.drafts import Draft, WrittenBundle, workload_of
 from assay.tasks.provenance import bundle_traits
 from assay.tasks.records import Case, Job, Spread, advance
@@ -20,6 +21,10 @@ def validate(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
 
 
 def _validate_workload(job: Job, case: Case) -> Case:
+    return with_verification(job, _validated(job, case))
+
+
+def _validated(job: Job, case: Case) -> Case:
     """A bundle must keep the rules. An ONNX model that breaks one is still run: the runtime is its judge."""
     is_bundle = case.found.kind == "bundle"
     try:

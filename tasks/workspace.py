@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -16,6 +15,7 @@ import psutil
 
 from assay.errors import UsageError
 from assay.runtime.sandbox import Limits, Sandbox
+from assay.scratch import ScratchFolder
 from assay.settings import ModelSettings
 
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 class Workspace:
     def __init__(self) -> None:
-        self._root = Path(tempfile.mkdtemp(prefix="assay-"))
+        self._scratch = ScratchFolder("run")
         self._lock = threading.Lock()
         self._closed = False
         self._sandboxes: list[Sandbox] = []
@@ -40,19 +40,22 @@ class Workspace:
         self._kept_bytes = 0
         self._remembered: dict[Hashable, Any] = {}
         self._remembered_bytes = 0
+        self.unverified: set[str] = set()
+        """The source's files that were downloaded with nothing to verify them by."""
 
     def contain(self, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call it in a sandbox that no other thread is using."""
         with self._lock:
             self._require_open()
             if not self._idle:
-                self._sandboxes.append(Sandbox())
+                self._sandboxes.append(Sandbox(self._scratch.path))
                 self._idle.append(self._sandboxes[-1])
             sandbox = self._idle.pop()
         try:
             return sandbox.call(limits, function, *arguments)
         finally:
             self._idle.append(sandbox)
+            self._scratch.require_intact()
 
     def own_work(self, settings: ModelSettings, function: Callable[..., Result], *arguments: Any) -> Result:
         """Sandboxed work of Assay's own, such as parsing or checking, which a bad file can also derail."""
@@ -86,6 +89,7 @@ class Workspace:
             yield path
         finally:
             self._leave(key, keep_bytes)
+            self._scratch.require_intact()
 
     def remember(self, key: Hashable, content: object, size: int) -> bool:
         """Keep something small in memory, unless there is too much there already."""
@@ -99,14 +103,14 @@ class Workspace:
         return self._remembered.get(key)
 
     def new_path(self) -> Path:
-        return self._root / str(next(self._numbers))
+        return self._scratch.path / str(next(self._numbers))
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
         for sandbox in self._sandboxes:
             sandbox.close()
-        shutil.rmtree(self._root, ignore_errors=True)
+        self._scratch.remove()
 
     def _require_open(self) -> None:
         if self._closed:

@@ -11,6 +11,7 @@ import onnx
 
 from assay.errors import InvalidModelError
 from assay.formats.relative_paths import leaves_folder
+from assay.machine_faults import raise_if_machine_fault
 
 _PACKED_BITS = {
     "INT2": 2,
@@ -78,7 +79,8 @@ def locate(model: Path, location: str) -> Path:
     path = model.parent / location
     try:
         target = path.resolve(strict=True)
-    except (OSError, RuntimeError):
+    except (OSError, RuntimeError) as error:
+        raise_if_machine_fault(error)
         target = None
     if target is None or not target.is_file():
         raise InvalidModelError(

@@ -14,6 +14,7 @@ from assay.formats import external_data, impostors
 from assay.formats.onnx_wire import TruncatedError, WireError, skim_model
 from assay.formats.tensor_protos import array_from_proto
 from assay.formats.values import Array
+from assay.machine_faults import raise_if_machine_fault
 from assay.onnx_walk import all_tensors
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -90,6 +91,7 @@ def read_structure(path: Path) -> OnnxModel:
     try:
         proto = _parse(path)
     except OSError as error:
+        raise_if_machine_fault(error)
         raise InvalidModelError(f"{path.name} cannot be read: {error.strerror}.") from error
     if not proto.HasField("graph") or not proto.graph.output:
         raise InvalidModelError(

@@ -17,6 +17,7 @@ from assay.formats.onnx_file import MAX_FILE_BYTES, OnnxModel
 from assay.formats.tensor_files import read_npz
 from assay.formats.tensor_protos import parse_value, stated_name
 from assay.formats.values import Array, Example, Value
+from assay.machine_faults import raise_if_machine_fault
 from assay.text import decode_text, some, storable, suggestion
 
 TOLERANCE_FILE = "data.json"
@@ -202,6 +203,7 @@ def _reading(path: str) -> Iterator[None]:
     except InvalidModelError as error:
         raise InvalidModelError(f"{path} is not usable. {error}") from None
     except OSError as error:
+        raise_if_machine_fault(error)
         raise InvalidModelError(f"{path} cannot be read: {error.strerror}.") from None
 
 

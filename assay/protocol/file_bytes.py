@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from msgspec import UNSET
 
+from assay.machine_faults import raise_if_machine_fault
 from assay.protocol.canonical import canonical_json
 from assay.protocol.findings import DocumentError, quote
 from assay.protocol.hashing import digest_bytes, digest_file
@@ -118,6 +119,7 @@ def _verify(name: str, stated: FileBytes, data: bytes | Path, reading: Reading) 
     try:
         found = measure(data)
     except OSError as cause:
+        raise_if_machine_fault(cause)
         message = f"The bytes of {quote(name)} cannot be read: {cause.strerror}."
         reading.report("SCHEMA.FILE_MISSING", at, message, f"Make objects/{name} a readable file.")
         return stated

@@ -32,12 +32,11 @@ def describe_device(device: str) -> str:
 
 def with_peak_memory(function: Callable[..., Result], *arguments: Any) -> tuple[Result, int]:
     """The result, and this process's greatest resident size meanwhile. Only Linux keeps that mark."""
-    try:
-        Path("/proc/self/clear_refs").write_text("5")
-    except OSError:
-        return function(*arguments), psutil.Process().memory_info().rss
+    has_mark = False
+    with suppress(OSError):
+        has_mark = bool(Path("/proc/self/clear_refs").write_text("5"))
     result = function(*arguments)
-    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()) if has_mark else None
     return result, int(peak[1]) * 1024 if peak else psutil.Process().memory_info().rss
 
 

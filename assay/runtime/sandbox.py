@@ -3,6 +3,7 @@
 It guards against faults, not attacks: the child has the same rights as its parent.
 """
 
+import errno
 import os
 import pickle
 import select
@@ -15,11 +16,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import psutil
 
-from assay.errors import AssayError, UsageError
+from assay.errors import AssayError, OutsideFaultError, UsageError
+from assay.machine_faults import machine_fault_in, raise_if_machine_fault, scratch_fault
 from assay.runtime.slate import Slate, new_slate_file
 
 Result = TypeVar("Result")
@@ -51,10 +54,16 @@ class SandboxError(AssayError):
         self.crashed = crashed
 
 
+class _StartError(OutsideFaultError):
+    """The child ended before it began the work, which is therefore not to blame."""
+
+
 class Sandbox:
     """One child, kept from call to call and replaced after a fault. For one thread at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, scratch: Path | None = None) -> None:
+        """The child's temporary files go in `scratch`, where they are cleared even if it is killed."""
+        self._scratch = scratch and str(scratch)
         self._child: _Child | None = None
         self._closed = False
 
@@ -65,12 +74,15 @@ class Sandbox:
         self.close()
 
     def call(self, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
-        """`function(*arguments)` in the child. What the function raises is raised here."""
+        """`function(*arguments)` in the child. What the function raises is raised here.
+
+        A fault of the machine, and a child that does not start, raise `OutsideFaultError`.
+        """
         was_used = self._child is not None
         try:
             return self._attempt(limits, function, arguments)
-        except SandboxError as fault:
-            if not (fault.crashed and was_used):
+        except (SandboxError, _StartError) as fault:
+            if not (was_used and (isinstance(fault, _StartError) or fault.crashed)):
                 raise
         # An earlier model may have damaged the heap. Only a crash in a fresh child is this work's own.
         return self._attempt(limits, function, arguments)
@@ -89,9 +101,12 @@ class Sandbox:
     def _attempt(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         if self._closed:
             raise UsageError("The run was stopped.")
-        child = self._child = self._child or (_spares.pop() if _spares else _Child())
         try:
-            succeeded, outcome = child.run(limits, function, arguments)
+            child = self._child = self._child or (_spares.pop() if _spares else _Child())
+            succeeded, outcome = child.run(limits, (function, arguments, self._scratch))
+        except OSError as error:
+            self.restart()
+            raise machine_fault_in(error) or _cannot_start(f"failed ({error.strerror})") from None
         except BaseException:
             self.restart()
             raise
@@ -111,7 +126,8 @@ _spares: list["_Child"] = []
 @contextmanager
 def head_start(module: str) -> Iterator[None]:
     """Start a child that imports `module` while this process does, for the next sandbox to take over."""
-    _spares.append(_Child(module))
+    with suppress(OSError):  # The sandbox that needs a child reports that.
+        _spares.append(_Child(module))
     try:
         yield
     finally:
@@ -144,20 +160,22 @@ class _Child:
         self.lasting_bytes = 0
         self._weighed_at = time.monotonic()
 
-    def run(
-        self, limits: Limits, function: Callable[..., Any], arguments: tuple[Any, ...]
-    ) -> tuple[bool, Any]:
+    def run(self, limits: Limits, request: tuple[Any, ...]) -> tuple[bool, Any]:
         """Whether the function returned, and what it returned or raised."""
         large_checkpoint, sent = b"", time.monotonic()
 
-        def fault(cause: str, advice: str, *, crashed: bool = False) -> SandboxError:
+        def fault(cause: str, advice: str, *, crashed: bool = False) -> AssayError:
             self.end()  # Only then does the slate hold still.
+            if self._process.returncode == -signal.SIGXFSZ:
+                return scratch_fault(os.strerror(errno.EFBIG))
+            if not self._slate.started:
+                return _cannot_start(cause if crashed else f"took more than {_START_SECONDS:g} s")
             data = self._slate.read() or large_checkpoint
             return SandboxError(cause, advice, pickle.loads(data) if data else None, crashed=crashed)
 
         try:
             self._slate.wipe()
-            self._connection.send_bytes(pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
+            self._connection.send_bytes(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
             while True:
                 if self._arrivals.poll(_POLL_SECONDS * 1000):
                     kind, content = self._connection.recv()
@@ -177,7 +195,8 @@ class _Child:
                 if started and self.resident_bytes() > limits.memory:
                     cause = f"went over its memory limit of {limits.memory / 1e9:.3g} GB"
                     raise fault(cause, "Use smaller samples, or raise memory_limit.")
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
+            raise_if_machine_fault(error)
             raise fault(*self._death(), crashed=True) from None
 
     def has_outgrown(self, size: int) -> bool:
@@ -203,6 +222,13 @@ class _Child:
             return "was killed, most likely by the system for lack of memory", "Use fewer workers."
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         return f"crashed ({cause})", "Check the export, or try another version of ONNX Runtime."
+
+
+def _cannot_start(cause: str) -> _StartError:
+    return _StartError(
+        f"The process that runs models {cause} as it started. Check this machine's limits and its memory, "
+        "and run `assay doctor`."
+    )
 
 
 def _environment() -> dict[str, str]:

@@ -5,6 +5,7 @@ import os
 import pickle
 import resource
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -14,7 +15,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from assay.errors import AssayError, UsageError
+from assay.errors import AssayError, OutsideFaultError
+from assay.machine_faults import machine_fault_in
 from assay.runtime.heap import trim_heap
 from assay.runtime.slate import Slate
 
@@ -60,15 +62,17 @@ def serve(connection: Connection, slate: Slate) -> None:
 
 def _outcome(slate: Slate, request: bytes) -> tuple[str, Any]:
     try:
-        function, arguments = pickle.loads(request)
+        function, arguments, tempfile.tempdir = pickle.loads(request)
     except ImportError as error:
-        return "raised", UsageError(f"Assay's installation is broken: {error}. Install it again.")
+        return "raised", OutsideFaultError(f"Assay's installation is broken: {error}. Install it again.")
     slate.wipe(time.monotonic())
     try:
         return "returned", function(*arguments)
-    except AssayError as error:
-        return "raised", error
     except Exception as error:
+        if fault := machine_fault_in(error):
+            return "raised", fault
+        if isinstance(error, AssayError):
+            return "raised", error
         # A foreign exception may not pickle, and its text may quote a private value. Its place is enough.
         place = traceback.extract_tb(error.__traceback__)[-1]
         cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__

@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 from assay.errors import AssayError, InvalidModelError, RunError
 from assay.formats.values import Value
+from assay.machine_faults import raise_if_machine_fault
 from assay.runtime import ort_values
 from assay.runtime.cuda import preload
 from assay.runtime.ort_errors import is_device_fault, load_failure, run_failure
@@ -112,6 +113,16 @@ def _noted(error: Exception) -> Exception:
     return error
 
 
+def _require_readable(model: Path) -> None:
+    """ONNX Runtime gives no error number for a file that the machine keeps it from reading."""
+    try:
+        with model.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                continue
+    except OSError as error:
+        raise_if_machine_fault(error)
+
+
 class Session:
     def __init__(self, model: Path | bytes, target: Target, options: Any = None) -> None:
         if isinstance(model, Path) and not is_storable(str(model)):
@@ -126,6 +137,8 @@ class Session:
                 enable_fallback=0,
             )
         except Exception as error:
+            if isinstance(model, Path):
+                _require_readable(model)
             raise load_failure(_noted(error)) from error
         if provider != CPU:
             # The GPU build quietly takes the CPU when it finds no GPU, even with the fallback off.

@@ -92,13 +92,14 @@ def test_a_run_whose_files_cannot_be_stored_does_not_exist(tmp_path, blocked):
 
 def test_a_model_replaced_during_the_run_gets_no_verdict_under_the_old_digest(tmp_path):
     save(tmp_path / "fleet", model("(float[N,3] x) => (float[N,3] y) { y = Neg(x) }"), x=X, y=2 * X)
+    save(tmp_path / "fleet/steady")
 
     def replace_model(stage, done, total):
         if stage == "validate":
             save(tmp_path / "fleet")
 
-    (result,) = assay.nightly(tmp_path / "fleet", tmp_path / "store", progress=replace_model).models
-    assert result.status == "error"
+    result, _ = assay.nightly(tmp_path / "fleet", tmp_path / "store", progress=replace_model).models
+    assert (result.status, result.outside_fault) == ("skipped", True)
     assert "changed during the run" in result.message
 
 

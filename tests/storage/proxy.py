@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-# What differs between two runs of one test: the bucket, the id of a multipart upload, and the names of records.
+# What differs between two runs of one test: the bucket, a multipart upload's id, and the names of records.
 _RANDOM_NAMES = re.compile(
     r"^/[^/?]+|(?<=uploadId=)[^&]+|(?<=/leases/)[^?]+|(?<=/uploads/)[^?]+|(?<=/tags/)[^?]+"
 )

@@ -27,8 +27,8 @@ def night(minio, bucket, proxy, tmp_path):
 
 
 def test_one_object_costs_one_model_and_only_for_that_night(night):
-    first, *others = night("/m3/model.onnx").models
-    assert (first.model, first.status) == ("m3/model.onnx", "error")
+    first, *others = sorted(night("/m3/model.onnx").models, key=lambda one: not one.outside_fault)
+    assert (first.model, first.status, first.outside_fault) == ("m3/model.onnx", "skipped", True)
     assert "keeps failing with HTTP 500" in first.message
     assert [one.status for one in others] == ["pass"] * (MODELS - 1)
 

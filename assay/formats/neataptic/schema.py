@@ -10,6 +10,7 @@ from msgspec import Meta, Raw, Struct
 
 from assay.errors import InvalidModelError, UnsupportedModelError
 from assay.formats import impostors
+from assay.machine_faults import raise_if_machine_fault
 from assay.protocol.json_text import collector_paused
 from assay.protocol.limits import MAX_DOCUMENT_BYTES
 from assay.text import decode_text
@@ -126,6 +127,7 @@ def read_document(path: Path) -> Document:
             )
         return parse_document(path.read_bytes(), path.name)
     except OSError as error:
+        raise_if_machine_fault(error)
         raise InvalidModelError(f"{path.name} cannot be read: {error.strerror}.") from None
 
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from assay.errors import AssayError
 from assay.graph.nodes import MALFORMED, attribute, constant, operand
 from assay.graph.routes import Use
+from assay.machine_faults import raise_if_machine_fault
 from assay.runtime.made_up import names
 from assay.runtime.made_up.ports import Port
 from assay.runtime.made_up.recipes import Choice, Recipe, Sentences, Whole
@@ -37,7 +38,8 @@ def _entries(use: Use, text: bool) -> list[Any]:
         try:
             found = attribute(use.node, name, ())
             entries = found.numpy().ravel().tolist() if isinstance(found, ir.LazyTensor) else list(found)
-        except (AssayError, OSError, *MALFORMED):
+        except (AssayError, OSError, *MALFORMED) as error:
+            raise_if_machine_fault(error)
             continue
         if entries := _of_kind(entries, text):
             return entries

@@ -5,8 +5,6 @@ nodes. So each of their float16 results has a float32 twin here, which the next 
 """
 
 import weakref
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
@@ -16,6 +14,7 @@ from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Array, Value
 from assay.runtime.session import Session, Target
 from assay.runtime.tracing.kernels import Kernels, Runner, Values
+from assay.scratch import ScratchFolder
 
 
 class WideningKernels(Kernels):
@@ -27,8 +26,8 @@ class WideningKernels(Kernels):
         halves = [info for info in model.graph.input if _is_half(info)]
         if not halves:
             return super().start(model)
-        with TemporaryDirectory(prefix="assay-node-") as scratch:
-            options, path = self.options(), Path(scratch) / "node.onnx"
+        with ScratchFolder("node") as scratch:
+            options, path = self.options(), scratch / "node.onnx"
             options.optimized_model_filepath = str(path)
             session = Session(model.SerializeToString(), self.target, options)
             planned = onnx.load(path).graph

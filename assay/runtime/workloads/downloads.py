@@ -8,6 +8,7 @@ from typing import Any
 from urllib.error import HTTPError, URLError
 
 from assay.errors import InvalidModelError, MissingValueError
+from assay.machine_faults import raise_if_machine_fault
 from assay.protocol.file_bytes import FileBytes
 
 _CHUNK = 2**20
@@ -32,6 +33,8 @@ def download(name: str, url: str, stated: FileBytes, target: Path) -> None:
             if size <= stated.size and response.length:
                 raise ConnectionError(0, "the download broke off")
     except (OSError, HTTPException, ValueError) as error:
+        if not isinstance(error, TimeoutError):  # That is the server's silence.
+            raise_if_machine_fault(error)
         raise MissingValueError(f"Fetching it failed: {_cause(error)}. Check its URL.") from None
     if size != stated.size or f"sha256:{digest.hexdigest()}" != stated.digest:
         raise InvalidModelError(

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import onnx
 import onnxruntime as ort
 from msgspec.structs import replace
 
+from assay.errors import StorageError
 from assay.formats.onnx_export.constants import ConstantFiles
 from assay.formats.onnx_export.model_file import model_bytes, write_model
 from assay.formats.onnx_export.rebuild import rebuild_outline, source_form
@@ -15,6 +15,7 @@ from assay.formats.onnx_import.escaped_text import escape_name
 from assay.formats.onnx_import.outline import port_of
 from assay.formats.safetensors_file import SPARSE, StoredValue
 from assay.formats.values import Value
+from assay.machine_faults import raise_if_machine_fault
 from assay.onnx_walk import all_nodes, subgraphs_of
 from assay.protocol.model.bodies import GraphBody
 from assay.protocol.model.functions import Function
@@ -25,6 +26,7 @@ from assay.runtime.session import Session, Target, session_options
 from assay.runtime.workloads.affine import Affine
 from assay.runtime.workloads.overlay_nodes import add_value_overlays
 from assay.runtime.workloads.sources import Extents
+from assay.scratch import ScratchFolder
 
 
 class OnnxGraph:
@@ -76,9 +78,13 @@ def _load(
 ) -> Session:
     if (data := model_bytes(model, weight, constants)) is not None:
         return start(data)
-    with TemporaryDirectory(prefix="assay-model-") as scratch:
-        write_model(model, weight, constants, Path(scratch) / "model.onnx")
-        return start(Path(scratch) / "model.onnx")
+    with ScratchFolder("model") as scratch:
+        try:
+            write_model(model, weight, constants, scratch / "model.onnx")
+        except StorageError as error:
+            raise_if_machine_fault(error)
+            raise
+        return start(scratch / "model.onnx")
 
 
 def _suit_the_runtime(model: onnx.ModelProto, constants: ConstantFiles) -> None:

@@ -1,0 +1,1 @@
+from tests.storage.conftest import proxy, short_pauses  # noqa: F401
