@@ -84,6 +84,7 @@ BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "speed": lambda: ["--polygraphy", rivals() / "python", "--real", real_fleet()],
     "coordinator": list,
     "regressions": lambda: [real_fleet(), "--old-runtime", "1.20.1"],
+    "sketch_misses": list,
     "report_history": list,
     "round_trips": lambda: [operators(), real_fleet()],
     "import_memory": list,

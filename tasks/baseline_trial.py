@@ -1,7 +1,7 @@
 """Get a variant's and its baseline's outputs on the same inputs, and compare. This happens in the sandbox."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from assay.fidelity.judging import Outputs
 from assay.fidelity.metrics import is_float
 from assay.fidelity.results import ExampleResult, inputs_key
 from assay.formats.values import Example, Value
+from assay.tasks.example_privacy import without_exact_sizes
 from assay.tasks.stored_values import Blobs
 from assay.tasks.subjects import Subject
 from assay.text import some
@@ -40,7 +41,15 @@ def compare_pairs(
         ours = _outputs(pair.ours, blobs) or _run(variant, example)
         theirs = _outputs(pair.theirs, blobs) or _run(baseline, example, foreign=True)
         name = f"{pair.ours.name} (accepted)" if pair.is_replay else pair.ours.name
-        compared.append(compare_outputs(name, inputs_key(pair.ours.inputs), ours, theirs, limits))
+        one = compare_outputs(name, inputs_key(pair.ours.inputs), ours, theirs, limits)
+        sides = [*pair.ours.outputs.values(), *(pair.theirs.outputs.values() if pair.theirs else ())]
+        is_private = any(value.private for value in sides)
+        if pair.theirs is None and baseline and example:
+            is_private |= bool(baseline.privacy(fitted(example, baseline), theirs).outputs)
+        if is_private:
+            rows = without_exact_sizes(one.judgement.measurements, ours)
+            one = replace(one, judgement=replace(one.judgement, measurements=tuple(rows)))
+        compared.append(one)
     return compared
 
 

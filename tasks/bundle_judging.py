@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from assay.fidelity.judging import Judgement, Outputs, Randomness, judge_example
+from assay.fidelity.judging import BannedShare, Judgement, Outputs, Randomness, judge_example
 from assay.fidelity.metrics import measure
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
@@ -17,17 +17,19 @@ from assay.runtime.workloads.statistics import contradiction
 from assay.tasks.run_evidence import has_passed
 
 
-def judge_bundle_example(loaded: BundleExample, outputs: Outputs) -> Judgement:
+def judge_bundle_example(loaded: BundleExample, outputs: Outputs, banned: BannedShare) -> Judgement:
     loaded.require_weight_statistics()
     example, operators = loaded.example, ", ".join(sorted(loaded.program.random_operators))
     randomness = Randomness(operators, loaded.run) if operators else None
-    judgement = judge_example(example, outputs, randomness)
+    judgement = judge_example(example, outputs, randomness, banned=banned)
     verdict = worst([judgement.verdict, *_by_statistics(loaded, outputs)])
     if verdict.status is Status.FAIL and _may_be_other_values(loaded):
         # Other values cannot explain another type or shape, or NaN in an output that has no reference.
         rest = {name: value for name, value in outputs.items() if not _is_comparable(loaded, name, value)}
         references = {name: value for name, value in example.references.items() if name in rest}
-        verdict = judge_example(replace(example, references=references), rest, randomness).verdict
+        verdict = judge_example(
+            replace(example, references=references), rest, randomness, banned=banned
+        ).verdict
         if verdict.status is not Status.FAIL:
             verdict = Verdict(
                 Status.INCONCLUSIVE,

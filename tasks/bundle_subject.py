@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from assay.errors import AssayError, MissingValueError
-from assay.fidelity.judging import Outputs
+from assay.fidelity.judging import BannedShare, Outputs
 from assay.formats.values import Example
 from assay.protocol.bundle import read_bundle
 from assay.protocol.model.functions import Function
 from assay.runtime.session import Target
 from assay.runtime.workloads.examples import BundleExample, load_example
+from assay.runtime.workloads.origins import BundleOrigins
 from assay.runtime.workloads.program import Program
 from assay.settings import Settings
 from assay.tasks.bundle_program import open_program
 from assay.tasks.drafts import WrittenBundle, written_bundle
+from assay.tasks.example_privacy import Privacy
 from assay.tasks.records import Case, Job
 from assay.tasks.workspace import workspace_of
 
@@ -30,6 +32,9 @@ class BundleSubject:
     scratch: Path
     settings: Settings
     target: Target
+    model_id: str
+    _loaded: BundleExample | None = field(default=None, init=False)
+    _origins: tuple[object, BundleOrigins] | None = field(default=None, init=False)
 
     @cached_property
     def program(self) -> Program:
@@ -45,7 +50,8 @@ class BundleSubject:
     def load(self, name: str) -> BundleExample:
         if self.program.random_operators:
             self.program.forget()  # Only a new session starts from the seed.
-        loaded = load_example(self.program, name)
+        self._loaded = None  # Two examples at once would double the memory.
+        loaded = self._loaded = load_example(self.program, name)
         return (
             loaded
             if self.settings.publish_samples
@@ -79,6 +85,40 @@ class BundleSubject:
             name: value.dtype if isinstance(value, np.ndarray) else None for name, value in inputs.items()
         }
 
+    def privacy(self, example: Example, outputs: Outputs) -> Privacy:
+        """For the example that was loaded or run last."""
+        private: set[str] = set()
+        if self._loaded and self._loaded.has_private_references:
+            private = {*outputs, *example.references}
+        elif self._loaded:
+            private = {*self._origins_of(self._loaded).holding_weights(example, outputs)}
+        return Privacy(
+            everything=example.private or not self.settings.publish_samples,
+            outputs=frozenset(private),
+            stated=self.settings.for_model(self.model_id).stated_closeness,
+        )
+
+    def banned(self, example: Example) -> BannedShare:
+        def share(output: str) -> float:
+            return self._origins_of(self._loaded or self.load(self.counterpart(example))).banned_share(
+                example, output
+            )
+
+        return share
+
+    def _origins_of(self, loaded: BundleExample) -> BundleOrigins:
+        """Examples that share their weights share the work of reading them."""
+        entrypoint, weights = loaded.stated.entrypoint, loaded.call.weights
+        key = entrypoint, weights.group, [bound.key for bound in weights.bound.values()]
+        if self._origins is None or self._origins[0] != key:
+            self._origins = (
+                key,
+                BundleOrigins(
+                    self.program, entrypoint, weights, public_attributes=self.settings.publish_weights
+                ),
+            )
+        return self._origins[1]
+
     def on(self, target: Target) -> "BundleSubject":
         self.program.forget()
         return replace(self, target=target)
@@ -88,4 +128,4 @@ class BundleSubject:
 def bundle_subject(job: Job, case: Case) -> Iterator[BundleSubject]:
     downloads = workspace_of(job.run_id).folder(("fetched", case.found.id), lambda _: None, 0)
     with written_bundle(job, case) as bundle, downloads as scratch:
-        yield BundleSubject(bundle, scratch, job.settings, job.target)
+        yield BundleSubject(bundle, scratch, job.settings, job.target, case.found.id)

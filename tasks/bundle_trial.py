@@ -20,10 +20,8 @@ def try_bundle(subject: BundleSubject, trial: Trial) -> Trial:
             example = loaded.example
             checkpoint(Phase.RUNNING_MADE_UP if example.made_up else Phase.RUNNING)
             outputs = trial.timed(loaded.run)
-            judgement = judge_bundle_example(loaded, outputs)
+            judgement = judge_bundle_example(loaded, outputs, subject.banned(example))
         except AssayError as error:
             judgement = Judgement(verdict_on_failure(example, error))
-        trial.note(
-            example, outputs, judgement, private=example.private or not subject.settings.publish_samples
-        )
+        trial.note(example, outputs, judgement, subject.privacy(example, outputs))
     return trial

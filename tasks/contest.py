@@ -139,7 +139,9 @@ class _Contest:
             if name not in outputs:
                 outcome.verdicts.append(Verdict(Status.FAIL, f"The candidate has no output {name!r}."))
                 continue
-            probes = Probes(partial(redrawn.of, name), partial(disturbed.of, name))
+            probes = Probes(
+                partial(redrawn.of, name), partial(disturbed.of, name), self._baseline.subject.banned(example)
+            )
             judgement = judge_output(example, name, outputs[name], value, terms, probes)
             outcome.verdicts.append(judgement.verdict)
             outcome.measurements += judgement.measurements

@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 
 from assay.errors import AssayError
-from assay.fidelity.drift import gap_from
 from assay.fidelity.judging import judge_example
 from assay.fidelity.locating.search import locate
 from assay.fidelity.locating.tables import DigestTable, changes_since
@@ -17,13 +16,16 @@ from assay.fidelity.results import Against, ExampleResult, Located
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_export import export_onnx
 from assay.formats.onnx_file import open_model
+from assay.formats.tensor_files import encode_value
 from assay.formats.values import Example
 from assay.protocol.bundle import Bundle
+from assay.protocol.hashing import digest_bytes
 from assay.runtime.generators import generate
 from assay.runtime.sandbox_child import checkpoint
 from assay.settings import Settings
 from assay.tasks.contenders import Contender, OnnxContender, contender_of, lent, moved
 from assay.tasks.records import Case, Found
+from assay.tasks.second_look import gap_from_accepted
 from assay.tasks.stored_values import Blobs
 from assay.tasks.subjects import OnnxSubject, Subject
 
@@ -108,11 +110,20 @@ def _mended(candidate: Contender, example: Example, leads: Leads) -> Contender |
     """The model with no optimizer and no GPU, if that mends it. Otherwise neither is to blame."""
     plain = moved(candidate, replace(candidate.subject.target, device="cpu", optimize=False))
     outputs = plain.subject.run(example)
-    if leads.accepted:
-        if not leads.blobs.has(leads.accepted.outputs.values()):
+    if old := leads.accepted:
+        if not leads.blobs.has(
+            value for value in old.outputs.values() if not value.sketch
+        ) or not _has_inputs_of(example, old):
             return None
-        expected = leads.blobs.read_all(leads.accepted.outputs)
-        is_mended = not any(gap_from(outputs.get(name), old, {}).breach for name, old in expected.items())
+        gaps = (gap_from_accepted(example, old, name, outputs, leads.blobs, {}) for name in old.outputs)
+        is_mended = not any(gap.breach for gap in gaps)
     else:
-        is_mended = bool(leads.example) and judge_example(example, outputs).verdict.status is Status.PASS
+        verdict = judge_example(example, outputs, banned=plain.subject.banned(example)).verdict
+        is_mended = bool(leads.example) and verdict.status is Status.PASS
     return moved(plain, plain.subject.target) if is_mended else None
+
+
+def _has_inputs_of(example: Example, accepted: ExampleResult) -> bool:
+    """No others open its sketches."""
+    digests = {name: digest_bytes(encode_value(value).data) for name, value in example.inputs.items()}
+    return digests == {name: value.digest for name, value in accepted.inputs.items()}

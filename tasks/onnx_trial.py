@@ -3,7 +3,7 @@
 from functools import partial
 
 from assay.errors import AssayError
-from assay.fidelity.judging import Judgement, Outputs, judge_example
+from assay.fidelity.judging import BannedShare, Judgement, Outputs, judge_example
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.values import Example
 from assay.runtime.sandbox_child import checkpoint
@@ -23,18 +23,25 @@ def try_onnx(subject: OnnxSubject, trial: Trial) -> Trial:
             if example.made_up:
                 checkpoint(Phase.RUNNING_MADE_UP)
             outputs = trial.timed(partial(subject.draw, example))
-            judgement = judge_example(example, outputs, subject.randomness(example))
+            judgement = judge_example(
+                example, outputs, subject.randomness(example), banned=subject.banned(example)
+            )
         except AssayError as error:
             judgement = Judgement(verdict_on_failure(example, error))
         if example.name in contested and judgement.verdict.status is Status.FAIL:
-            judgement = _without_blame(example, outputs, judgement)
-        trial.note(example, outputs, judgement, private=subject.is_private(example))
+            judgement = _without_blame(example, outputs, judgement, subject.banned(example))
+        trial.note(example, outputs, judgement, subject.privacy(example, outputs))
     return trial
 
 
-def _without_blame(example: Example, outputs: Outputs, judgement: Judgement) -> Judgement:
+def _without_blame(
+    example: Example, outputs: Outputs, judgement: Judgement, banned: BannedShare
+) -> Judgement:
     """References that may be another model's cannot fail this one. Its own NaN still can."""
-    if judge_example(Example(example.name, example.inputs), outputs).verdict.status is Status.FAIL:
+    if (
+        judge_example(Example(example.name, example.inputs), outputs, banned=banned).verdict.status
+        is Status.FAIL
+    ):
         return judgement
     message = (
         f"{example.name}: the outputs differ from references that fit several models in this folder. "

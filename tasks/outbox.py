@@ -1,18 +1,20 @@
 """Blobs on their way from the sandbox, which has no credentials, to the store."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from assay.fidelity.drift import sketch_of
 from assay.fidelity.results import StoredValue
-from assay.fidelity.sketches import Sketch, sealing_key
+from assay.fidelity.sketches import sealing_key
 from assay.formats.tensor_files import encode_value
 from assay.formats.values import Example, Value
 from assay.protocol.hashing import digest_bytes
+from assay.tasks.example_privacy import Privacy
 from assay.tasks.progress import blobs_of
 from assay.tasks.records import Job
 from assay.tasks.workspace import workspace_of
@@ -43,21 +45,28 @@ class Outbox:
         return digest
 
     def add_example(
-        self, example: Example, outputs: Mapping[str, Value], *, private: bool
+        self, example: Example, outputs: Mapping[str, Value], privacy: Privacy
     ) -> tuple[Stored, Stored, Stored]:
-        """Its inputs, references and outputs. If private, only digests and sketches leave the sandbox."""
-        sides = example.inputs, example.references, outputs
-        inputs, references, stored = (self._add_values(side, private) for side in sides)
-        if private and self.folder and outputs:
+        """Its inputs, references and outputs. Only digests and sketches of private ones leave the sandbox."""
+        inputs, references, stored = (
+            self._add_values(side, side if privacy.everything else private)
+            for side, private in (
+                (example.inputs, privacy.inputs),
+                (example.references, privacy.outputs),
+                (outputs, privacy.outputs),
+            )
+        )
+        if self.folder and (private := [name for name, value in stored.items() if value.private]):
             key = key_of(example)
-            for name, value in stored.items():
-                stored[name] = replace(value, sketch=Sketch.of(outputs[name]).sealed(key, value.digest))
+            for name in private:
+                sketch = sketch_of(outputs[name], privacy.stated, holds_weights=name in privacy.outputs)
+                stored[name] = replace(stored[name], sketch=sketch.sealed(key, stored[name].digest))
         return inputs, references, stored
 
-    def _add_values(self, values: Mapping[str, Value], private: bool) -> Stored:
+    def _add_values(self, values: Mapping[str, Value], names: Container[str]) -> Stored:
         stored = {}
         for name, value in values.items():
-            encoded = encode_value(value)
+            encoded, private = encode_value(value), name in names
             digest = digest_bytes(encoded.data) if private else self.add(encoded.data)
             stored[name] = StoredValue(digest=digest, format=encoded.format, private=private)
         return stored

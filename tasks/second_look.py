@@ -1,19 +1,30 @@
 """Run a model on its accepted inputs, and measure how far it has moved. This happens in the sandbox."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from assay.errors import AssayError
-from assay.fidelity.drift import Gap, gap_from, gap_from_sketch, is_loud, noise_explains
+from assay.fidelity.drift import (
+    Gap,
+    gap_from,
+    gap_from_format_1_sketch,
+    gap_from_sketch,
+    is_loud,
+    noise_explains,
+    sketched_noise_explains,
+)
+from assay.fidelity.format1_sketches import Format1Sketch
 from assay.fidelity.judging import Outputs
-from assay.fidelity.results import ExampleResult
-from assay.fidelity.sketches import Sketch
+from assay.fidelity.results import ExampleResult, StoredValue
+from assay.fidelity.sketches import Sketch, is_format_1
 from assay.fidelity.verdicts import Status
 from assay.formats.values import Example, Value
 from assay.runtime.sandbox_child import checkpoint
 from assay.runtime.session import Target
+from assay.tasks.example_privacy import without_exact_sizes
 from assay.tasks.outbox import Outbox, key_of
 from assay.tasks.stored_values import Blobs
 from assay.tasks.subjects import Subject
@@ -70,8 +81,9 @@ def look_again(subject: Subject, plans: Sequence[Plan], blobs: Blobs, terms: Ter
         except AssayError as error:
             look.rejections[accepted.name] = str(error)
             continue
+        privacy = subject.privacy(example, outputs)
         if plan.twin is None:
-            stored = outbox.add_example(example, outputs, private=terms.private)[2]
+            stored = outbox.add_example(example, outputs, privacy)[2]
             look.replays.append(
                 ExampleResult(
                     name=accepted.name,
@@ -81,8 +93,11 @@ def look_again(subject: Subject, plans: Sequence[Plan], blobs: Blobs, terms: Ter
                     outputs=stored,
                 )
             )
+        private = outputs.keys() if privacy.everything else privacy.outputs
         for name in accepted.outputs:
-            gap = look.gaps[accepted.name, name] = _gap(example, accepted, name, outputs, blobs, terms)
+            gap = gap_from_accepted(example, accepted, name, outputs, blobs, terms.stated)
+            rows = without_exact_sizes(gap.measurements(accepted.name, name), private)
+            look.gaps[accepted.name, name] = replace(gap, metrics={row.metric: row.value for row in rows})
             if gap.breach and name in outputs:
                 suspects.append(_Suspect(example, accepted, name, outputs[name]))
     if suspects:
@@ -105,19 +120,36 @@ def _examples(
             )
 
 
-def _gap(
-    example: Example, accepted: ExampleResult, name: str, outputs: Outputs, blobs: Blobs, terms: Terms
+def gap_from_accepted(
+    example: Example,
+    accepted: ExampleResult,
+    name: str,
+    outputs: Outputs,
+    blobs: Blobs,
+    stated: Mapping[str, float],
 ) -> Gap:
     old = accepted.outputs[name]
     if name not in outputs:
         return Gap({"mismatch_fraction": 1.0}, "is gone")
-    if old.sketch:
-        return gap_from_sketch(
-            outputs[name], Sketch.unsealed(old.sketch, key_of(example), old.digest), terms.stated
-        )
+    if old.sketch and is_format_1(old.sketch):
+        first_kind = Format1Sketch.unsealed(old.sketch, key_of(example), old.digest)
+        return gap_from_format_1_sketch(outputs[name], first_kind, stated)
+    if sketch := _sketch(example, old):
+        return gap_from_sketch(outputs[name], sketch, stated, may_mend=may_mend(accepted, name))
     if not blobs.has([old]):
         return Gap({}, f"cannot be compared, since the store has lost the accepted one ({old.digest})")
-    return gap_from(outputs[name], blobs.read(old), terms.stated)
+    return gap_from(outputs[name], blobs.read(old), stated, may_mend=may_mend(accepted, name))
+
+
+def may_mend(accepted: ExampleResult, output: str) -> bool:
+    """Whether NaN and infinity in that output were a fault. A reference or a pass says they are meant."""
+    return accepted.status in (Status.INCONCLUSIVE, Status.FAIL) and output not in accepted.references
+
+
+def _sketch(example: Example, old: StoredValue) -> Sketch | None:
+    if old.sketch is None or is_format_1(old.sketch):
+        return None
+    return Sketch.unsealed(old.sketch, key_of(example), old.digest)
 
 
 def _weigh_noise(subject: Subject, suspects: list[_Suspect], look: Look, blobs: Blobs, terms: Terms) -> None:
@@ -139,13 +171,32 @@ def _weigh_noise(subject: Subject, suspects: list[_Suspect], look: Look, blobs: 
                     outputs = {key[0]: subject.run(suspect.example)}
                 gap, again = look.gaps[key], outputs[key[0]]
                 noise = gap_from(again[suspect.output], suspect.value, terms.stated)
-                restored = not _gap(suspect.example, suspect.accepted, key[1], again, blobs, terms).breach
-                if restored and not probe.optimize and gap.sqnr_db < _ROUNDING_DB:
+                then = gap_from_accepted(
+                    suspect.example, suspect.accepted, key[1], again, blobs, terms.stated
+                )
+                # Once that run agrees with the accepted one, the noise is the difference itself.
+                sqnr_db = noise.sqnr_db if gap.distance else gap.sqnr_db
+                if not then.breach and not probe.optimize and sqnr_db < _ROUNDING_DB:
                     # A faulty optimization looks just like noise, except that switching it off mends it.
                     breach = f"{gap.breach}, but agrees with it when ONNX Runtime's optimizer is off"
                     look.gaps[key] = replace(gap, breach=breach)
-                elif noise_explains(gap, noise, same_model=terms.same_model):
-                    look.excuses[key] = Excuse.LOUD_NOISE if is_loud(noise) else Excuse.SLIGHT_NOISE
+                elif excuse := _excuse(suspect, gap, noise, again[suspect.output], terms):
+                    look.excuses[key] = excuse
                 elif is_loud(noise) and not probe.optimize:
                     breach = f"{gap.breach}, though it is so sensitive that a harmless change could do that"
                     look.gaps[key] = replace(gap, breach=breach)
+
+
+def _excuse(suspect: _Suspect, gap: Gap, noise: Gap, again: Value, terms: Terms) -> Excuse | None:
+    sketch = _sketch(suspect.example, suspect.accepted.outputs[suspect.output])
+    if sketch and gap.distance and noise.sqnr_db > -math.inf:
+        seen = sketch.between(again, suspect.value)
+        explains = sketched_noise_explains(
+            gap.distance, seen, same_model=terms.same_model, is_quiet=not is_loud(noise)
+        )
+    else:
+        explains = noise_explains(gap, noise, same_model=terms.same_model)
+    if not explains:
+        return None
+    is_unmeasured = gap.distance is not None and gap.distance.is_beyond_reach
+    return Excuse.LOUD_NOISE if is_loud(noise) or is_unmeasured else Excuse.SLIGHT_NOISE

@@ -1,13 +1,23 @@
 """Whether a model's stored outputs have left those of another result, without running either."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from assay.errors import MissingValueError
 from assay.fidelity.causes import changes_between
-from assay.fidelity.drift import Gap, gap_from, least_sketch_db, noise_explains
+from assay.fidelity.drift import (
+    RTOL_NEEDED,
+    RTOL_NEEDED_ALONE,
+    Gap,
+    format_1_limit,
+    gap_from,
+    noise_explains,
+    sketched_breach,
+)
 from assay.fidelity.results import ExampleResult, ModelResult, StoredValue
 from assay.fidelity.verdicts import Measurement
+from assay.tasks.second_look import may_mend
 from assay.tasks.stored_run import StoredRun, twin_of
 
 
@@ -33,11 +43,7 @@ class _Recorded:
 
     @property
     def is_excused(self) -> bool:
-        least = self.gap.least_sqnr_db
-        was_beyond = (
-            self.gap.sqnr_db < least if least is not None else self.gap.metrics["mismatch_fraction"] > 0
-        )
-        return self.passed and was_beyond
+        return self.passed and self.gap.is_beyond_limit
 
 
 def drift_from(old: ModelResult, model: str, runs: Sequence[StoredRun], stated: Mapping[str, float]) -> Drift:
@@ -96,11 +102,13 @@ def _gap(
     if own and own.is_excused:
         return own.gap
     try:
-        gap = gap_from(run.read(twin.outputs[name]), run.read(before), stated)
+        gap = gap_from(
+            run.read(twin.outputs[name]), run.read(before), stated, may_mend=may_mend(example, name)
+        )
     except MissingValueError:
-        if own is None or own.gap.least_sqnr_db is None:
+        if own is None or own.gap.limit[0] == "mismatch_fraction":
             raise
-        return _by_sketch(own, stated)
+        return _by_sketch(own.gap, stated, new.provenance.settings.get("atol"))
     if not gap.breach:
         return gap
     same_model = old.provenance.model == new.provenance.model
@@ -112,12 +120,24 @@ def _gap(
     return gap
 
 
-def _by_sketch(own: _Recorded, stated: Mapping[str, float]) -> Gap:
-    """Only the inputs open a sketch, but the run noted the distance that it gave."""
-    least = least_sketch_db(stated["rtol"]) if "rtol" in stated else own.gap.least_sqnr_db
-    if least is None or own.gap.sqnr_db >= least:
-        return replace(own.gap, least_sqnr_db=least)
-    return Gap(own.gap.metrics, f"differs from the accepted one (SQNR about {own.gap.sqnr_db:.0f} dB)", least)
+def _by_sketch(gap: Gap, stated: Mapping[str, float], own_atol: str | None) -> Gap:
+    """Only an output opens a sketch, but the run noted what it measured with its own atol and with none."""
+    if gap.limit[0] != RTOL_NEEDED:
+        gap = replace(gap, limit=format_1_limit(stated["rtol"])) if "rtol" in stated else gap
+        return replace(gap, breach=sketched_breach(gap)) if gap.is_beyond_limit else gap
+    rtol, atol = stated.get("rtol", gap.limit[1]), stated.get("atol")
+    gap, alone = replace(gap, limit=(RTOL_NEEDED, rtol)), gap.metrics[RTOL_NEEDED_ALONE]
+    had = None if own_atol is None else float(own_atol)
+    if alone <= rtol or atol == 0:
+        gap = replace(gap, metrics={**gap.metrics, RTOL_NEEDED: alone})
+    elif atol is not None and gap.sqnr_db > -math.inf and not _settles(gap, had, atol):
+        raise MissingValueError("its values are private, and the run measured them under another atol")
+    return replace(gap, breach=sketched_breach(gap)) if gap.is_beyond_limit else gap
+
+
+def _settles(gap: Gap, had: float | None, atol: float) -> bool:
+    """More atol cannot fail what passed, and less cannot pass what failed."""
+    return had is not None and (atol == had or (atol > had) != gap.is_beyond_limit)
 
 
 def _recorded(run: StoredRun, model: str, example: ExampleResult, name: str) -> Iterator[_Recorded]:
@@ -127,6 +147,5 @@ def _recorded(run: StoredRun, model: str, example: ExampleResult, name: str) -> 
     place = ("history", accepted.name, name)
     rows = [row for row in run.rows.get(model, ()) if (row.comparison, row.example, row.output) == place]
     for judged in (row for row in rows if row.passed is not None):
-        least = judged.limit if judged.metric == "sqnr_db" else None
-        gap = Gap({row.metric: row.value for row in rows}, least_sqnr_db=least)
+        gap = Gap({row.metric: row.value for row in rows}, limit=(judged.metric, judged.limit or 0.0))
         yield _Recorded(accepted.outputs[name], gap, bool(judged.passed))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -29,7 +30,9 @@ def rejudge_example(
     if is_tighter or example.status is not Status.PASS:
         try:
             unrun = Example(example.name, {}, run.read_all(example.references), tolerances, example.made_up)
-            judgement = judge_example(unrun, run.read_all(example.outputs))
+            judgement = judge_example(
+                unrun, run.read_all(example.outputs), banned=partial(_banned_share, run, model, example)
+            )
             verdict, rows = judgement.verdict, list(judgement.measurements)
         except MissingValueError:
             if example.status is Status.PASS and (told := _by_metrics(run, model, example, new)):
@@ -42,6 +45,13 @@ def rejudge_example(
         verdict = Verdict(example.status, example.message)
     changes = {"status": verdict.status, "message": verdict.message, "tolerances": tolerances}
     return msgspec.structs.replace(example, **changes), rows
+
+
+def _banned_share(run: StoredRun, model: str, example: ExampleResult, output: str) -> float:
+    """What the run found to be bans. In an example that passed, all of them were."""
+    place = example.name, output, "nonfinite_fraction"
+    rows = (row for row in run.rows.get(model, ()) if (row.example, row.output, row.metric) == place)
+    return float(example.status is Status.PASS or any(row.passed for row in rows))
 
 
 def _any_below(these: Mapping[str, Closeness], those: Mapping[str, Closeness]) -> bool:

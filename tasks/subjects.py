@@ -10,13 +10,15 @@ from typing import Any, Protocol
 import numpy as np
 import onnx
 
-from assay.fidelity.judging import Outputs, Randomness
+from assay.fidelity.judging import BannedShare, Outputs, Randomness
 from assay.formats.onnx_file import OnnxModel, read_structure
+from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example
 from assay.runtime.randomness import random_operators
 from assay.runtime.session import Session, Target
 from assay.settings import Settings
 from assay.tasks.drafts import Draft, draft_of
+from assay.tasks.example_privacy import Privacy
 from assay.tasks.examples import made_up_example, sample_examples
 from assay.tasks.onnx_form import onnx_checkout
 from assay.tasks.records import Case, Job
@@ -32,6 +34,11 @@ class Subject(Protocol):
 
     def input_types(self, example: Example | None = None) -> Mapping[str, np.dtype[Any] | None]:
         """The inputs that a call like that example needs, in order, with the element type of each tensor."""
+
+    def privacy(self, example: Example, outputs: Outputs) -> Privacy:
+        """What the store must not have of that call."""
+
+    def banned(self, example: Example) -> BannedShare: ...
 
     def on(self, target: Target) -> "Subject":
         """The same model, to be loaded afresh."""
@@ -80,6 +87,16 @@ class OnnxSubject:
     def is_private(self, example: Example) -> bool:
         return example.private or not self.settings.publish_samples
 
+    def privacy(self, example: Example, outputs: Outputs) -> Privacy:
+        stated = self.settings.for_model(self.case.found.id).stated_closeness
+        if self.settings.publish_weights:
+            return Privacy(self.is_private(example), stated=stated)
+        weights = self._origins.weight_inputs(example), self._origins.holding_weights(example, outputs)
+        return Privacy(self.is_private(example), *weights, stated)
+
+    def banned(self, example: Example) -> BannedShare:
+        return partial(self._origins.banned_share, example)
+
     def input_types(self, example: Example | None = None) -> Mapping[str, np.dtype[Any] | None]:
         elements = {one.name: one.type.tensor_type.elem_type for one in self.model.required_inputs}
         return {
@@ -90,6 +107,10 @@ class OnnxSubject:
     def on(self, target: Target) -> "OnnxSubject":
         self._session = None
         return OnnxSubject(self.path, self.case, self.draft, self.settings, target)
+
+    @cached_property
+    def _origins(self) -> OnnxOrigins:
+        return OnnxOrigins(self.model)
 
     @cached_property
     def _random_operators(self) -> str:

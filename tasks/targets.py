@@ -24,6 +24,7 @@ from assay.runtime.sandbox import SandboxError
 from assay.runtime.session import Target
 from assay.runtime.watching import Seen, watched
 from assay.settings import ModelSettings, Settings
+from assay.tasks.example_privacy import without_exact_sizes
 from assay.tasks.execute import run_contained, subject_of
 from assay.tasks.records import Case, Job, Spread, advance, verdict_for
 from assay.tasks.target_trial import Sides, Terms, try_target
@@ -105,6 +106,8 @@ def _judged(case: Case, result: TargetResult, sides: Sequence[Sides]) -> Case:
         msgspec.structs.replace(result, agreements=agreements, unexplained=unexplained), accepted
     )
     rows = [replace(row, target=result.name) for one in sides for row in one.compared.judgement.measurements]
+    private = {name for example in case.examples for name, value in example.outputs.items() if value.private}
+    rows = without_exact_sizes(rows, private)
     if result.limits:
         verdicts = [one.compared.judgement.verdict for one in sides]
     else:

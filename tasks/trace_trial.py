@@ -3,15 +3,19 @@
 import gc
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import onnx
 
 from assay.errors import AssayError, ConversionError, UsageError
+from assay.fidelity.judging import BannedShare, has_only_bans
 from assay.fidelity.metrics import nonfinite_fraction
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.onnx_export import export_onnx
+from assay.formats.onnx_file import read_structure
+from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example, Value
 from assay.protocol.bundle import read_bundle
 from assay.protocol.model.bodies import GraphBody
@@ -82,17 +86,17 @@ def trace_examples(subject: OnnxSubject | BundleSubject, request: TraceRequest) 
                 )
             context.trail, context.private = trail, example.private or not subject.settings.publish_samples
             checkpoint(Phase.RUNNING_MADE_UP if example.made_up else Phase.RUNNING)
-            traced = _trace(context, example)
+            traced = _trace(context, example, partial(_banned_share, path, example))
             if traced.verdict.status is not Status.MEASURED:
                 return traced
             first = first or traced
     return first or Traced(Verdict(Status.SKIPPED, "The model has no example to trace. Add samples."))
 
 
-def _trace(context: Watching, example: Example) -> Traced:
+def _trace(context: Watching, example: Example, banned: BannedShare) -> Traced:
     gc.disable()  # A collection would count as the time of whichever node it fell in.
     try:
-        verdict = _verdict(example, context.run(example.inputs))
+        verdict = _verdict(example, context.run(example.inputs), banned)
     except AssayError as error:
         verdict = verdict_on_failure(example, error)
     finally:
@@ -101,9 +105,14 @@ def _trace(context: Watching, example: Example) -> Traced:
     return Traced(verdict, example.name, example.made_up, context.events, *findings)
 
 
-def _verdict(example: Example, outputs: Mapping[str, Value]) -> Verdict:
+def _banned_share(path: Path, example: Example, output: str) -> float:
+    return OnnxOrigins(read_structure(path)).banned_share(example, output)
+
+
+def _verdict(example: Example, outputs: Mapping[str, Value], banned: BannedShare) -> Verdict:
     """Never a pass: without fusions the numbers are not quite those that the references must judge."""
     meant = {name for name, value in example.references.items() if nonfinite_fraction(value)}
+    meant |= {name for name, value in outputs.items() if has_only_bans(name, value, banned)}
     others = {name: value for name, value in outputs.items() if name not in meant}
     if spoilt := [repr(name) for name, value in others.items() if nonfinite_fraction(value)]:
         cause = f"NaN or infinity reaches the output {some(spoilt)}"

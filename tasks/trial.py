@@ -11,6 +11,7 @@ from assay.fidelity.judging import Judgement, Outputs
 from assay.fidelity.results import ExampleResult
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.values import Example
+from assay.tasks.example_privacy import Privacy, without_exact_sizes
 from assay.tasks.outbox import Outbox
 from assay.tasks.records import verdict_for
 
@@ -49,8 +50,8 @@ class Trial:
         self._seconds.append(seconds)
         return outputs
 
-    def note(self, example: Example, outputs: Outputs, judgement: Judgement, *, private: bool) -> None:
-        inputs, references, stored = self.outbox.add_example(example, outputs, private=private)
+    def note(self, example: Example, outputs: Outputs, judgement: Judgement, privacy: Privacy) -> None:
+        inputs, references, stored = self.outbox.add_example(example, outputs, privacy)
         result = ExampleResult(
             name=example.name,
             status=judgement.verdict.status,
@@ -62,7 +63,8 @@ class Trial:
             outputs=stored,
         )
         self.examples.append(result)
-        self.measurements += judgement.measurements
+        private = {name for name, value in stored.items() if value.private}
+        self.measurements += without_exact_sizes(judgement.measurements, private)
 
 
 def verdict_on_failure(example: Example, error: AssayError) -> Verdict:

@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from assay.fidelity.metrics import Difference, is_float, measure, nonfinite_fraction
+from assay.fidelity.metrics import ERROR_SIZES, Difference, is_float, measure, nonfinite_fraction
+from assay.fidelity.nonfinite import could_be_bans
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.formats.values import Example, Value, tensors_of
 from assay.protocol.tolerances import Limit, Tolerance, parse_tolerance
 
 Outputs = Mapping[str, Value]
+BannedShare = Callable[[str], float]
+"""By an output's name, the most of it that the model sets to minus infinity on purpose."""
 
 # A coin-flip output repeats itself this many times by chance once in 65,536 examples.
 _REPEATS = 16
@@ -38,10 +41,20 @@ class Judgement:
 
 
 def judge_example(
-    example: Example, outputs: Outputs, randomness: Randomness | None = None, *, against: str = "reference"
+    example: Example,
+    outputs: Outputs,
+    randomness: Randomness | None = None,
+    *,
+    against: str = "reference",
+    banned: BannedShare | None = None,
 ) -> Judgement:
     """`against` is what the example's references are: "reference", "baseline" or "device"."""
-    judged = {name: _judge_output(example, name, value, against) for name, value in outputs.items()}
+    judged = {
+        name: _judge_output(example, name, value, against)
+        if name in example.references
+        else _judge_alone(example, name, value, banned)
+        for name, value in outputs.items()
+    }
     verdicts = {name: judgement.verdict for name, judgement in judged.items()}
     for name in example.references.keys() - outputs.keys():
         verdicts[name] = Verdict(Status.FAIL, f"{example.name}: the model gave no output {name!r}.")
@@ -58,8 +71,6 @@ def judge_example(
 
 
 def _judge_output(example: Example, name: str, value: Value, against: str) -> Judgement:
-    if name not in example.references:
-        return _judge_alone(example, name, value)
     subject = f"{example.name}: the output {name!r}"
     tolerance, advice = _tolerance(example, name), _ADVICE[against]
     other = _OTHER_SIDES.get(against, against)
@@ -92,11 +103,21 @@ def _judge_output(example: Example, name: str, value: Value, against: str) -> Ju
     return Judgement(Verdict(Status.PASS), rows)
 
 
-def _judge_alone(example: Example, name: str, value: Value) -> Judgement:
-    """With no reference, an output only has to be finite."""
+def has_only_bans(name: str, value: Value, banned: BannedShare | None) -> bool:
+    """Whether all that is not finite in an output is a class that the model has banned."""
+    if banned is None or not (fraction := nonfinite_fraction(value)):
+        return False
+    return could_be_bans(value) and fraction <= banned(name) * (1 + 1e-9)
+
+
+def _judge_alone(example: Example, name: str, value: Value, banned: BannedShare | None) -> Judgement:
+    """With no reference, an output only has to be finite, or banned."""
     fraction = nonfinite_fraction(value)
     if not fraction:
         return Judgement(Verdict(Status.PASS))
+    if has_only_bans(name, value, banned):
+        row = Measurement(example.name, name, None, "nonfinite_fraction", fraction, fraction, True)
+        return Judgement(Verdict(Status.PASS), (row,))
     cause = f"the output {name!r} has NaN or infinity in {100 * fraction:.3g}% of its elements"
     if example.made_up:
         verdict = Verdict(
@@ -142,7 +163,10 @@ def _breach(value: Value, difference: Difference, tolerance: Tolerance, limit: L
     if (limit.metric, limit.bound) != ("mismatch_fraction", 0):
         side = "at most" if limit.at_most else "at least"
         measured = metrics.get(limit.metric, math.nan)
-        return f"has {limit.metric} {measured:.6g} against its {against}; the limit is {side} {limit.bound:g}"
+        # Where one side is zero, such a size is an element of the other, which may be private.
+        is_short = limit.metric in ERROR_SIZES and not limit.allows(float(f"{measured:.3g}"))
+        figure = f"{measured:.3g}" if is_short else f"{measured:.6g}"
+        return f"has {limit.metric} {figure} against its {against}; the limit is {side} {limit.bound:g}"
     cause = f"differs from its {against} in {difference.mismatches:,} of {difference.count:,} elements"
     if "max_abs" in metrics:
         cause += f", by up to {metrics['max_abs']:.3g}"

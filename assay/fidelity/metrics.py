@@ -8,11 +8,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from assay.formats.values import Array, Value, tensors_of
+from assay.formats.values import MASK, Array, Value, tensors_of
 from assay.protocol.tolerances import Closeness
 
 # Elements widened to float64 at one time. It bounds the memory that measuring needs.
 _CHUNK = 1 << 16
+
+ERROR_SIZES = ("max_abs", "rmse")
+"""The metrics that are in the output's own units."""
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -37,6 +40,16 @@ def nonfinite_fraction(value: Value) -> float:
     with np.errstate(all="ignore"):
         count = sum(chunk.size - int(np.count_nonzero(np.isfinite(chunk))) for chunk in floats)
     return count / sum(tensor.size for tensor in tensors) if count else 0.0
+
+
+def mask_limit(tensor: Array) -> float:
+    """Elements up to this are masks. In an output that is as large on its positive side, few or none are."""
+    if tensor.dtype.kind == "c" or not is_float(tensor.dtype):
+        return -math.inf
+    with np.errstate(all="ignore"):
+        wide = (chunk.astype(np.float64) for chunk in chunks(tensor))
+        peaks = [float(chunk.max(where=np.isfinite(chunk), initial=0)) for chunk in wide]
+    return min(MASK, -10 * max(peaks, default=0))
 
 
 @dataclass

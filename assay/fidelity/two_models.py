@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from assay.fidelity.baselines import compare_outputs
 from assay.fidelity.drift import Gap, closeness_for, gap_from, is_loud, noise_explains
-from assay.fidelity.judging import Judgement
+from assay.fidelity.judging import BannedShare, Judgement, has_only_bans
 from assay.fidelity.metrics import nonfinite_fraction
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.values import Example, Value
@@ -35,6 +35,7 @@ class Probes:
     """With other random numbers. None when both models draw the same."""
     disturbed: Callable[[], Iterable[Value]]
     """Computed in ways that should not matter."""
+    banned: BannedShare | None = None
 
 
 def judge_output(
@@ -48,7 +49,11 @@ def judge_output(
 
     judged = against(terms.limits or elementwise(replace(closeness_for(expected), **terms.stated)))
     if judged.verdict.status is Status.PASS:
-        if example.made_up and nonfinite_fraction(expected):
+        if (
+            example.made_up
+            and nonfinite_fraction(expected)
+            and not has_only_bans(name, expected, probes.banned)
+        ):
             text = "has NaN or infinity in both models. The inputs may be at fault: add samples."
             return ruled(judged, Status.INCONCLUSIVE, text)
         return judged

@@ -15,6 +15,9 @@ Value: TypeAlias = "Array | list[Value] | dict[Any, Value] | None"
 Strings are `str` in arrays of dtype `object`. Types that numpy lacks use the dtypes of `ml_dtypes`.
 """
 
+MASK = -9900.0
+"""A score this low is there to be ignored. Models write -1e4, -65504, -1e9 or the least float."""
+
 
 @dataclass(frozen=True)
 class Example:

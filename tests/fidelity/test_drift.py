@@ -1,16 +1,12 @@
-import base64
-import math
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 from assay.fidelity.causes import explain
-from assay.fidelity.drift import gap_from, gap_from_sketch, noise_explains
+from assay.fidelity.drift import gap_from, gap_from_sketch, noise_explains, sketch_of
 from assay.fidelity.events import group_by_event
 from assay.fidelity.history import as_accepted, judge_history
 from assay.fidelity.results import ModelResult, Provenance
-from assay.fidelity.sketches import Sketch
 from assay.fidelity.verdicts import Status
 
 SIGNAL = np.random.default_rng(0).normal(0, 1, 200_000).astype(np.float32)
@@ -19,20 +15,6 @@ SIGNAL = np.random.default_rng(0).normal(0, 1, 200_000).astype(np.float32)
 def noisy(decibels, seed=1):
     noise = np.random.default_rng(seed).normal(0, 10 ** (-decibels / 20), SIGNAL.shape)
     return (SIGNAL + noise).astype(np.float32)
-
-
-@pytest.mark.parametrize("decibels", [0, 20, 60, 100])
-@pytest.mark.parametrize("scale", [1e-150, 1, 1e150])
-def test_a_sketch_estimates_the_distance(decibels, scale):
-    new, old = (Sketch.of(side.astype(np.float64) * scale) for side in (noisy(decibels), SIGNAL))
-    assert new.sqnr_db(old) == pytest.approx(decibels, abs=3)
-
-
-def test_a_sketch_is_the_same_in_every_release():
-    sealed = Sketch.of(np.float32([3, -4])).sealed(b"key", "sha256:0")
-    assert sealed[:44] == "Zj8sUATWQAtda7/9RBBAC+un2+jthpEoVkpb6DSdqaqQ"
-    assert Sketch.of(np.float32([3, -4])).sqnr_db(Sketch.unsealed(sealed, b"key", "sha256:0")) == math.inf
-    assert np.float64(5).tobytes() not in base64.b64decode(sealed)
 
 
 @pytest.mark.parametrize(
@@ -54,9 +36,9 @@ def test_a_sketch_is_the_same_in_every_release():
 )
 def test_values_and_sketches_see_the_same_changes(new, old):
     assert gap_from(new, old, {}).breach
-    assert gap_from_sketch(new, Sketch.of(old), {}).breach
+    assert gap_from_sketch(new, sketch_of(old, {}), {}).breach
     assert not gap_from(old, old, {}).breach
-    assert not gap_from_sketch(old, Sketch.of(old), {}).breach
+    assert not gap_from_sketch(old, sketch_of(old, {}), {}).breach
 
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])

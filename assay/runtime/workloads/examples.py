@@ -30,6 +30,7 @@ class BundleExample:
     program: Program
     call: Call
     has_drawn_inputs: bool
+    has_private_references: bool
 
     def run(self) -> Values:
         """Every call starts from the example's own state."""
@@ -82,11 +83,13 @@ def load_example(program: Program, name: str) -> BundleExample:
         group=local_group(example),
     )
     sources = [*reading.input_sources.values(), *reading.reference_sources.values()]
-    private = any(
-        isinstance(source, LocalSource)
-        or (isinstance(source, FileSource) and source.file in program.private_files)
-        for source in sources
-    )
+
+    def is_private(source: ValueSource) -> bool:
+        is_withheld = isinstance(source, FileSource) and source.file in program.private_files
+        return is_withheld or isinstance(source, LocalSource)
+
+    private = any(map(is_private, reading.input_sources.values()))
+    has_private_references = any(map(is_private, reading.reference_sources.values()))
     tolerances = {
         port: binding.tolerance
         for port, binding in (example.outputs or {}).items()
@@ -96,8 +99,9 @@ def load_example(program: Program, name: str) -> BundleExample:
         Example(name, inputs, references, tolerances, made_up=example.note == MADE_UP_NOTE, private=private),
         example,
         program,
-        Call(weights, private=private or weights.are_private),
+        Call(weights, private=private or has_private_references or weights.are_private),
         has_drawn_inputs=any(map(is_drawn, sources)),
+        has_private_references=has_private_references,
     )
 
 

@@ -76,6 +76,14 @@ class Program:
     def forget(self) -> None:
         self._kept_earlier, self._kept = {}, {}
 
+    def with_overlay(self, name: str, weights: Mapping[str, Bound]) -> dict[str, Bound]:
+        """A function's weights as its body sees them."""
+        overlay = self.workload.request.functions[name].quantization.weights
+        return {
+            port: self._quantized(name, port, overlay[port], bound) if port in overlay else bound
+            for port, bound in weights.items()
+        }
+
     def _once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
         if key not in self._kept:
             self._kept[key] = self._kept_earlier.pop(key) if key in self._kept_earlier else make()
@@ -89,12 +97,7 @@ class Program:
             function = msgspec.structs.replace(function, quantization=QuantizationOverlay())
         if function.quantization.storage:
             raise unsupported_extension(function.quantization.storage, f"The quantization of {name}")
-        weights = {
-            port: self._quantized(name, port, entry, bound)
-            if (entry := function.quantization.weights.get(port))
-            else bound
-            for port, bound in weights.items()
-        }
+        weights = self.with_overlay(name, weights) if call.quantized else weights
         shapes = self._weight_shapes(name, function, weights)
         extents = boundary.admit(inputs, shapes)
         if call.quantized and not isinstance(function.body, bodies.StepsBody):
@@ -185,12 +188,7 @@ class Program:
         for name in ordered_steps(body):
             step = body.steps[name]
             arguments = {port: value_of(reference) for port, reference in step.inputs.items()}
-            handed = {
-                port: call.weights.bound[Weight(None, source)]
-                if isinstance(source, str)
-                else weights[source.port]
-                for port, source in step.weights.items()
-            }
+            handed = call.weights.handed_to(step, weights)
             try:
                 results[name] = self._call(step.call, self._boundary(step.call), arguments, handed, call)
             except (InvalidModelError, RunError) as error:

@@ -1,5 +1,6 @@
 """The weights of an entrypoint, each read only when a call needs its value."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -11,6 +12,7 @@ from assay.formats.values import Array
 from assay.protocol.constraints import SLOT_TERM, slot_vocabulary
 from assay.protocol.example_values import Supply, entrypoint_weights
 from assay.protocol.hashing import digest_bytes
+from assay.protocol.model.bodies import Step
 from assay.protocol.model.examples import GroupBinding
 from assay.protocol.model.request import Request
 from assay.protocol.model.sources import GeneratedSource, LocalSource, NoSource
@@ -78,6 +80,24 @@ class Weights:
     def are_private(self) -> bool:
         local = (isinstance(self._supply(weight).source, LocalSource) for weight in self.bound)
         return bool(self.group or self._given) or any(local)
+
+    def is_private(self, bound: Bound) -> bool:
+        if bound.is_quantized and self.group:
+            return True
+        tied = self._ties.get(bound.origin, [bound.origin])
+        return any(one in self._given or isinstance(self._supply(one).source, LocalSource) for one in tied)
+
+    def most_elements(self, bound: Bound) -> float:
+        """As declared, without reading it."""
+        count = parse_type(self._declared(bound.origin).type).count
+        return math.inf if count is None else count
+
+    def handed_to(self, step: Step, own: Mapping[str, Bound]) -> dict[str, Bound]:
+        """A step's weights: slots of the program, and those of the function that it is in."""
+        return {
+            port: self.bound[Weight(None, source)] if isinstance(source, str) else own[source.port]
+            for port, source in step.weights.items()
+        }
 
     def supplied(self) -> list[tuple[Supply, StoredValue]]:
         """What the needed weights were made from. A tie can make that another weight's source."""
