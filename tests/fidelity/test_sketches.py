@@ -89,7 +89,10 @@ def test_each_float_type_may_round(dtype, count):
 def test_a_sketch_estimates_the_relative_error(decibels, scale):
     old = normal(20_000).astype(np.float64) * scale
     new = old * (1 + normal(old.size, seed=1) * 10 ** (-decibels / 20))
-    assert gap_from_sketch(new, sketch_of(old, {}), {}).sqnr_db == pytest.approx(decibels, abs=3)
+    relative = {"atol": 0.0}
+    assert gap_from_sketch(new, sketch_of(old, relative), relative).sqnr_db == pytest.approx(
+        decibels, abs=1.5
+    )
 
 
 @pytest.mark.parametrize("count", [6, 5000])
