@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from assay.errors import InvalidModelError as InvalidModelError
     from assay.errors import StorageError as StorageError
     from assay.errors import UsageError as UsageError
-    from assay.fidelity.history import Acceptance as Acceptance
+    from assay.fidelity.accepted import Acceptance as Acceptance
     from assay.fidelity.results import Agreement as Agreement
     from assay.fidelity.results import BaselineResult as BaselineResult
     from assay.fidelity.results import ErrorPoint as ErrorPoint
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from assay.fidelity.results import TargetResult as TargetResult
     from assay.fidelity.verdicts import Measurement as Measurement
     from assay.fidelity.verdicts import Status as Status
+    from assay.fidelity.verdicts import Verdict as Verdict
     from assay.flows.accepting import accept as accept
     from assay.flows.bundles import Imported as Imported
     from assay.flows.bundles import import_model as import_model
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from assay.protocol.findings import Finding as Finding
     from assay.report.records import AcceptedRegression as AcceptedRegression
     from assay.report.records import Event as Event
+    from assay.report.records import FleetSummary as FleetSummary
     from assay.report.records import Report as Report
     from assay.report.records import Unjudged as Unjudged
     from assay.rules.check import CheckReport as CheckReport
@@ -107,7 +109,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `assay --help` and `assay check` start without Dask.
 _EXPORTS = {
     "errors": ["AssayError", "InvalidModelError", "StorageError", "UsageError"],
-    "fidelity.history": ["Acceptance"],
+    "fidelity.accepted": ["Acceptance"],
     "fidelity.results": [
         "Agreement",
         "BaselineResult",
@@ -123,7 +125,7 @@ _EXPORTS = {
         "StoredValue",
         "TargetResult",
     ],
-    "fidelity.verdicts": ["Measurement", "Status"],
+    "fidelity.verdicts": ["Measurement", "Status", "Verdict"],
     "flows.accepting": ["accept"],
     "flows.bundles": ["Imported", "import_model"],
     "flows.checking": ["check", "elaborate"],
@@ -153,7 +155,7 @@ _EXPORTS = {
     "flows.uploading": ["upload"],
     "flows.tracing": ["Trace", "trace"],
     "protocol.findings": ["Finding"],
-    "report.records": ["AcceptedRegression", "Event", "Report", "Unjudged"],
+    "report.records": ["AcceptedRegression", "Event", "FleetSummary", "Report", "Unjudged"],
     "rules.check": ["CheckReport"],
     "rules.explain": ["RuleDescription", "describe_rules"],
     "rules.fixes": ["Fix", "fix"],

@@ -91,6 +91,8 @@ class TargetSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    fleet: str | None = None
+    """The name of the fleet whose history judges a night. By default it is found from the source."""
     workers: int | None = None
     """How many models run at once. The default is one a core."""
     scheduler: str | None = None
@@ -133,6 +135,8 @@ class Settings:
         _require_positive(worker_wait=self.worker_wait)
         if self.device not in ("auto", "cpu", "cuda"):
             raise UsageError(f"device must be auto, cpu or cuda, not {self.device!r}.")
+        if self.fleet is not None and not (self.fleet.strip() and self.fleet.isprintable()):
+            raise UsageError("A fleet's name must be printable text, and cannot be empty.")
         if not self.reuse_days >= 0:
             raise UsageError("reuse_days must be a number, 0 or more.")
         if self.cache_size < 0:

@@ -18,11 +18,12 @@ from pathlib import Path
 
 from assay import ExampleResult, Measurement, ModelResult, Provenance, Run, Status, StoredValue
 from assay.fidelity.history import judge_history
+from assay.fidelity.regressed import with_regressed_statuses
 from assay.protocol.hashing import digest_bytes
 from assay.protocol.tolerances import METRICS
-from assay.storage.ledger import Ledger, write_ledger
+from assay.storage.ledger import Ledger, store_ledger, write_pointer
 from assay.storage.metrics_table import metrics_key, write_metrics
-from assay.storage.runs import new_run_id, write_run
+from assay.storage.runs import history_key, key_for, new_run_id, write_run
 from assay.storage.store import Store
 
 LIMIT = 3
@@ -43,6 +44,9 @@ def build_store(folder: Path, *, runs: int, models: int, source: str = "s3://mod
             started_at=started_at,
             finished_at=started_at + timedelta(minutes=9),
             source=source,
+            fleet=source,
+            history=history_key(key_for(source), run_id),
+            ledger=store_ledger(store, Ledger(models=history)),
             assay_version="0",
             runtime_version="1.32.0" if is_upgraded else "1.31.0",
             device="cpu",
@@ -50,8 +54,9 @@ def build_store(folder: Path, *, runs: int, models: int, source: str = "s3://mod
             models=tuple(sorted(results, key=lambda result: result.status.rank)),
             regressions=tuple(regressions),
         )
+        run = with_regressed_statuses(run)
         write_metrics(store, run, {result.model: list(rows_of(result, draws)) for result in results})
-        write_ledger(store, source, run_id, Ledger(models=history))
+        write_pointer(store, run)
         write_run(store, run)
         run_ids.append(run_id)
     return run_ids

@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from assay.errors import StorageError
 from assay.fidelity.results import Run
 from assay.flows.stages import MODEL_STAGES
 from assay.flows.tracking import Track, run_flow
@@ -15,11 +16,13 @@ from assay.report.markdown import render_markdown
 from assay.report.records import report_of
 from assay.runtime.session import Target
 from assay.settings import Settings
+from assay.storage.fleets import list_fleets
+from assay.storage.history import History
 from assay.storage.leases import Lease, writing
-from assay.storage.ledger import Ledger, read_ledger
-from assay.storage.runs import new_run_id
+from assay.storage.runs import next_run_id
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import open_source
+from assay.tasks.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest import ingest
 from assay.tasks.notify import notify
 from assay.tasks.provenance import with_history
@@ -41,6 +44,7 @@ def nightly(
     """Validate every model under `source`, and record the run in `store`. Each is a folder or an s3:// URL.
 
     The source can also be an upload in that store: `tag:NAME`, or the digest of its manifest.
+    The accepted results of its fleet judge it. `settings.fleet` can name that fleet.
     A result that nothing has touched since the last run is reused, unless `full` is true.
     A bad model is a status in the result. Only a fault that stops the whole job raises, as an `AssayError`.
     """
@@ -48,10 +52,10 @@ def nightly(
     # A job travels to Dask's scheduler and workers with its settings, and this URL is a secret.
     webhook, settings = settings.webhook, dataclasses.replace(settings, webhook=None)
     started_at = datetime.now(UTC)
-    run_id = new_run_id(started_at)
     backend = open_source(os.fspath(source), os.fspath(store))
     backend.check(write=False)
     opened_store = Store.open(os.fspath(store))
+    run_id = next_run_id(opened_store, started_at)
     with (
         writing(opened_store) as lease,
         open_workers(settings, run_id, progress, backend, opened_store) as workers,
@@ -64,8 +68,9 @@ def nightly(
             settings=settings,
             target=Target(),
             runtime_version="",
+            full=full,
         )
-        body = _Night(job, opened_store, lease, workers, webhook, full).run
+        body = _Night(job, opened_store, lease, workers, webhook).run
         return run_flow("assay-nightly", run_id, body, embedded=settings.prefect, summary=_summary)
 
 
@@ -76,10 +81,9 @@ class _Night:
     lease: Lease
     workers: Workers
     webhook: str | None
-    full: bool
 
     def run(self, track: Track) -> Run:
-        cases, warnings, ledger, reuse = track("ingest", self._ingest)
+        cases, warnings, history, reuse = track("ingest", self._ingest)
         job = reuse.job
         if any(case.reused is None for case in cases):
             job = dataclasses.replace(
@@ -87,15 +91,18 @@ class _Night:
             )
         for stage in MODEL_STAGES:
             cases = track(stage.__name__, partial(stage, job, self.workers.spread_for(stage.__name__), cases))
+        if all(case.outside_fault for case in cases):
+            first = cases[0].result()
+            raise StorageError(f"No model of {job.source.location} could be judged. {first.message}")
         self.lease.confirm()
         warnings += self.workers.warnings()
-        run = track("record", partial(record, job, ledger, reuse, cases, warnings))
+        run = track("record", partial(record, job, history, reuse, cases, warnings))
         faults = track("notify", partial(notify, self.webhook, run)) if self.webhook else []
         return msgspec.structs.replace(run, warnings=(*run.warnings, *faults))
 
-    def _ingest(self) -> tuple[list[Case], list[str], Ledger, Reuse]:
-        listing, damage = {entry.key: entry for entry in self.job.source.list()}, list[str]()
-        ledger = read_ledger(self.store, storable(self.job.source.location), damage)
+    def _ingest(self) -> tuple[list[Case], list[str], History, Reuse]:
+        listing = {entry.key: entry for entry in self.job.source.list()}
+        fleets, source = list_fleets(self.store), storable(self.job.source.location)
         runtime = self.workers.runtime()
         job = dataclasses.replace(
             self.job,
@@ -103,11 +110,15 @@ class _Night:
             runtime_version=runtime.version,
             device_reason=runtime.reason,
         )
-        reuse = Reuse(job, environment_stamp(job, runtime.machines))
-        if not self.full:
-            reuse.recall(self.store)
+        reuse, name = Reuse(job, environment_stamp(job, runtime.machines)), job.settings.fleet
+        reuse.recall(self.store, known := known_fleet(fleets, name, source))
         cases, warnings = ingest(job, self.workers.spread_for("ingest"), listing.values(), reuse.findings)
-        return reuse.applied_to(with_history(job, ledger, cases), listing), warnings + damage, ledger, reuse
+        history = choose_history(self.store, fleets, name, source, {case.found.id for case in cases})
+        reuse.job = job = dataclasses.replace(job, fleet=history.fleet.key)
+        if history.fleet != known:  # Only its models could tell which fleet this is.
+            reuse.recall(self.store, history.fleet)
+        cases = reuse.applied_to(with_history(job, history.ledger, cases), listing)
+        return cases, history.warnings + warnings, history, reuse
 
 
 def _summary(run: Run) -> str:

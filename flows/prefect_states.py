@@ -22,8 +22,19 @@ def state_of(result: object) -> State[Any]:
         return Completed()
     if regressed := [regression.model for regression in result.regressions]:
         return Failed(name="Regressed", message=f"{counted(len(regressed), 'regression')}: {some(regressed)}")
+    if isinstance(result, Report) and result.whole_store and (others := _regressed_fleets(result)):
+        return Failed(name="Regressed", message=f"Regressions in other fleets: {some(others)}")
     if isinstance(result, Report) and result.verdict == "unknown":
         return Failed(name="NoVerdict", message="A part of the run could not be read or judged.")
+    if not isinstance(result, Report) and (unjudged := [one for one in result.models if one.outside_fault]):
+        message = f"{counted(len(unjudged), 'model')} could not be judged. {unjudged[0].message}"
+        return Failed(name=COULD_NOT, message=message)
     if bad := [model.model for model in result.models if model.status.is_bad]:
         return Completed(name="BadModels", message=f"{counted(len(bad), 'bad model')}: {some(bad)}")
+    if result.is_bad:
+        return Completed(name="BadModels", message="Another fleet of the store has a bad model.")
     return Completed(message=f"{counted(len(result.models), 'model')}, no regression")
+
+
+def _regressed_fleets(report: Report) -> list[str]:
+    return [other.fleet for other in report.other_fleets if other.regressions]

@@ -4,35 +4,45 @@ import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from assay.errors import UsageError
+from assay.fidelity.regressed import with_own_statuses
 from assay.fidelity.results import Run
 from assay.flows.tracking import Track, run_flow
 from assay.report.junit import render_junit
 from assay.report.markdown import render_markdown
 from assay.report.page import render_page
-from assay.report.records import AcceptedRegression, Report, report_of
+from assay.report.records import Report, report_of
 from assay.settings import Settings
 from assay.storage.disk import explained, replacing
-from assay.storage.ledger import read_acceptances
+from assay.storage.fleets import Fleet, fleets_called, list_fleets
 from assay.storage.past_runs import latest_readable, read_nights
-from assay.storage.runs import read_run
+from assay.storage.runs import fleet_key_in, read_run, run_ids
 from assay.storage.store import Store
 from assay.tasks.error_plots import error_plots
 from assay.tasks.ingest import idle_patterns
 from assay.tasks.rejudge import Judged, against_run, by_other_limits
+from assay.tasks.standing import less_accepted, summaries_of
 from assay.tasks.stored_run import StoredRun
 from assay.text import storable
 
 PathLike = str | os.PathLike[str]
 
 
+class _Scope(NamedTuple):
+    fleets: list[Fleet]
+    unread_runs: list[str]
+    whole_store: bool
+
+
 def make_report(
     store: PathLike,
     *,
     run_id: str | None = None,
+    fleet: str | None = None,
     against: str | None = None,
     limits: Settings | None = None,
     html: PathLike | None = None,
@@ -42,6 +52,7 @@ def make_report(
 ) -> Report:
     """Report on the latest run, or on `run_id`, and write the files that are named. No model runs.
 
+    With `fleet` it is that fleet's latest run. With neither, the verdict covers every fleet of the store.
     `against` names a run to stand in for the accepted results. The rtol, atol, fidelity and max_latency in
     `limits` replace the run's own.
     """
@@ -50,25 +61,41 @@ def make_report(
     if len({path.absolute() for path in paths.values()}) < len(paths):
         raise UsageError("Two forms of the report have the same path. Give each its own.")
     opened, damaged = Store.open(os.fspath(store), create=False), list[str]()
-    run, unread = latest_readable(opened, damaged) if run_id is None else (read_run(opened, run_id), [])
-    stored = StoredRun(opened, run, damaged)
-    other = None if against is None else StoredRun(opened, read_run(opened, against), damaged)
-    body = partial(_stages, stored, other, limits, unread, paths)
+    fleets = list_fleets(opened)
+    run, unread = _chosen_run(opened, fleets, run_id, fleet, damaged)
+    stored = StoredRun(opened, with_own_statuses(run), damaged)
+    other = (
+        None if against is None else StoredRun(opened, with_own_statuses(read_run(opened, against)), damaged)
+    )
+    scope = _Scope(fleets, unread, whole_store=run_id is None and fleet is None)
+    body = partial(_stages, stored, other, limits, scope, paths)
     return run_flow("assay-report", run.run_id, body, embedded=prefect, summary=render_markdown)
+
+
+def _chosen_run(
+    store: Store, fleets: list[Fleet], run_id: str | None, name: str | None, damaged: list[str]
+) -> tuple[Run, list[str]]:
+    """Also the newer runs that it stands in for, since they cannot be read."""
+    if run_id is not None:
+        return read_run(store, run_id), []
+    if name is not None:
+        return latest_readable(store, fleets_called(store, fleets, name)[0].run_ids, damaged)
+    return latest_readable(store, [*run_ids(store), *(fleet.run_ids[-1] for fleet in fleets)], damaged)
 
 
 def _stages(
     stored: StoredRun,
     other: StoredRun | None,
     limits: Settings | None,
-    unread: list[str],
+    scope: _Scope,
     paths: Mapping[str, Path],
     track: Track,
 ) -> Report:
-    nights = track("read", partial(read_nights, stored.store, stored.run, stored.damaged))
+    nights = track("read", partial(read_nights, stored.store, stored.run, scope.fleets, stored.damaged))
     judged = track("judge", partial(_judge, stored, other, limits, with_rows="html" in paths))
     plots = track("plot", partial(error_plots, stored, judged)) if "html" in paths else {}
-    run, accepted = _less_accepted(stored, judged.run)
+    run, accepted = less_accepted(stored.store, stored.run, judged.run, stored.damaged)
+    others = (fleet for fleet in scope.fleets if run.run_id not in fleet.run_ids)
     report = report_of(
         run,
         accepted=accepted,
@@ -76,7 +103,9 @@ def _stages(
         rejudged=limits is not None,
         unjudged=judged.unjudged,
         damaged=tuple(dict.fromkeys(map(storable, stored.damaged))),
-        unread_runs=tuple(unread),
+        unread_runs=tuple(scope.unread_runs),
+        other_fleets=summaries_of(stored.store, others),
+        whole_store=scope.whole_store,
         trend_runs=tuple(night.run_id for night in nights),
         store=storable(stored.store.location),
         written={form: storable(str(path.absolute())) for form, path in paths.items()},
@@ -101,30 +130,10 @@ def _judge(stored: StoredRun, other: StoredRun | None, limits: Settings | None, 
             Judged(stored.run, stored.rows, stored.history or {}) if with_rows else Judged(stored.run, {}, {})
         )
     warnings = [*judged.run.warnings, *idle_patterns(limits or Settings(), list(stored.results))]
-    if other and other.run.source != stored.run.source:
-        warnings.append(f"The run {other.run.run_id} is of another source, {other.run.source}.")
+    if other and fleet_key_in(other.run.history) != fleet_key_in(stored.run.history):
+        warnings.append(f"The run {other.run.run_id} is of another fleet, {other.run.fleet}.")
     run = replace(judged.run, warnings=tuple(dict.fromkeys(warnings)))
     return Judged(run, judged.rows, judged.history, judged.unjudged)
-
-
-def _less_accepted(stored: StoredRun, run: Run) -> tuple[Run, tuple[AcceptedRegression, ...]]:
-    """An acceptance covers what the run itself found, and not what another comparison turns up."""
-    found = {(one.model, one.kind, one.accepted_run) for one in stored.run.regressions}
-    decisions = {
-        model: acceptance
-        for acceptance in (read_acceptances(stored.store, run.source, stored.damaged) if found else ())
-        if acceptance.run_id == run.run_id
-        for model in acceptance.models
-    }
-    accepted = {
-        one.model: AcceptedRegression(
-            regression=one, by=word.by, reason=word.reason, accepted_at=word.accepted_at
-        )
-        for one in run.regressions
-        if (word := decisions.get(one.model)) and (one.model, one.kind, one.accepted_run) in found
-    }
-    still_open = tuple(one for one in run.regressions if one.model not in accepted)
-    return replace(run, regressions=still_open), tuple(accepted.values())
 
 
 def _write(path: Path, render: Callable[[Report], str], report: Report) -> None:

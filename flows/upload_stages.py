@@ -1,6 +1,7 @@
 """The stages of an upload, over what it knows of each path so far."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -13,7 +14,7 @@ from assay.protocol.bundle import REQUEST_FILE
 from assay.protocol.hashing import digest_bytes
 from assay.settings import Settings
 from assay.storage.leases import Lease
-from assay.storage.manifests import TAG_PREFIX, Blob, encode_manifest, move_tag, record_upload
+from assay.storage.manifests import TAG_PREFIX, Blob, encode_manifest, record_upload
 from assay.storage.revisions import claim, require_same_revision
 from assay.storage.store import Store
 from assay.tasks.upload_scan import Scan, SourceFile
@@ -106,8 +107,9 @@ class Uploading:
         sizes = self._store.blob_sizes(digests) if self._store else {}
         self._stored = set(sizes)
         for path, parcel in self._parcels.items():
-            if self._store and sizes.get(parcel.digest, parcel.size) != parcel.size:
-                self._fail(path, self._store.damaged(parcel.digest))
+            if sizes.get(parcel.digest, parcel.size) != parcel.size:
+                self._parcels[path] = replace(parcel, heals=True)
+                self._stored.discard(parcel.digest)
         self._new = set(self._one_for_each_missing_digest())
 
     def send(self, store: Store) -> None:
@@ -143,9 +145,7 @@ class Uploading:
             except InvalidModelError as error:
                 self._fail(path, error)
         if not self._failures:
-            record_upload(store, upload_id, manifest)
-            if tag:
-                move_tag(store, tag, manifest)
+            record_upload(store, upload_id, manifest, tag)
 
     def result(self, tag: str | None, *, dry_run: bool) -> Upload:
         files = (

@@ -1,10 +1,12 @@
 """Remove what no kept record needs: mark from the records, then sweep, with no writer in the store."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from assay.errors import DamagedError, NotFoundError
+from assay.protocol.hashing import digests_in
 from assay.storage.backend import Entry, Unfinished
 from assay.storage.leases import BusyError, Lease, collecting
 from assay.storage.parallel import all_of, each
@@ -12,17 +14,18 @@ from assay.storage.references import (
     FINISHED_RECORDS,
     Inventory,
     References,
-    digests_in,
     folder_of,
     references_of,
-    stem_of,
 )
-from assay.storage.retention import Retention, expired_files
+from assay.storage.retention import Expiry, Retention, dropped_fleets
+from assay.storage.revisions import release_files
+from assay.storage.runs import run_id_in
 from assay.storage.store import Store, blob_key, digest_in
 
 # A writer that arrives waits for one batch at most.
 _BATCH = 256
 _READS_IN_A_BATCH = 32
+_FOLDERS_OF_A_RUN = ("runs", "history", "metrics")
 _LARGEST_UNKNOWN_DOCUMENT = 256 << 20
 
 
@@ -41,23 +44,27 @@ class Collection:
     """Of the records and the blobs."""
     postponed: str = ""
     """Why it stopped before it was done, if it did."""
+    revisions: tuple[str, ...] = ()
+    """The keys of those that let go of their files. Their names and versions stay claimed."""
 
 
 @dataclass
 class _Garbage:
     files: list[Entry] = field(default_factory=list)
     unfinished: list[Unfinished] = field(default_factory=list)
+    revisions: list[str] = field(default_factory=list)
 
     def report(self, *, dry_run: bool, postponed: str = "") -> Collection:
         keys = [entry.key for entry in self.files]
         return Collection(
             dry_run=dry_run,
-            runs=tuple(stem_of(key) for key in keys if folder_of(key) == "runs"),
+            runs=tuple(run_id_in(key) for key in keys if folder_of(key) == "runs"),
             records=tuple(key for key in keys if not digest_in(key)),
             blobs=tuple(filter(None, map(digest_in, keys))),
             unfinished=tuple(write.key for write in self.unfinished),
             bytes=sum(entry.size for entry in self.files),
             postponed=postponed,
+            revisions=tuple(self.revisions),
         )
 
 
@@ -81,13 +88,14 @@ def _find(store: Store, retention: Retention, now: float, give_way: Callable[[],
         give_way()
         return store.backend.read(key)
 
-    inventory = Inventory()
+    inventory, dropped = Inventory(), dropped_fleets(store, retention)
     for entry in store.backend.list():
         give_way()
         inventory.add(entry)
+    expiry = Expiry(store, inventory, retention, dropped, now, read)
     try:
-        expired = expired_files(store, inventory, retention, now, read)
-        gone = {entry.key for entry in expired}
+        expired, released = expiry.files(), expiry.revisions()
+        gone = {entry.key for entry in (*expired, *released)}
         kept = [entry.key for entry in inventory.records if entry.key not in gone]
         needed = _mark(store, inventory, kept, give_way)
     except (DamagedError, NotFoundError) as error:
@@ -99,6 +107,7 @@ def _find(store: Store, retention: Retention, now: float, give_way: Callable[[],
     return _Garbage(
         [*expired, *(entry for entry in unneeded if retention.is_past_grace(entry.modified, now))],
         [write for write in store.backend.unfinished() if retention.is_past_grace(write.modified, now)],
+        [entry.key for entry in released],
     )
 
 
@@ -144,18 +153,26 @@ def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Call
 
 
 def _sweep(store: Store, garbage: _Garbage, lease: Lease, removed: _Garbage) -> None:
-    """Runs, other records, and then blobs: whenever it stops, each record that is left is whole."""
-    for rank in range(3):
-        files = [entry for entry in garbage.files if _rank(entry.key) == rank]
-        for start in range(0, len(files), _BATCH):
+    """Whole runs, other records, and then blobs: whenever it stops, each record that is left is whole."""
+
+    def delete(groups: Sequence[list[Entry]]) -> None:
+        for start in range(0, len(groups), _BATCH):
             lease.give_way(at_once=True)
-            store.backend.delete([entry.key for entry in files[start : start + _BATCH]])
-            removed.files += files[start : start + _BATCH]
+            files = [entry for group in groups[start : start + _BATCH] for entry in group]
+            store.backend.delete([entry.key for entry in files])
+            removed.files += files
+
+    runs, others = defaultdict[str, list[Entry]](list), list[Entry]()
+    for entry in garbage.files:
+        (runs[run_id_in(entry.key)] if folder_of(entry.key) in _FOLDERS_OF_A_RUN else others).append(entry)
+    delete([runs[run_id] for run_id in sorted(runs)])
+    delete([[entry] for entry in others if not digest_in(entry.key)])
+    for key in garbage.revisions:
+        lease.give_way(at_once=True)
+        release_files(store, key)
+        removed.revisions.append(key)
+    delete([[entry] for entry in others if digest_in(entry.key)])
     for write in garbage.unfinished:
         lease.give_way(at_once=True)
         store.backend.discard(write)
         removed.unfinished.append(write)
-
-
-def _rank(key: str) -> int:
-    return {"runs": 0, "blobs": 2}.get(folder_of(key), 1)

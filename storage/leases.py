@@ -107,6 +107,11 @@ class Lease:
                 self._store.backend.create(f"{self._name}.{_RELEASED}", b"")
 
 
+def is_in_use(store: Store) -> bool:
+    """Whether anyone holds a lease, by this machine's clock. It writes nothing."""
+    return bool(_survey(list(store.backend.list(LEASES)), time.time())[0])
+
+
 @contextmanager
 def writing(store: Store) -> Iterator[Lease]:
     """Hold this from before the first look at a blob until the record that names it is written."""

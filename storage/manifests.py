@@ -38,9 +38,13 @@ class Manifest(Struct, frozen=True, tag_field="kind", tag=MANIFEST_KIND):
     """The blobs that its bundles name as `stored` files."""
 
 
-class _Pointer(Struct, frozen=True):
+class _Pointer(Struct, frozen=True, omit_defaults=True):
     manifest: str
     written_at: datetime
+    tag: str | None = None
+    """In `uploads/`, the key of the file by which a tag came to mean this upload."""
+    upload: str | None = None
+    """In `tags/`, the key of the upload's own record. Each of the two thus shows the loss of the other."""
 
 
 def encode_manifest(files: dict[str, Blob], stored: set[str]) -> bytes:
@@ -63,8 +67,10 @@ def read_manifest(store: Store, digest: str) -> Manifest:
     return decode_manifest(store.read_blob(digest), digest)
 
 
-def record_upload(store: Store, upload_id: str, manifest: str) -> None:
-    store.backend.create(f"{UPLOADS}/{upload_id}.json", _pointer(manifest))
+def record_upload(store: Store, upload_id: str, manifest: str, tag: str | None) -> None:
+    key, now = f"{UPLOADS}/{upload_id}.json", datetime.now(UTC)
+    tag_key = _move_tag(store, tag, _Pointer(manifest, now, upload=key)) if tag else None
+    store.backend.create(key, msgspec.json.encode(_Pointer(manifest, now, tag=tag_key)))
 
 
 def require_tag_name(name: str) -> None:
@@ -75,14 +81,14 @@ def require_tag_name(name: str) -> None:
         )
 
 
-def move_tag(store: Store, name: str, manifest: str) -> None:
-    """Numbers, unlike times, give writers with skewed clocks one order."""
+def _move_tag(store: Store, name: str, pointer: _Pointer) -> str:
+    """Returns the key of its new meaning. Numbers, unlike times, give skewed clocks one order."""
     while True:
         last = max(_numbers(store, name), default=0)
-        if last and _tagged(store, name, last) == manifest:
-            return
-        if store.backend.create(_tag_key(name, last + 1), _pointer(manifest)):
-            return
+        if last and _tagged(store, name, last) == pointer.manifest:
+            return _tag_key(name, last)
+        if store.backend.create(key := _tag_key(name, last + 1), msgspec.json.encode(pointer)):
+            return key
 
 
 def is_reference(text: str) -> bool:
@@ -120,10 +126,6 @@ def _tagged(store: Store, name: str, number: int) -> str:
         raise DamagedError(
             f"{shown(store.location)}/{key} is damaged: {error}. Restore it, or delete it and tag again."
         ) from None
-
-
-def _pointer(manifest: str) -> bytes:
-    return msgspec.json.encode(_Pointer(manifest, datetime.now(UTC)))
 
 
 def _tag_key(name: str, number: int) -> str:

@@ -1,7 +1,9 @@
-"""Read a run's Parquet file back: all its measurements, or one figure for each model and comparison."""
+"""Read a run's Parquet file back: its measurements, one figure for each model, or only whose run it is."""
 
 import math
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +11,7 @@ import pyarrow.parquet as pq
 
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.verdicts import Measurement
+from assay.storage.runs import is_run_id, run_id_in
 from assay.storage.store import Store
 
 Rows = dict[str, list[Measurement]]
@@ -17,6 +20,14 @@ Rows = dict[str, list[Measurement]]
 _FIELDS = ["example", "output", "comparison", "metric", "value", "limit", "passed", "target"]
 _NOT_TEXT = {"value": pa.float64(), "limit": pa.float64(), "passed": pa.bool_()}
 _OUTPUT = ["model", "comparison", "example", "output"]
+_NOT_IN_EVERY_FORMAT = ("fleet", "target")
+
+
+class StrayTable(NamedTuple):
+    key: str
+    fleet: str
+    source: str
+    models: frozenset[str]
 
 
 def read_measurements(store: Store, key: str, run_id: str) -> Rows:
@@ -42,7 +53,22 @@ def read_worst_sqnr(store: Store, key: str, run_id: str) -> dict[tuple[str, str]
     return dict(zip(zip(worst["model"], worst["comparison"], strict=True), worst["db_min"], strict=True))
 
 
-def _read(store: Store, key: str, run_id: str, columns: list[str]) -> Any:
+def stray_tables(store: Store, known_runs: Collection[str]) -> Iterator[StrayTable]:
+    """The Parquet files of other runs than those, as far as they can be read."""
+    for entry in store.backend.list("metrics"):
+        if is_run_id(run_id := run_id_in(entry.key)) and run_id not in known_runs:
+            with suppress(DamagedError):
+                table = _read(store, entry.key, run_id, ["fleet", "source", "model"]).to_pydict()
+                fleet, source = table["fleet"][0], table["source"][0]
+                yield StrayTable(entry.key, fleet or source, source, frozenset(table["model"]))
+
+
+def require_whole(store: Store, key: str, run_id: str) -> None:
+    """Raises `DamagedError` unless every page of every column has its checksum."""
+    _read(store, key, run_id, [], whole=True)
+
+
+def _read(store: Store, key: str, run_id: str, columns: list[str], *, whole: bool = False) -> Any:
     place = f"{store.location}/{key}"
     try:
         data = store.backend.read(key)
@@ -52,9 +78,9 @@ def _read(store: Store, key: str, run_id: str, columns: list[str]) -> Any:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         schema = pa.schema({name: _NOT_TEXT.get(name, pa.string()) for name in ["run_id", *columns]})
         # The footer has no checksum, so it can give a column another type.
-        table = file.read(schema.names, use_threads=False)
-        if "target" not in file.schema_arrow.names:  # The first releases did not write it.
-            table = table.append_column("target", pa.nulls(len(table)))
+        table = file.read(None if whole else schema.names, use_threads=False)
+        for name in set(_NOT_IN_EVERY_FORMAT).difference(table.column_names):
+            table = table.append_column(name, pa.nulls(len(table)))
         table = table.select(schema.names).cast(schema)
         table.validate(full=True)
         if pc.unique(table["run_id"]).to_pylist() == [run_id]:

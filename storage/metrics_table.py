@@ -8,14 +8,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from assay.fidelity.results import Run
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.results import ModelResult, Run
+from assay.fidelity.verdicts import Measurement, Status
 from assay.storage.store import Store
 
 _OF_RUN = {
     "run_id": pa.string(),
     "started_at": pa.timestamp("us", tz="UTC"),
     "source": pa.string(),
+    "fleet": pa.string(),
     "device": pa.string(),
     "runtime_version": pa.string(),
 }
@@ -29,6 +30,7 @@ _OF_MODEL = {
     "latency_seconds": pa.float64(),
     "peak_memory_bytes": pa.int64(),
 }
+_OF_REGRESSION = ("kind", "cause", "event", "since")
 _OF_MEASUREMENT = {
     "example": pa.string(),
     "output": pa.string(),
@@ -48,16 +50,21 @@ def metrics_key(run_id: str, started_at: datetime) -> str:
 
 def write_metrics(store: Store, run: Run, measurements: Mapping[str, Sequence[Measurement]]) -> None:
     """One row a measurement. A model with none gets one row, so that every model is in the table."""
+    regressions = {regression.model: regression for regression in run.regressions}
+    missing = (one.model for one in run.regressions if one.kind == "missing")
+    models = [*run.models, *(ModelResult(model=model, status=Status.REGRESSED) for model in missing)]
+    by_model = [regressions.get(model.model) for model in models]
     rows = [
         (index, measurement)
-        for index, model in enumerate(run.models)
+        for index, model in enumerate(models)
         for measurement in measurements.get(model.model) or _NO_MEASUREMENT
     ]
     indices = pa.array([index for index, _ in rows], pa.int64())
     columns = {
         **{name: pa.repeat(pa.scalar(getattr(run, name), kind), len(rows)) for name, kind in _OF_RUN.items()},
-        **{name: _column(run.models, name, kind).take(indices) for name, kind in _OF_MODEL.items()},
+        **{name: _column(models, name, kind).take(indices) for name, kind in _OF_MODEL.items()},
         **{name: _column((row for _, row in rows), name, kind) for name, kind in _OF_MEASUREMENT.items()},
+        **{f"regression_{key}": _column(by_model, key, pa.string()).take(indices) for key in _OF_REGRESSION},
     }
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), sink, compression="zstd", write_page_checksum=True)

@@ -1,17 +1,20 @@
 """What a report reads beside one manifest. Each function names what is damaged in `damaged`, and goes on."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.results import Run
 from assay.fidelity.trends import ModelPoint, Night, sampled
-from assay.storage.ledger import runs_by_source, source_key
+from assay.fidelity.verdicts import Status
+from assay.storage.fleets import Fleet
 from assay.storage.metrics_reading import read_worst_sqnr
-from assay.storage.runs import decode_manifest, is_run_id, read_run, run_ids
+from assay.storage.runs import decode_manifest, is_run_id, manifest_key, read_run, run_ids
 from assay.storage.store import Store
 
 _READERS = 4
@@ -32,14 +35,15 @@ class _Outline(Struct, frozen=True):
     regressions: list[_Regressed] = []
 
 
-def latest_readable(store: Store, damaged: list[str]) -> tuple[Run, list[str]]:
-    """The newest run that can be read, and the ids of those that are newer."""
+def latest_readable(store: Store, candidates: Iterable[str], damaged: list[str]) -> tuple[Run, list[str]]:
+    """The newest of those runs that can be read, and the ids of those that are newer."""
     unread, faults = [], []
-    for run_id in reversed(run_ids(store)):
+    for run_id in sorted(set(candidates), reverse=True):
         try:
             run = read_run(store, run_id)
-        except DamagedError as error:
-            faults.append(str(error))
+        except (DamagedError, NotFoundError) as error:
+            is_gone = isinstance(error, NotFoundError)
+            faults.append(f"{store.location}/{manifest_key(run_id)} is missing." if is_gone else str(error))
             unread += [run_id] if is_run_id(run_id) else []
         else:
             damaged += faults
@@ -49,12 +53,11 @@ def latest_readable(store: Store, damaged: list[str]) -> tuple[Run, list[str]]:
     return read_run(store), []
 
 
-def read_nights(store: Store, run: Run, damaged: list[str]) -> list[Night]:
-    """A sample of the runs of this run's source, oldest first, up to and with this one."""
-    whole = run_ids(store)
-    of_source = set(runs_by_source(store).get(source_key(run.source), ()))
-    earlier = [run_id for run_id in whole if run_id in of_source and run_id < run.run_id]
-    strays = [run_id for run_id in whole if not is_run_id(run_id) and run_id not in {*of_source, run.run_id}]
+def read_nights(store: Store, run: Run, fleets: Iterable[Fleet], damaged: list[str]) -> list[Night]:
+    """A sample of the runs of this run's fleet, oldest first, up to and with this one."""
+    own = (run_id for fleet in fleets if run.run_id in fleet.run_ids for run_id in fleet.manifests)
+    earlier = sorted(run_id for run_id in own if run_id < run.run_id)
+    strays = [run_id for run_id in run_ids(store) if not is_run_id(run_id) and run_id != run.run_id]
     with ThreadPoolExecutor(_READERS) as pool:
         read = list(pool.map(partial(_night, store), [*strays, *sampled([*earlier, run.run_id])]))
     damaged += [fault for _, fault in read if fault]
@@ -70,12 +73,19 @@ def _night(store: Store, run_id: str) -> tuple[Night | None, str]:
         sqnr_db, fault = read_worst_sqnr(store, outline.metrics, run_id), ""
     except DamagedError as error:
         sqnr_db, fault = {}, str(error)
+    regressed = frozenset(regression.model for regression in outline.regressions)
     night = Night(
         run_id,
         outline.started_at,
         outline.runtime_version,
-        {point.model: point for point in outline.models},
-        frozenset(regression.model for regression in outline.regressions),
+        {point.model: _with_status(point, regressed) for point in outline.models},
+        regressed,
         sqnr_db,
     )
     return night, fault
+
+
+def _with_status(point: ModelPoint, regressed: frozenset[str]) -> ModelPoint:
+    """Format 1 lacks the status `regressed`."""
+    is_due = point.model in regressed and not point.status.is_bad
+    return replace(point, status=Status.REGRESSED) if is_due else point

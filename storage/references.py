@@ -4,12 +4,11 @@ Records gain fields, so nothing here depends on their whole form.
 """
 
 import json
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from assay.errors import DamagedError
-from assay.protocol.hashing import PREFIX, is_digest
+from assay.protocol.hashing import digests_in, is_digest
 from assay.storage.backend import Entry
 from assay.storage.disk import shown
 from assay.storage.leases import LEASES
@@ -20,9 +19,9 @@ PROGRESS = "progress"
 FINISHED_RECORDS = ("runs", "revisions", "history", "acceptances", UPLOADS, TAGS)
 """The folders whose records are written after the blobs that they promise."""
 
-_DIGEST = re.compile(PREFIX + "[0-9a-f]{64}")
 _STORED = {"kind": "stored"}
 _DOCUMENT_FIELDS = frozenset({"workload", "evidence", "ledger", "manifest", "upload_manifest"})
+_DATA_FIELDS = frozenset({"stamps", "digests"})
 
 
 @dataclass
@@ -47,21 +46,22 @@ class Inventory:
 
     def add(self, entry: Entry) -> None:
         folder = folder_of(entry.key)
-        if _DIGEST.fullmatch(digest := digest_in(entry.key)):
+        if is_digest(digest := digest_in(entry.key)):
             self.blobs[digest] = entry
         elif folder == "metrics" and entry.key.endswith(".parquet"):
             self.metrics[entry.key] = entry
         elif entry.key != MARKER and not entry.key.startswith((BLOBS, f"{LEASES}/")):
             self.records += [entry] if folder == PROGRESS or entry.key.endswith((".json", ".jsonl")) else []
 
+    def current_tags(self) -> set[str]:
+        """The key of each tag's highest number. A stray `notes.json` must not take that place."""
+        keys = (entry.key for entry in self.records if folder_of(entry.key) == TAGS)
+        numbered = (key for key in keys if key.rpartition("/")[2][:1].isdecimal())
+        return set({key.rpartition("/")[0]: key for key in numbered}.values())
+
 
 def folder_of(key: str) -> str:
     return key.partition("/")[0]
-
-
-def stem_of(key: str) -> str:
-    """The run id, for a run's manifest, metrics and history."""
-    return key.rpartition("/")[2].rpartition(".")[0]
 
 
 def parse_record(store: Store, key: str, data: bytes) -> dict[str, Any]:
@@ -71,10 +71,6 @@ def parse_record(store: Store, key: str, data: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         pass
     raise DamagedError(f"{shown(store.location)}/{shown(key)} is damaged: it is not a JSON object.")
-
-
-def digests_in(data: bytes) -> set[str]:
-    return set(_DIGEST.findall(data.decode("latin-1")))
 
 
 def references_of(store: Store, key: str, data: bytes) -> References:
@@ -103,6 +99,7 @@ def _note(node: dict[str, Any], found: References) -> list[dict[str, Any]]:
         found.data.update([] if node.get("private") else [node["digest"]])
         return []
     found.documents.update(_strings(node.get(name) for name in _DOCUMENT_FIELDS))
+    found.data.update(_strings(node.get(name) for name in _DATA_FIELDS))
     # Users name ports and files, so `files` may be a value, and a file may be called `ledger`.
     if members and all(map(is_digest, members)):
         found.data.update(members)

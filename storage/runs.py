@@ -1,17 +1,31 @@
 """The record of a run. Its manifest is written last, so a run exists once `runs/<run id>.json` does."""
 
+import hashlib
 import os
 import re
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Protocol, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError, StorageError
+from assay.fidelity.regressed import with_regressed_statuses
 from assay.fidelity.results import Run
 from assay.storage.store import Store
 
 _RUN_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{6}")
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The part of a manifest that says whose run it is."""
+
+    run_id: str
+    source: str
+    fleet: str = ""
+    history: str = ""
 
 
 class _Identified(Protocol):
@@ -20,6 +34,7 @@ class _Identified(Protocol):
 
 
 Manifest = TypeVar("Manifest", bound=_Identified)
+_OfFleet = TypeVar("_OfFleet", Run, Origin)
 
 
 def new_run_id(started_at: datetime) -> str:
@@ -28,8 +43,22 @@ def new_run_id(started_at: datetime) -> str:
     return f"{moment:%Y%m%dT%H%M%S}{moment.microsecond // 1000:03}Z-{os.urandom(3).hex()}"
 
 
+def next_id(now: datetime, keys: Iterable[str]) -> str:
+    """An id that sorts after those of the files at `keys`, whatever the clocks that named them said."""
+    for last in sorted(filter(is_run_id, map(run_id_in, keys)), reverse=True):
+        with suppress(ValueError, OverflowError):  # A stray file can have the form of an id, and no date.
+            moment = datetime.strptime(last.partition("-")[0], "%Y%m%dT%H%M%S%f%z")
+            return new_run_id(max(now, moment + timedelta(milliseconds=1)))
+    return new_run_id(now)
+
+
+def next_run_id(store: Store, started_at: datetime) -> str:
+    entries = (entry for folder in ("runs", "history") for entry in store.backend.list(folder))
+    return next_id(started_at, (entry.key for entry in entries))
+
+
 def write_run(store: Store, run: Run) -> None:
-    if not store.backend.create(_key(run.run_id), msgspec.json.encode(run)):
+    if not store.backend.create(manifest_key(run.run_id), msgspec.json.encode(run)):
         raise StorageError(f"{store.location} already has a run {run.run_id}.")
 
 
@@ -41,10 +70,11 @@ def load_run(store: str | os.PathLike[str], run_id: str | None = None) -> Run:
 def read_run(store: Store, run_id: str | None = None) -> Run:
     """A stray file is no run. A damaged latest run is an error: an earlier one cannot speak for it."""
     if run_id is not None:
-        return decode_manifest(store, run_id, Run)
+        run = _with_fleet(decode_manifest(store, run_id, Run))
+        return with_regressed_statuses(run) if run.regressions else run  # Format 1 lacks that status.
     for name in reversed(names := run_ids(store)):
         try:
-            return decode_manifest(store, name, Run)
+            return read_run(store, name)
         except DamagedError as error:
             if is_run_id(name):
                 earlier = [other for other in names if other < name and is_run_id(other)]
@@ -53,18 +83,31 @@ def read_run(store: Store, run_id: str | None = None) -> Run:
     raise NotFoundError(f"{store.location} holds no run yet. Make one with `assay nightly`.")
 
 
+def read_origin(store: Store, run_id: str) -> Origin:
+    return _with_fleet(decode_manifest(store, run_id, Origin))
+
+
+def _with_fleet(run: _OfFleet) -> _OfFleet:
+    """In format 1, each source was a fleet."""
+    if run.history:
+        return run
+    return replace(run, fleet=run.source, history=history_key(key_for(run.source), run.run_id))
+
+
 def decode_manifest(store: Store, run_id: str, form: type[Manifest]) -> Manifest:
     """`form` is `Run`, or a record with only some of its fields."""
     try:
-        manifest = msgspec.json.decode(store.backend.read(_key(run_id)), type=form)
+        manifest = msgspec.json.decode(store.backend.read(manifest_key(run_id)), type=form)
     except NotFoundError:
         latest = [name for name in run_ids(store) if is_run_id(name)][-3:]
         advice = f" Its latest are {', '.join(latest)}." if latest else ""
         raise NotFoundError(f"{store.location} has no run {run_id!r}.{advice}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise DamagedError(f"{store.location}/{_key(run_id)} is damaged: {error}.") from None
+        raise DamagedError(f"{store.location}/{manifest_key(run_id)} is damaged: {error}.") from None
     if manifest.run_id != run_id:
-        raise DamagedError(f"{store.location}/{_key(run_id)} is damaged: it holds the run {manifest.run_id}.")
+        raise DamagedError(
+            f"{store.location}/{manifest_key(run_id)} is damaged: it holds the run {manifest.run_id}."
+        )
     return manifest
 
 
@@ -73,7 +116,7 @@ def is_run_id(name: str) -> bool:
 
 
 def has_run(store: Store, run_id: str) -> bool:
-    return store.backend.stat(_key(run_id)) is not None
+    return store.backend.stat(manifest_key(run_id)) is not None
 
 
 def run_ids(store: Store) -> list[str]:
@@ -82,5 +125,24 @@ def run_ids(store: Store) -> list[str]:
     return sorted(key.removeprefix("runs/").removesuffix(".json") for key in keys if key.endswith(".json"))
 
 
-def _key(run_id: str) -> str:
+def manifest_key(run_id: str) -> str:
     return f"runs/{run_id}.json"
+
+
+def history_key(fleet_key: str, run_id: str) -> str:
+    return f"history/{fleet_key}/{run_id}.json"
+
+
+def key_for(text: str) -> str:
+    """The key of the fleet that began under this source or name."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def fleet_key_in(key: str) -> str:
+    """Of a file in `history/`, `acceptances/` or `progress/`."""
+    return key.partition("/")[2].partition("/")[0]
+
+
+def run_id_in(key: str) -> str:
+    """Of a run's manifest, its metrics or its file in `history/`."""
+    return key.rpartition("/")[2].rpartition(".")[0]

@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,10 +12,11 @@ from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
 from assay.storage.backend import Backend, Entry, open_backend
 from assay.storage.disk import explained, shown, temporary_path
-from assay.storage.parallel import all_of
+from assay.storage.parallel import all_of, each
 from assay.storage.payload import OnBytes, open_payload, uncounted
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds to the records of format 1, which are read as they are. Only the marker is rewritten."""
 MARKER = "format.json"
 BLOBS = "blobs/sha256"
 
@@ -36,23 +38,28 @@ class Store:
         """Open a store for writing, making it if need be; or, without `create`, one that exists."""
         backend = open_backend(str(location))
         backend.check(write=create)
+        marker = json.dumps({"format": FORMAT}).encode() + b"\n"
         if create:
-            backend.create(MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
-        _check_format(backend)
+            backend.create(MARKER, marker)
+        if read_format(backend) < FORMAT and create:
+            backend.replace(MARKER, marker)  # An earlier release would misread what is written from now on.
         return cls(backend)
 
     @property
     def location(self) -> str:
         return self.backend.location
 
-    def put_blob(self, data: bytes | Path) -> str:
-        """Store the bytes unless they are there already, and return their digest."""
+    def put_blob(self, data: bytes | Path, *, reread: bool = False) -> str:
+        """Store the bytes unless they are there already, and return their digest.
+
+        They take the place of a damaged blob. Without `reread`, only a wrong size shows the damage.
+        """
         digest, size = measure(data)
         stored = self.backend.stat(blob_key(digest))
         if stored is None:
             self.backend.create(blob_key(digest), data, digest=digest)
-        elif stored.size != size:
-            raise self.damaged(digest)
+        elif stored.size != size or (reread and not self.is_whole(stored)):
+            self.backend.replace(blob_key(digest), data, digest=digest)
         return digest
 
     def put_blobs(self, blobs: Iterable[bytes | Path]) -> list[str]:
@@ -60,8 +67,8 @@ class Store:
         with self.batch() as batch:
             return [batch.add(blob) for blob in blobs]
 
-    def batch(self) -> "BlobBatch":
-        return BlobBatch(self)
+    def batch(self, *, reread: bool = False) -> "BlobBatch":
+        return BlobBatch(self, reread)
 
     def has_blob(self, digest: str) -> bool:
         return self.backend.stat(blob_key(digest)) is not None
@@ -121,8 +128,8 @@ class BlobBatch:
     a record that names it.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, reread: bool) -> None:
+        self._store, self._reread = store, reread
         self._waiting: dict[str, bytes] = {}
         self._waiting_bytes = 0
         self._seen: set[str] = set()
@@ -131,7 +138,7 @@ class BlobBatch:
     def add(self, data: bytes | Path) -> str:
         """The digest. A file, or a large blob, is stored at once."""
         if isinstance(data, Path) or len(data) > _LARGEST_IN_A_BATCH:
-            return self._store.put_blob(data)
+            return self._store.put_blob(data, reread=self._reread)
         digest = digest_bytes(data)
         with self._adding:
             if digest not in self._seen:
@@ -151,9 +158,8 @@ class BlobBatch:
             stored = self._store.blob_sizes(blobs)
             new = {blob_key(digest): data for digest, data in blobs.items() if digest not in stored}
             all_of(self._store.backend.create_many(new).values())
-            for digest, size in stored.items():
-                if size != len(blobs[digest]):
-                    raise self._store.damaged(digest)
+            suspects = [blobs[one] for one, size in stored.items() if self._reread or size != len(blobs[one])]
+            all_of(each(partial(self._store.put_blob, reread=self._reread), suspects))
             with self._adding:
                 self._waiting_bytes -= sum(len(self._waiting.pop(digest)) for digest in blobs)
 
@@ -183,7 +189,7 @@ def measure(data: bytes | Path) -> tuple[str, int]:
         return payload.measure(), payload.size
 
 
-def _check_format(backend: Backend) -> None:
+def read_format(backend: Backend) -> int:
     location = shown(backend.location)
     try:
         found = _format_in(backend.read(MARKER))
@@ -193,7 +199,7 @@ def _check_format(backend: Backend) -> None:
             "Check the location, or run `assay nightly` or `assay upload` to make a store there."
         ) from None
     if found is None:
-        raise StorageError(
+        raise DamagedError(
             f"{location}/{MARKER} is damaged or is not Assay's: it should read like "
             f'{{"format": {FORMAT}}}. Restore it, or choose another location for the store.'
         )
@@ -202,6 +208,7 @@ def _check_format(backend: Backend) -> None:
             f"The store {location} has format {found}, and this release of Assay knows formats "
             f"up to {FORMAT}. Upgrade Assay."
         )
+    return found
 
 
 def _format_in(marker: bytes) -> int | None:

@@ -10,6 +10,10 @@ from typing import Literal
 
 from assay.errors import ChangedError, DamagedError, NotFoundError, OutageError, StorageError
 from assay.storage.backend import Entry
+from assay.storage.companions import companions_of
+from assay.storage.leases import is_in_use
+from assay.storage.manifests import UPLOADS
+from assay.storage.metrics_reading import require_whole
 from assay.storage.parallel import all_of, each
 from assay.storage.references import (
     FINISHED_RECORDS,
@@ -18,9 +22,9 @@ from assay.storage.references import (
     folder_of,
     parse_record,
     references_of,
-    stem_of,
 )
-from assay.storage.store import Store, blob_key, digest_in
+from assay.storage.runs import is_run_id, run_id_in
+from assay.storage.store import MARKER, Store, blob_key, digest_in, read_format
 
 Problem = Literal["damaged", "missing", "unreadable"]
 
@@ -49,13 +53,22 @@ def verify(store: Store, on_progress: Callable[[int, int], None]) -> Verificatio
     for entry in store.backend.list():
         inventory.add(entry)
     blobs = [*inventory.blobs.values()]
-    problems = _read_blobs(store, blobs, on_progress)
+    problems = _marker_problems(store, inventory) | _read_blobs(store, blobs, on_progress)
+    problems |= _read_metrics(store, [key for key in inventory.metrics if is_run_id(run_id_in(key))])
+    listed = {*inventory.metrics, *(entry.key for entry in (*inventory.records, *blobs))}
+    current_tags, is_busy = inventory.current_tags(), is_in_use(store)
 
     def is_faulty(key: str) -> bool:
-        if key not in problems and digest_in(key) not in inventory.blobs and key not in inventory.metrics:
+        if key not in problems and key not in listed:
             # A writer may have added it since the listing passed.
             problems.update({} if store.backend.stat(key) else {key: "missing"})
         return key in problems
+
+    def faults_in(key: str, data: bytes) -> set[str]:
+        companions = companions_of(key, parse_record(store, key, data), current_tags)
+        # A writer at work has yet to write a run's manifest, or the record of an upload.
+        due = (one for one in companions if not (is_busy and folder_of(one) in ("runs", UPLOADS)))
+        return faults_under(references_of(store, key, data)) | set(filter(is_faulty, due))
 
     def faults_under(references: References) -> set[str]:
         keys = {key for key in map(blob_key, references.data | references.documents) if is_faulty(key)}
@@ -66,7 +79,7 @@ def verify(store: Store, on_progress: Callable[[int, int], None]) -> Verificatio
         if is_faulty(key := blob_key(digest)):
             return set()
         try:
-            return faults_under(references_of(store, key, store.read_blob(digest)))
+            return faults_in(key, store.read_blob(digest))
         except NotFoundError:
             problems[key] = "missing"
         except DamagedError:
@@ -75,12 +88,10 @@ def verify(store: Store, on_progress: Callable[[int, int], None]) -> Verificatio
 
     def faults_of(key: str) -> set[str]:
         try:
-            faults = faults_under(references_of(store, key, data := store.backend.read(key)))
+            return faults_in(key, store.backend.read(key))
         except DamagedError:
             problems[key] = "damaged"
             return {key}
-        metrics = parse_record(store, key, data).get("metrics") if folder_of(key) == "runs" else None
-        return faults | {metrics} if isinstance(metrics, str) and is_faulty(metrics) else faults
 
     needed_by = defaultdict[str, list[str]](list)
     for record in inventory.records:
@@ -88,12 +99,36 @@ def verify(store: Store, on_progress: Callable[[int, int], None]) -> Verificatio
             faults = faults_of(record.key) if folder_of(record.key) in FINISHED_RECORDS else set()
             for key in faults if faults and store.backend.stat(record.key) else ():
                 needed_by[key].append(record.key)
-    faulty = sorted(key for key, problem in problems.items() if problem != "missing" or key in needed_by)
+    needed = {MARKER, *needed_by}
+    faulty = sorted(key for key, problem in problems.items() if problem != "missing" or key in needed)
     return Verification(
         blobs=len(blobs),
         bytes=sum(blob.size for blob in blobs),
         faults=tuple(_fault(key, problems[key], needed_by[key]) for key in faulty),
     )
+
+
+def _marker_problems(store: Store, inventory: Inventory) -> dict[str, Problem]:
+    """A place with no marker and no blob is not a store, and one of a newer format cannot be judged."""
+    try:
+        read_format(store.backend)
+    except (DamagedError, NotFoundError) as error:
+        if not inventory.blobs:
+            raise
+        return {MARKER: "missing" if isinstance(error, NotFoundError) else "damaged"}
+    return {}
+
+
+def _read_metrics(store: Store, keys: list[str]) -> dict[str, Problem]:
+    def problem_of(key: str) -> Problem | None:
+        try:
+            require_whole(store, key, run_id_in(key))
+        except DamagedError:
+            return "damaged" if store.backend.stat(key) else "missing"
+        return None
+
+    outcomes = zip(keys, all_of(each(problem_of, keys, threads=4)), strict=True)
+    return {key: problem for key, problem in outcomes if problem}
 
 
 def _read_blobs(
@@ -128,6 +163,6 @@ def _fault(key: str, problem: Problem, records: list[str]) -> StoreFault:
         key=key,
         digest=digest_in(key) or None,
         problem=problem,
-        runs=tuple(sorted({stem_of(key) for key in records if folder_of(key) in ("runs", "history")})),
+        runs=tuple(sorted({run_id_in(key) for key in records if folder_of(key) in ("runs", "history")})),
         needed_by=tuple(record for record in records if record != key),
     )

@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from assay.errors import AssayError, MissingValueError, StorageError
+from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
 from assay.fidelity.baselines import Compared, decline_of, with_history_limits
 from assay.fidelity.results import BaselineResult, ModelResult, inputs_key
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.runtime.sandbox import SandboxError
 from assay.settings import Settings
-from assay.storage.ledger import every_ledger
+from assay.storage.history import every_ledger
 from assay.tasks.baseline_trial import Pair, compare_pairs
 from assay.tasks.execute import run_contained, subject_of
 from assay.tasks.records import Case, Job
@@ -95,9 +95,14 @@ def compare_with_baseline(job: Job, pairing: Pairing) -> Case:
     try:
         if baseline is None:
             raise MissingValueError("No one model of the fleet or the store is that one.")
+        if baseline.outside_fault:
+            raise OutsideFaultError(f"Its baseline {baseline.model} could not be judged. {baseline.message}")
         compared = _compare(job, pairing, baseline, limits)
     except StorageError:
         raise
+    except OutsideFaultError as error:
+        is_found_wrong = case.drift or (case.verdict and case.verdict.status.is_bad)
+        return case.shaken(str(error)) if is_found_wrong else case.ended_by(error)
     except AssayError as error:
         cause = f"Running the two {error}." if isinstance(error, SandboxError) else str(error)
         message = f"It could not be compared with its baseline {pairing.wanted}. {cause}"

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from assay.errors import InvalidModelError, MissingValueError, RunError, UnsupportedModelError
+from assay.errors import (
+    InvalidModelError,
+    MissingValueError,
+    OutsideFaultError,
+    RunError,
+    UnsupportedModelError,
+)
+from assay.fidelity.causes import changes_between
 from assay.fidelity.results import ExampleResult, inputs_key
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.runtime.sandbox import SandboxError
@@ -56,7 +63,13 @@ def measure_drift(job: Job, case: Case) -> Case:
         except SandboxError as fault:
             case, cause = case.shaken(), {plans[0].accepted.name: f"it {fault}."}
             look = fault.checkpoint if isinstance(fault.checkpoint, Look) else Look(outbox, rejections=cause)
-        except (InvalidModelError, MissingValueError, RunError, UnsupportedModelError) as error:
+        except (
+            InvalidModelError,
+            MissingValueError,
+            OutsideFaultError,
+            RunError,
+            UnsupportedModelError,
+        ) as error:
             return case.ended_by(error)
         look.outbox.deliver(job)
         if not all(gap.metrics for gap in look.gaps.values()):  # A lost blob may be restored.
@@ -102,15 +115,20 @@ def _terms(job: Job, case: Case) -> Terms:
 
 
 def _with_lost(case: Case, lost: list[Plan]) -> Case:
-    """New inputs for a known model are no news. With a new model too, nothing vouches for the outputs."""
-    if not lost or _is_same_model(case):
+    """New inputs alone are no news. When what runs them has changed too, nothing vouches for the outputs."""
+    if not lost or case.accepted is None:
+        return case
+    is_vouched_for = any(one.references and one.status is Status.PASS for one in case.examples)
+    changes = changes_between(case.accepted.last_good, case.provenance)
+    if _is_same_model(case) and (is_vouched_for or "runtime" not in changes):
         return case
     if any(not any(value.private for value in plan.accepted.inputs.values()) for plan in lost):
         case = case.shaken()  # A lost blob may be restored.
-    return case.warned(
-        f"The model changed, and its accepted inputs of {lost[0].accepted.name} are no longer at hand, so "
-        "its history cannot judge it. Restore them, or run `assay accept` for this model."
+    drift = (
+        f"{lost[0].accepted.name}: the accepted inputs are no longer at hand, so nothing shows that the "
+        "outputs are unchanged. Restore those inputs, or accept the change."
     )
+    return replace(case, drift=drift)
 
 
 def _noted(case: Case, look: Look) -> Case:
@@ -126,6 +144,7 @@ def _noted(case: Case, look: Look) -> Case:
             )
         elif gap.breach and not excuse:
             findings.append(f"{example}: the output {output!r} {gap.breach}.")
+    findings += filter(None, [case.drift])
     more = f" ({len(findings) - 1} more like it.)" if len(findings) > 1 else ""
     return replace(
         case,

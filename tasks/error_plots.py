@@ -7,10 +7,11 @@ from assay.errors import MissingValueError
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
 from assay.fidelity.profiles import profile_of
 from assay.fidelity.results import ModelResult, StoredValue
+from assay.fidelity.twins import twin_of
 from assay.report.page_data import ErrorPlot, worst_outputs
 from assay.storage.store import blob_key
 from assay.tasks.rejudge import Judged
-from assay.tasks.stored_run import StoredRun, twin_of
+from assay.tasks.stored_run import StoredRun
 
 _MOST_MODELS = 100
 _LARGEST_OUTPUT = 32 << 20

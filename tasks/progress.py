@@ -8,11 +8,9 @@ from uuid import uuid4
 import msgspec
 
 from assay.errors import NotFoundError, StorageError
-from assay.storage.ledger import source_key
 from assay.storage.references import PROGRESS
-from assay.storage.store import BlobBatch, Store
+from assay.storage.store import MARKER, BlobBatch, Store
 from assay.tasks.records import Case, Job
-from assay.text import storable
 
 
 class _Pending(threading.local):
@@ -30,7 +28,9 @@ _pending = _Pending()
 def blobs_of(job: Job, store: Store) -> BlobBatch:
     """What is added here is durable once `finish_batch` has returned."""
     if _pending.blobs is None or _pending.run_id != job.run_id:
-        _pending.run_id, _pending.blobs, _pending.executed = job.run_id, store.batch(), []
+        # Reading a blob back costs little on a disk, and a request on S3.
+        blobs = store.batch(reread=job.full or store.backend.local_path(MARKER) is not None)
+        _pending.run_id, _pending.blobs, _pending.executed = job.run_id, blobs, []
     return _pending.blobs
 
 
@@ -47,14 +47,14 @@ def finish_batch(job: Job) -> None:
     blobs.flush()
     if executed:
         with suppress(UnicodeError):  # A file's name need not be Unicode. Such a batch is done again.
-            key = f"{_folder(storable(job.source.location))}/{job.run_id}/{uuid4().hex}.msgpack"
+            key = f"{_folder(job.fleet)}/{job.run_id}/{uuid4().hex}.msgpack"
             job.store.backend.create(key, msgspec.msgpack.encode(executed))
 
 
-def read_progress(store: Store, source: str) -> dict[str, list[Case]]:
+def read_progress(store: Store, fleet: str) -> dict[str, list[Case]]:
     """The cases that are executed, and yet to be compared and published. By their setup stamp."""
     progress: dict[str, list[Case]] = {}
-    for entry in store.backend.list(_folder(source)):
+    for entry in store.backend.list(_folder(fleet)):
         # Another release may have written it, and another nightly may have cleared it.
         with suppress(msgspec.DecodeError, NotFoundError):
             for case in msgspec.msgpack.decode(store.backend.read(entry.key), type=list[Case]):
@@ -62,12 +62,12 @@ def read_progress(store: Store, source: str) -> dict[str, list[Case]]:
     return progress
 
 
-def clear_progress(store: Store, source: str, run_id: str) -> None:
+def clear_progress(store: Store, fleet: str, run_id: str) -> None:
     """Of this run and earlier ones. A store that may not be deleted from leaves that to `assay store gc`."""
     with suppress(StorageError):
-        keys = [entry.key for entry in store.backend.list(_folder(source))]
+        keys = [entry.key for entry in store.backend.list(_folder(fleet))]
         store.backend.delete([key for key in keys if key.split("/")[2] <= run_id])
 
 
-def _folder(source: str) -> str:
-    return f"{PROGRESS}/{source_key(source)}"
+def _folder(fleet: str) -> str:
+    return f"{PROGRESS}/{fleet}"

@@ -5,16 +5,17 @@ from typing import Any
 
 import msgspec
 
-from assay.errors import InvalidModelError, RunError
+from assay.errors import DamagedError, InvalidModelError, OutsideFaultError, RunError
 from assay.protocol.canonical import canonical_json
+from assay.protocol.hashing import digest_bytes
 from assay.protocol.workload import stated_digests
 from assay.storage.revisions import (
     Revision,
     claim,
     claim_all,
     find_revision,
-    number_of,
     require_same_revision,
+    restore,
     revisions_of,
 )
 from assay.storage.store import Store
@@ -42,36 +43,34 @@ def publish(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
 def _publish_workload(job: Job, case: Case) -> Case:
     if job.store is None or case.revision_digest is None:
         return case
-    store, source, digest = job.store, storable(job.source.location), case.revision_digest
-    blobs = blobs_of(job, store)
+    store, blobs, digest = job.store, blobs_of(job, job.store), case.revision_digest
     try:
         with workload_of(job, case) as handle:
             workload = handle.workload()
             objects = workload.bundle.objects
             files = {name: blobs.add(objects[name]) for name in objects if name not in workload.withheld}
-    except (InvalidModelError, RunError) as error:
+    except (InvalidModelError, OutsideFaultError, RunError) as error:
         return case.shaken(f"Its workload was not published. {error}")
     request = workload.bundle.request
     if case.found.kind != "bundle":
-        revision, is_new = _version_for(store, request, source, digest)
+        revision, is_new = _version_for(job, store, request, digest)
         request = request | {"version": revision.version, "previous": revision.previous}
-        revision = msgspec.structs.replace(revision, workload=blobs.add(canonical_json(request)))
         case = replace(case, claim=revision if is_new else None)
-    else:
-        case = case.warned(*_chain_warnings(store, request))
         stored = blobs.add(canonical_json(request))
-        blobs.flush()
-        revision = claim(store, _revision(request, source, digest, workload=stored))
+    else:
         try:
-            require_same_revision(store, revision, request, digest)
+            case, revision = _claim_for_bundle(job, store, case, request, digest)
         except InvalidModelError as refusal:
             return case.shaken().ended_by(refusal)
+        except DamagedError as error:
+            return case.shaken(f"Its workload was not published. {error}")
+        stored = revision.workload or digest_bytes(canonical_json(request))
     case = replace(
         case,
         name=revision.name,
         version=revision.version,
         revision_digest=revision.revision_digest,
-        workload=revision.workload,
+        workload=stored,
         files=tuple(files.items()),
     )
     if case.baseline and (evidence := with_fidelity_evidence(job, case, request)):
@@ -80,48 +79,71 @@ def _publish_workload(job: Job, case: Case) -> Case:
     return case
 
 
-def _revision(
-    request: dict[str, Any], source: str, digest: str, *, workload: str = "", unversioned: str | None = None
-) -> Revision:
+def _revision(job: Job, request: dict[str, Any], digest: str, *, unversioned: str | None = None) -> Revision:
     return Revision(
         name=request["name"],
         version=request["version"],
         revision_digest=digest,
         previous=request["previous"],
-        workload=workload,
-        source=source,
+        workload=digest_bytes(canonical_json(request)),
+        source=storable(job.source.location),
         unversioned_digest=unversioned,
+        fleet=job.fleet,
     )
 
 
-def _version_for(
-    store: Store, request: dict[str, Any], source: str, unversioned: str
-) -> tuple[Revision, bool]:
+def _claim_for_bundle(
+    job: Job, store: Store, case: Case, request: dict[str, Any], digest: str
+) -> tuple[Case, Revision]:
+    own, blobs = _revision(job, request, digest), blobs_of(job, store)
+    try:
+        holder = find_revision(store, own.name, own.version)
+    except DamagedError:
+        if not restore(store, holder := own):
+            raise
+    if holder is None:
+        case = case.warned(*_chain_warnings(store, request))
+    else:  # A refused request is not stored, so a stored one shows that it once held its pair.
+        require_same_revision(store, holder, request, digest)
+    blobs.add(canonical_json(request))
+    blobs.flush()
+    if holder is None:
+        require_same_revision(store, holder := claim(store, own), request, digest)
+    return case, holder
+
+
+def _version_for(job: Job, store: Store, request: dict[str, Any], unversioned: str) -> tuple[Revision, bool]:
     """A converted model's revision, and whether it is new. It keeps its version while it is unchanged."""
     # Two fleets can each have a model at this path. Only a fleet's own last version says what it had.
-    seen: list[Revision] = []
-    for revision in revisions_of(store, request["name"]):
+    seen, damaged, highest = list[Revision](), list[int](), 0
+    for number, revision in revisions_of(store, request["name"]):
+        highest = max(highest, number)
+        if revision is None:
+            damaged.append(number)
+            continue
         seen.append(revision)
-        if revision.source == source:
+        if revision.is_of(job.fleet):
             break
+    replaced = next((one for one in seen if one.is_of(job.fleet)), seen[0] if seen else None)
+
+    def as_version(number: int) -> Revision:
+        versioned = request | {"version": f"r{number}", "previous": replaced and replaced.revision_digest}
+        digests = stated_digests(versioned) if highest or replaced else None
+        return _revision(
+            job, versioned, digests.revision if digests else unversioned, unversioned=unversioned
+        )
+
+    for revision in map(as_version, filter(None, damaged)):
+        if restore(store, revision):
+            return revision, False
     if same := next((one for one in seen if one.unversioned_digest == unversioned), None):
         return same, False
-    replaced = next((one for one in seen if one.source == source), seen[0] if seen else None)
-    versioned = request | {
-        "version": f"r{number_of(seen[0].version) + 1 if seen else 1}",
-        "previous": replaced and replaced.revision_digest,
-    }
-    digests = stated_digests(versioned) if seen else None
-    return _revision(
-        versioned, source, digests.revision if digests else unversioned, unversioned=unversioned
-    ), True
+    return as_version(highest + 1), True
 
 
 def _chain_warnings(store: Store, request: dict[str, Any]) -> list[str]:
     """A store may well lack the start of a chain, so a gap in it is no refusal."""
-    if find_revision(store, request["name"], request["version"]):
-        return []
-    stored = list(revisions_of(store, request["name"]))
+    stored = [revision for _, revision in revisions_of(store, request["name"]) if revision]
     replaced = {revision.previous for revision in stored}
     if not stored or request["previous"] in {revision.revision_digest for revision in stored}:
         return []

@@ -1,13 +1,17 @@
-"""Record: find the regressions, and write the measurements, the ledger and, last, the manifest."""
+"""Record: find the regressions, and write the ledger, the measurements and, last, the manifest."""
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from assay._version import __version__
 from assay.fidelity.history import judge_history, with_nodes
+from assay.fidelity.regressed import with_regressed_statuses
 from assay.fidelity.results import Run
-from assay.storage.ledger import Ledger, write_ledger
+from assay.storage.history import History, restore_pointers
+from assay.storage.ledger import store_ledger, write_pointer
 from assay.storage.metrics_table import metrics_key, write_metrics
-from assay.storage.runs import write_run
+from assay.storage.runs import history_key, write_run
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.progress import clear_progress
 from assay.tasks.records import Case, Job
@@ -15,28 +19,34 @@ from assay.tasks.reuse import Reuse
 from assay.text import storable
 
 
-def record(job: Job, ledger: Ledger, reuse: Reuse, cases: list[Case], warnings: list[str]) -> Run:
-    results = sorted((case.result() for case in cases), key=lambda result: (result.status.rank, result.model))
-    history, regressions = judge_history(ledger.models, job.run_id, results)
+def record(job: Job, history: History, reuse: Reuse, cases: list[Case], warnings: list[str]) -> Run:
+    results, fleet = [case.result() for case in cases], history.fleet
+    accepted, regressions = judge_history(history.ledger.models, job.run_id, results)
     run = Run(
         run_id=job.run_id,
         started_at=job.started_at,
         finished_at=datetime.now(UTC),
         source=storable(job.source.location),
+        fleet=fleet.name,
+        previous_run=fleet.run_ids[-1] if fleet.run_ids else None,
         upload_manifest=job.source.manifest if isinstance(job.source, UploadedTree) else None,
         assay_version=__version__,
         runtime_version=job.runtime_version,
         device=job.target.device,
         device_reason=job.device_reason,
         metrics=metrics_key(job.run_id, job.started_at),
+        history=history_key(fleet.key, job.run_id),
+        ledger=store_ledger(job.store, replace(history.ledger, models=accepted)) if job.store else None,
         warnings=tuple(map(storable, warnings)),
         models=tuple(results),
         regressions=tuple(with_nodes(regressions, results)),
     )
+    run = with_regressed_statuses(run)
     if job.store:
+        restore_pointers(job.store, history, reread=job.full)
+        # In this order a stopped run leaves no metrics alone, which would be the sign of a lost history.
+        write_pointer(job.store, run, reuse.left_by(cases, accepted))
         write_metrics(job.store, run, {case.found.id: case.measurements for case in cases})
-        left = Ledger(models=history, acceptances=ledger.acceptances)
-        write_ledger(job.store, run.source, run.run_id, left, reuse.left_by(cases, history))
         write_run(job.store, run)
-        clear_progress(job.store, run.source, run.run_id)
+        clear_progress(job.store, fleet.key, run.run_id)
     return run

@@ -14,7 +14,7 @@ from assay.errors import (
     MissingValueError,
     UnsupportedModelError,
 )
-from assay.fidelity.history import Accepted
+from assay.fidelity.accepted import Accepted
 from assay.fidelity.results import (
     BaselineResult,
     ExampleResult,

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from assay.fidelity.accepted import Accepted, as_accepted
 from assay.fidelity.baselines import decline_of
-from assay.fidelity.history import Accepted, as_accepted, judge_history, with_nodes
+from assay.fidelity.history import judge_history, with_nodes
+from assay.fidelity.regressed import worst_first
 from assay.fidelity.results import ModelResult, Regression, Run
 from assay.fidelity.targets import held_to
 from assay.report.records import Unjudged
@@ -99,11 +101,9 @@ def _findings(result: ModelResult) -> tuple[str, bool, bool]:
 def _judged(
     run: Run, models: Mapping[str, Rejudged], history: Mapping[str, Accepted], regressions: list[Regression]
 ) -> Judged:
-    results = sorted((one.result for one in models.values()), key=lambda one: (one.status.rank, one.model))
+    results = worst_first(one.result for one in models.values())
     return Judged(
-        replace(
-            run, models=tuple(results), regressions=tuple(sorted(regressions, key=lambda one: one.model))
-        ),
+        replace(run, models=results, regressions=tuple(sorted(regressions, key=lambda one: one.model))),
         {model: one.rows for model, one in models.items()},
         history,
         tuple(Unjudged(model=model, message=line) for model, one in models.items() for line in one.untold),

@@ -9,15 +9,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from assay.errors import DamagedError, NotFoundError
-from assay.fidelity.history import Accepted
+from assay.errors import DamagedError, NotFoundError, UsageError
+from assay.fidelity.accepted import Accepted
+from assay.fidelity.regressed import with_own_statuses
 from assay.fidelity.results import ModelResult
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.neataptic.recognition import Content
 from assay.storage.backend import Entry
-from assay.storage.ledger import last_stamps
+from assay.storage.fleets import Fleet
+from assay.storage.ledger import read_pointer
 from assay.storage.metrics_reading import read_measurements
-from assay.storage.runs import read_run
+from assay.storage.runs import history_key, read_run
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.baselines import Baselines
@@ -25,8 +27,8 @@ from assay.tasks.checkout import is_denied
 from assay.tasks.ingest import Findings
 from assay.tasks.progress import read_progress
 from assay.tasks.records import Case, Claim, Job
-from assay.tasks.stamps import result_stamp, run_stamp, setup_stamps
-from assay.text import is_storable, storable
+from assay.tasks.stamps import published_stamps, result_stamp, run_stamp, setup_stamps
+from assay.text import is_storable
 
 
 class _Stamp(Struct, frozen=True, array_like=True):
@@ -34,6 +36,8 @@ class _Stamp(Struct, frozen=True, array_like=True):
     ran_at: datetime
     data_keys: tuple[str, ...]
     stored_files: tuple[tuple[str, int], ...]
+    published: str
+    """See `published_stamps`."""
 
 
 class _Stamps(Struct, frozen=True):
@@ -56,17 +60,21 @@ class Reuse:
     _results: Mapping[str, ModelResult] = field(default_factory=dict)
     _measurements: Mapping[str, Sequence[Measurement]] = field(default_factory=dict)
 
-    def recall(self, store: Store) -> None:
+    def recall(self, store: Store, fleet: Fleet | None) -> None:
         """What is damaged or gone is only work to do again."""
-        source = storable(self.job.source.location)
-        self._executed = read_progress(store, source)
-        with suppress(DamagedError, NotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-            run_id, data = last_stamps(store, source)
-            stamps = msgspec.json.decode(data, type=_Stamps)
+        if self.job.full or fleet is None:
+            return
+        self._executed = read_progress(store, fleet.key)
+        if not fleet.run_ids:
+            return
+        with suppress(DamagedError, NotFoundError, UsageError, msgspec.DecodeError, UnicodeDecodeError):
+            pointer = read_pointer(store, history_key(fleet.key, fleet.run_ids[-1]))
+            stamps = msgspec.json.decode(store.read_blob(pointer.stamps or ""), type=_Stamps)
             if stamps.environment == self.environment:
-                self.findings = Findings(stamps.contents, stamps.archives)
-                run = read_run(store, run_id)
-                self._measurements = read_measurements(store, run.metrics, run_id)
+                if self.findings == Findings():  # Once `ingest` has run, its own are the newer.
+                    self.findings = Findings(stamps.contents, stamps.archives)
+                run = with_own_statuses(read_run(store, fleet.run_ids[-1]))
+                self._measurements = read_measurements(store, run.metrics, run.run_id)
                 self._stamps, self._results = stamps.models, {one.model: one for one in run.models}
 
     def applied_to(self, cases: list[Case], listing: Mapping[str, Entry]) -> list[Case]:
@@ -84,6 +92,12 @@ class Reuse:
             for case, fresh in zip(known, cases, strict=True)
         ]
         carried = self._with_their_blobs(carried)
+        spoiled = self._spoiled_in_store([case for case in carried if case and case.reused])
+        carried = [None if case and case.found.id in spoiled else case for case in carried]
+        cases = [
+            self._with_table_checked(one) if self.job.full or one.found.id in spoiled else one
+            for one in cases
+        ]
         # Whose samples are whose is settled among all the peers of a folder, so they run together.
         unsettled = {
             case.found.place for case, old in zip(cases, carried, strict=True) if _contends(case) and not old
@@ -96,10 +110,15 @@ class Reuse:
     def left_by(self, cases: list[Case], history: Mapping[str, Accepted]) -> bytes:
         """Stamped with the history as this run leaves it, since that is what the next one starts from."""
         stamps = self._result_stamps(cases, lambda case: case.entries, history)
+        kept = {case.found.id: case for case in cases if self._may_be_kept(case)}
+        published = {model: self._stamps[model].published for model, case in kept.items() if case.reused}
+        published |= published_stamps(
+            self.job.store, (one.result() for one in kept.values() if not one.reused)
+        )
         models = {
-            case.found.id: _Stamp(stamps[case.found.id], case.ran_at, case.data_keys, case.stored_files)
-            for case in cases
-            if case.ran_at and self._may_be_kept(case)
+            model: _Stamp(stamps[model], case.ran_at, case.data_keys, case.stored_files, published[model])
+            for model, case in kept.items()
+            if case.ran_at
         }
         archives = {key: found for key, found in self.findings.archives.items() if _encodes(found)}
         return msgspec.json.encode(
@@ -120,6 +139,21 @@ class Reuse:
         return [
             case if need.items() <= sizes.items() else None for case, need in zip(carried, needs, strict=True)
         ]
+
+    def _spoiled_in_store(self, reused: list[Case]) -> set[str]:
+        """The models whose files in the store were lost or cut. Running them again heals those."""
+        now = published_stamps(self.job.store, (case.result() for case in reused))
+        return {model for model, stamp in now.items() if stamp != self._stamps[model].published}
+
+    def _with_table_checked(self, case: Case) -> Case:
+        """A model's table of digests is made only once, unless the store has lost it."""
+        if self.job.store and case.accepted and case.accepted.result.digests:
+            try:
+                self.job.store.read_blob(case.accepted.result.digests)
+            except (DamagedError, NotFoundError):
+                result = msgspec.structs.replace(case.accepted.result, digests=None)
+                return replace(case, accepted=msgspec.structs.replace(case.accepted, result=result))
+        return case
 
     def _blobs_read_by(self, case: Case) -> dict[str, int]:
         entries = (case.found.archive,) if case.found.archive else case.found.files

@@ -1,4 +1,4 @@
-"""Hashes of all that a result rests on, taken from the listing alone. Equal stamps mean an equal result."""
+"""Hashes of all that a result rests on, taken from listings alone. Equal stamps mean an equal result."""
 
 import hashlib
 import os
@@ -13,13 +13,25 @@ from pathlib import Path
 import msgspec
 
 from assay import _version
-from assay.fidelity.history import Accepted
+from assay.fidelity.accepted import Accepted
+from assay.fidelity.results import ModelResult
 from assay.storage.backend import Entry, Source
+from assay.storage.revisions import revision_key
+from assay.storage.store import Store, blob_key
 from assay.tasks.records import Case, Claim, Found, Job
 
 _LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
 # A setting that is not listed here is taken to bear on every result.
-_NO_BEARING = {"workers", "worker_wait", "scheduler", "prefect", "cache_size", "webhook", "reuse_days"}
+_NO_BEARING = {
+    "fleet",
+    "workers",
+    "worker_wait",
+    "scheduler",
+    "prefect",
+    "cache_size",
+    "webhook",
+    "reuse_days",
+}
 _COVERED_ELSEWHERE = {"device", "timeout", "memory_limit", "models"}
 
 
@@ -80,6 +92,26 @@ def result_stamp(own: str, baseline: str | None, accepted: Accepted | None) -> s
         accepted and hashlib.sha256(msgspec.json.encode(accepted.result, order="deterministic")).hexdigest()
     )
     return stamp_of(own, baseline, held_to)
+
+
+def published_stamps(store: Store | None, results: Iterable[ModelResult]) -> dict[str, str]:
+    """By id: the sizes of the files that the store holds for each result."""
+    keys = {result.model: _keys_published_for(result) for result in results}
+    sizes = store.backend.sizes(set[str]().union(*keys.values())) if store else {}
+    return {model: stamp_of([sizes.get(key) for key in own]) for model, own in keys.items()}
+
+
+def _keys_published_for(result: ModelResult) -> list[str]:
+    sides = (
+        side
+        for one in (*result.examples, *result.replays)
+        for side in (one.inputs, one.references, one.outputs)
+    )
+    digests = {value.digest for side in sides for value in side.values() if not value.private}
+    documents = [result.workload, result.digests, result.baseline.evidence if result.baseline else None]
+    digests.update(result.files.values(), filter(None, documents))
+    revision = [revision_key(result.name, result.version)] if result.name and result.version else []
+    return [*map(blob_key, sorted(digests)), *revision]
 
 
 def _version_of(library: str) -> str | None:

@@ -16,9 +16,10 @@ from assay.fidelity.drift import (
     sketched_breach,
 )
 from assay.fidelity.results import ExampleResult, ModelResult, StoredValue
+from assay.fidelity.twins import twin_of
 from assay.fidelity.verdicts import Measurement
 from assay.tasks.second_look import may_mend
-from assay.tasks.stored_run import StoredRun, twin_of
+from assay.tasks.stored_run import StoredRun
 
 
 @dataclass

@@ -10,11 +10,12 @@ from assay.fidelity.baselines import compare_outputs
 from assay.fidelity.judging import Judgement, broken_limits, judged_measurement
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.targets import verdicts_of
+from assay.fidelity.twins import is_bundle, twin_of
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.protocol.tolerances import parse_tolerance
 from assay.settings import ModelSettings
 from assay.tasks.stored_references import rejudge_example
-from assay.tasks.stored_run import StoredRun, is_bundle, twin_of
+from assay.tasks.stored_run import StoredRun
 
 _NUMBERS = ("rtol", "atol", "max_latency")
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from assay.errors import DamagedError, InvalidModelError, MissingValueError, NotFoundError
-from assay.fidelity.history import Accepted
-from assay.fidelity.results import ExampleResult, ModelResult, Run, StoredValue, inputs_key
+from assay.fidelity.accepted import Accepted
+from assay.fidelity.results import ModelResult, Run, StoredValue
 from assay.formats.tensor_files import Encoded, decode_value
 from assay.formats.values import Value
 from assay.storage.ledger import ledger_left_by
@@ -17,6 +17,7 @@ from assay.storage.store import Store, blob_key
 class StoredRun:
     store: Store
     run: Run
+    """Its models have their own statuses, and not `regressed`."""
     damaged: list[str]
     """Shared by all the readers of one report."""
 
@@ -36,7 +37,7 @@ class StoredRun:
     def history(self) -> dict[str, Accepted] | None:
         """The accepted results that the run was compared with. None if they are lost."""
         try:
-            ledger = ledger_left_by(self.store, self.run.source, self.run.run_id)
+            ledger = ledger_left_by(self.store, self.run)
         except DamagedError as error:
             self.damaged.append(str(error))
             return None
@@ -60,19 +61,3 @@ class StoredRun:
 
     def read_all(self, values: dict[str, StoredValue]) -> dict[str, Value]:
         return {name: self.read(value) for name, value in values.items()}
-
-
-def twin_of(example: ExampleResult, result: ModelResult | None) -> ExampleResult | None:
-    """What `result` gave for the same inputs. Two examples of a bundle can share those, and not weights."""
-    if result is None:
-        return None
-    key = inputs_key(example.inputs)
-    twins = [
-        one for one in (*result.examples, *result.replays) if one.outputs and inputs_key(one.inputs) == key
-    ]
-    namesake = next((one for one in twins if one.name == example.name), None)
-    return namesake or (twins[0] if twins and not is_bundle(result) else None)
-
-
-def is_bundle(result: ModelResult) -> bool:
-    return result.model.endswith("workload.json") and result.model_digest == result.contract_digest

@@ -29,6 +29,8 @@ class Parcel:
     digest: str
     size: int
     origin: SourceFile | bytes
+    heals: bool = False
+    """The store has a damaged blob of that digest, which these bytes are to replace."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,10 +111,13 @@ def send_parcels(
             on_sent(size)
 
         with _at_hand(parcel, spool) as data:
+            if parcel.heals:
+                store.backend.replace(blob_key(parcel.digest), data, digest=parcel.digest)
+                return Sent(True, parcel.size)
             created = store.backend.create(blob_key(parcel.digest), data, digest=parcel.digest, on_sent=count)
         return Sent(created, sum(sizes))
 
-    if len(parcels) == 1:
+    if len(parcels) == 1 or any(parcel.heals for parcel in parcels):
         return each(send_alone, parcels)
     origins = [parcel.origin for parcel in parcels if isinstance(parcel.origin, SourceFile)]
     contents = each(lambda parcel: _read(parcel, spool), parcels, _threads_for(origins))

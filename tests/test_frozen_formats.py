@@ -7,6 +7,7 @@ before the second, `broken` and `retrained` got their weight transposed, and `re
 import shutil
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -35,6 +36,7 @@ def test_its_runs_metrics_and_acceptance_are_read(store, tmp_path):
     runs = [assay.load_run(store, path.stem) for path in sorted((store / "runs").iterdir())]
     assert [(len(run.models), len(run.regressions)) for run in runs] == [(1, 0), (5, 0), (5, 2)]
     assert set(pq.read_table(store / "metrics")["run_id"].to_pylist()) == {run.run_id for run in runs}
+    assert [result.status for result in runs[-1].models] == ["regressed"] * 2 + ["pass"] * 3
     report = assay.make_report(store, html=tmp_path / "page.html")
     assert [regression.model for regression in report.regressions] == ["broken/model.onnx"]
     assert "release team" in (tmp_path / "page.html").read_text()
@@ -48,10 +50,40 @@ def test_its_uploads_download(store, tmp_path):
 
 def test_a_new_night_carries_its_history_on(store):
     run = assay.nightly("tag:fleet", store, full=True)
-    assert {result.status for result in run.models} == {"pass"}
+    assert [result.status for result in run.models] == ["regressed"] + ["pass"] * 4
     assert [(one.model, one.kind, one.cause) for one in run.regressions] == [
         ("broken/model.onnx", "drift", "model")
     ]
+
+
+@pytest.mark.parametrize("lost", [None, "history", "runs"])
+def test_a_night_migrates_it_with_its_history_acceptance_uploads_and_tags(store, tmp_path, lost):
+    shutil.rmtree(store / lost) if lost else None
+    before = files_of(store)
+    assay.download("tag:fleet", store, tmp_path / "moved")
+    run = assay.nightly(tmp_path / "moved", store)
+    (regression,) = run.regressions
+    assert (regression.model, regression.since) == ("broken/model.onnx", "20261225T102155074Z-675208")
+    assert regression.accepted_run == "20261225T102149774Z-ad01b2"
+    assert run.fleet == ("c843274a1ce67574" if lost == "runs" else "tag:fleet")
+
+    after = files_of(store)
+    assert [key for key in before if after[key] != before[key]] == ["format.json"]
+    assert after["format.json"] == b'{"format": 2}\n'
+    assert [one.model for one in assay.nightly("tag:fleet", store).regressions] == [regression.model]
+    assert not assay.download("tag:private", store, tmp_path / "private").failures
+    assert lost or not assay.verify_store(store).faults
+    query = f"SELECT count(DISTINCT run_id) FROM read_parquet('{store}/metrics/*/*', union_by_name = true)"
+    assert duckdb.sql(query).fetchall() == [(5,)]
+
+
+def test_its_history_is_not_rebuilt_from_runs_that_cannot_tell_it(store):
+    shutil.rmtree(store / "history")
+    with pytest.raises(assay.StorageError, match="Nothing was removed"):
+        assay.collect_garbage(store, delete=True, grace_hours=0)
+    (store / "runs/20261225T102149774Z-ad01b2.json").unlink()
+    with pytest.raises(assay.StorageError, match=r"cannot rebuild them for broken/model.onnx\. "):
+        assay.nightly("tag:fleet", store)
 
 
 @pytest.mark.parametrize(("scale", "kinds"), [(1 + 1e-6, []), (1.01, ["drift"])])

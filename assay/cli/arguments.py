@@ -54,6 +54,9 @@ def build_parser() -> argparse.ArgumentParser:
     nightly = command("nightly", "Validate every model of a fleet, and record the run in a store.")
     nightly.add_argument("source", metavar="SOURCE", help=f"the fleet: {_PLACE}, or an upload's tag:NAME")
     nightly.add_argument("--store", help=f"where results go: {_PLACE} (or set ASSAY_STORE)")
+    nightly.add_argument(
+        "--fleet", metavar="NAME", help="whose history judges it (default: found from SOURCE)"
+    )
     _add_running(nightly)
     nightly.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
     nightly.add_argument("--scheduler", metavar="ADDR", help="use this Dask scheduler, not a local cluster")
@@ -68,6 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
     report = command("report", "Report on a stored run: its verdict, regressions and trends. No model runs.")
     report.add_argument("--store", help=f"{_PLACE} (or set ASSAY_STORE)")
     report.add_argument("--run", metavar="ID", help="the run to report on (default: the latest)")
+    report.add_argument("--fleet", metavar="NAME", help="report on this fleet alone (default: all count)")
     report.add_argument("--against", metavar="ID", help="compare with this run, not the accepted results")
     report.add_argument(
         "--config", metavar="FILE", help="judge the run again by the limits in this TOML file"
@@ -85,6 +89,7 @@ def build_parser() -> argparse.ArgumentParser:
     accept.add_argument("--reason", metavar="TEXT", default="", help="why the change is right")
     accept.add_argument("--by", metavar="NAME", help="who accepts it (default: your login name)")
     accept.add_argument("--run", metavar="ID", help="the run to accept from (default: the latest)")
+    accept.add_argument("--fleet", metavar="NAME", help="accept from this fleet's latest run")
 
     run = command("run", "Run one model and show its metrics. Nothing is stored.")
     run.add_argument("path", metavar="PATH", help="a model, a bundle, or a folder or archive with one model")

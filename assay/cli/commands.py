@@ -51,7 +51,12 @@ def nightly_command(arguments: Namespace) -> bool:
 
 def accept_command(arguments: Namespace) -> bool:
     acceptance = assay.accept(
-        store_of(arguments), arguments.models, reason=arguments.reason, by=arguments.by, run_id=arguments.run
+        store_of(arguments),
+        arguments.models,
+        reason=arguments.reason,
+        by=arguments.by,
+        run_id=arguments.run,
+        fleet=assay.load_settings(fleet=arguments.fleet).fleet,
     )
     if arguments.json:
         print_json(acceptance)

@@ -22,11 +22,12 @@ _FORMS = {"html": "The page", "markdown": "Markdown", "junit": "JUnit"}
 
 
 def report(arguments: Namespace, store: str) -> bool:
-    settings = assay.load_settings(arguments.config, prefect=arguments.prefect)
+    settings = assay.load_settings(arguments.config, prefect=arguments.prefect, fleet=arguments.fleet)
     with redirect_stdout(sys.stderr):
         made = assay.make_report(
             store,
             run_id=arguments.run,
+            fleet=settings.fleet,
             against=arguments.against,
             # ASSAY_CONFIG is the nightly's own file. Only the flag asks for the run to be judged again.
             limits=settings if arguments.config else None,
@@ -38,8 +39,8 @@ def report(arguments: Namespace, store: str) -> bool:
     (print_json if arguments.json else show_report)(made)
     if made.verdict == "unknown":
         sys.stdout.flush()
-        cause = made.damaged[0] if made.unread_runs else wording.unjudged_lines(made)[0]
-        raise AssayError(f"{wording.headline(made)}, so there is no verdict. {cause}")
+        causes = made.damaged if made.unread_runs else wording.unjudged_lines(made) or wording.caveats(made)
+        raise AssayError(f"{wording.headline(made)}, so there is no verdict. {causes[0]}")
     return made.is_bad
 
 

@@ -38,6 +38,16 @@ def add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) -
         "--delete", action="store_const", const=True, help="remove files; the default is a dry run"
     )
     gc.add_argument("--keep-days", metavar="D", type=float, help="keep the runs of the last D days")
-    gc.add_argument("--keep-runs", metavar="N", type=int, help="keep the last N runs of each source")
+    gc.add_argument("--keep-runs", metavar="N", type=int, help="keep the last N runs of each fleet")
     gc.add_argument("--keep-upload-days", metavar="D", type=float, help="let untagged uploads expire")
+    gc.add_argument(
+        "--keep-revisions", metavar="N", type=int, help="keep the files of a name's last N versions"
+    )
+    gc.add_argument(
+        "--drop-fleet",
+        metavar="NAME",
+        action="append",
+        dest="drop_fleets",
+        help="remove a fleet's runs and accepted results; a name or a glob, and may be repeated",
+    )
     gc.add_argument("--grace-hours", metavar="H", type=float, help="spare newer blobs (default: 24)")

@@ -11,7 +11,15 @@ from assay.cli.plain import print_json
 from assay.errors import StorageError, UsageError
 from assay.text import counted
 
-_GC_FLAGS = ("delete", "keep_days", "keep_runs", "keep_upload_days", "grace_hours")
+_GC_FLAGS = (
+    "delete",
+    "keep_days",
+    "keep_runs",
+    "keep_upload_days",
+    "keep_revisions",
+    "drop_fleets",
+    "grace_hours",
+)
 
 
 def upload(arguments: Namespace, store: str, settings: "assay.Settings") -> bool:
@@ -50,7 +58,8 @@ def upkeep(arguments: Namespace, store: str) -> bool:
         (print_json if arguments.json else store_terminal.show_collection)(collection)
         return False
     if options:
-        raise UsageError(f"--{next(iter(options)).replace('_', '-')} is for `assay store gc`. Leave it out.")
+        flag = next(iter(options)).replace("fleets", "fleet").replace("_", "-")
+        raise UsageError(f"--{flag} is for `assay store gc`. Leave it out.")
     with store_terminal.byte_progress() as progress:
         verification = assay.verify_store(store, progress=progress)
     (print_json if arguments.json else store_terminal.show_verification)(verification)

@@ -105,8 +105,8 @@ def show_verification(verification: "Verification") -> None:
     found = counted(len(verification.faults), "fault") if verification.faults else "no fault"
     print(f"Read {counted(verification.blobs, 'blob')}, {_size(verification.bytes)}: {found}.")
     if verification.faults:
-        print("Restore each from a backup. Or delete a damaged blob, and upload its file again.")
-        print("`assay nightly --full` stores the samples and outputs of unchanged models again.")
+        print("`assay nightly --full` heals history/ and the files of unchanged models.")
+        print("Restore any other from a backup, or let `assay store gc` remove the runs that need it.")
 
 
 def show_collection(collection: "Collection") -> None:
@@ -122,6 +122,8 @@ def show_collection(collection: "Collection") -> None:
     print(
         f"Would remove {what} This was a dry run: add --delete." if collection.dry_run else f"Removed {what}"
     )
+    if collection.revisions:
+        print(f"Revisions that keep no files any more: {some(collection.revisions)}")
     if collection.postponed:
         print(f"Stopped early. {collection.postponed}")
 

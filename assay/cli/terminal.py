@@ -64,7 +64,7 @@ def show_run(run: "Run", store: str) -> None:
     if rows:
         table = _table("Status", Column("Model", overflow="fold"), Column("Why", overflow="fold"))
         for model in rows:
-            table.add_row(_status(model.status), _text(model.model), _text(why(model)))
+            table.add_row(_status(model.status), _text(model.model), _text(_in_brief(model)))
         console.print(table)
     if (unlisted := len(_not_passed(run)) - _MOST_ROWS) > 0:
         console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
@@ -74,6 +74,9 @@ def show_run(run: "Run", store: str) -> None:
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
     if cached := sum(model.cached for model in run.models):
         console.print(f"{counted(cached, 'result')} reused, since nothing changed. --full runs every model.")
+    if run.ledger and run.previous_run is None:
+        first = f"This is the first night of the fleet {run.fleet}. Later nights are held to its results."
+        console.print(_text(first), soft_wrap=True)
     _show_choice(console, run)
     console.print(_text(where), soft_wrap=True)
 
@@ -119,6 +122,10 @@ def _status(status: Status) -> Text:
     return Text.assemble(
         (status, "bold red" if status.is_bad else "green" if status is Status.PASS else "yellow")
     )
+
+
+def _in_brief(model: "ModelResult") -> str:
+    return "See its regression below." if model.status is Status.REGRESSED else why(model)
 
 
 def _not_passed(run: "Run") -> list["ModelResult"]:

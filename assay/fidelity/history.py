@@ -1,65 +1,15 @@
-"""The accepted result of each model, and the regressions of a run against those."""
+"""The regressions of a run against the accepted results."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from assay.fidelity.causes import changes_between, explain
-from assay.fidelity.results import ModelResult, Provenance, Regression, RegressionKind, inputs_key
-from assay.fidelity.targets import carried
+from assay.fidelity.accepted import Accepted, as_accepted, carried_on
+from assay.fidelity.causes import explain
+from assay.fidelity.failures import failures_after, unmended
+from assay.fidelity.results import ModelResult, Regression, RegressionKind
 from assay.fidelity.verdicts import Status
-
-
-class Accepted(Struct, frozen=True, kw_only=True):
-    run_id: str
-    result: ModelResult
-    last_good: Provenance
-    """Of the last run in which it had no regression."""
-    regressed: tuple[RegressionKind, str] | None = None
-    """The kind of its open regression, and the run that first had it."""
-
-
-class Acceptance(Struct, frozen=True, kw_only=True):
-    """Someone's word that these models were right in that run."""
-
-    run_id: str
-    source: str
-    accepted_at: datetime
-    by: str
-    reason: str = ""
-    models: tuple[str, ...]
-
-
-def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Accepted:
-    """Unless a person has `chosen` it, a bad result keeps no outputs: it only sets the status to beat."""
-    examples = tuple(one for one in result.examples if one.outputs and (chosen or not result.status.is_bad))
-    keys, baseline = {inputs_key(example.inputs) for example in examples}, result.baseline
-    if baseline:
-        agreements = tuple(agreement for agreement in baseline.agreements if agreement.inputs in keys)
-        baseline = replace(baseline, agreements=agreements, decline="")
-    kept = replace(
-        result,
-        examples=examples,
-        replays=(),
-        drift="",
-        baseline=baseline,
-        warnings=(),
-        cached=False,
-        located=None,
-        targets=tuple(replace(target, decline="") for target in result.targets),
-    )
-    return Accepted(run_id=run_id, result=kept, last_good=result.provenance)
-
-
-def as_chosen(run_id: str, result: ModelResult, before: Accepted | None) -> Accepted:
-    """To accept that a model does not run says nothing of its outputs, so the earlier ones stay."""
-    chosen = as_accepted(run_id, result, chosen=True)
-    if chosen.result.examples or before is None:
-        return chosen
-    kept = replace(before.result, status=result.status, message=result.message)
-    return Accepted(run_id=before.run_id, result=kept, last_good=before.last_good)
+from assay.text import some
 
 
 def judge_history(
@@ -67,20 +17,26 @@ def judge_history(
 ) -> tuple[dict[str, Accepted], list[Regression]]:
     """The history after this run, and the run's regressions by model."""
     tonight = {result.model: result for result in results}
-    after, regressions = {}, []
+    unread = [model for model, result in tonight.items() if result.outside_fault]
+    after, regressions = dict[str, Accepted](), []
     for model in sorted(history.keys() | tonight.keys()):
         accepted, result = history.get(model), tonight.get(model)
-        if result and result.outside_fault:
+        # An archive that could not be read stands for all the models in it.
+        if result.outside_fault if result else any(model.startswith(f"{one}/") for one in unread):
             after |= {model: accepted} if accepted else {}
         elif accepted and (regression := _regression(model, accepted, run_id, result)):
             regressions.append(regression)
-            after[model] = replace(accepted, regressed=(regression.kind, regression.since))
+            still_open = replace(accepted, regressed=(regression.kind, regression.since))
+            after[model] = _with_failures(still_open, accepted, result)
+        elif accepted and result:
+            after[model] = _with_failures(carried_on(accepted, run_id, result), accepted, result)
         elif result:
-            after[model] = _carried(accepted, run_id, result) if accepted else as_accepted(run_id, result)
+            after[model] = as_accepted(run_id, result)
     return after, regressions
 
 
 def has_regressed(accepted: Accepted, result: ModelResult) -> bool:
+    """Whether it does worse than it did. A loss of samples does not count here."""
     return not result.outside_fault and _finding(accepted.result, result)[0] is not None
 
 
@@ -95,8 +51,14 @@ def with_nodes(regressions: Iterable[Regression], results: Iterable[ModelResult]
     ]
 
 
+def _with_failures(after: Accepted, before: Accepted, result: ModelResult | None) -> Accepted:
+    return replace(after, failures=failures_after(before.failures, result)) if result else after
+
+
 def _regression(model: str, accepted: Accepted, run_id: str, result: ModelResult | None) -> Regression | None:
     kind, finding = _finding(accepted.result, result)
+    if result and kind != "status" and (loss := _loss_of_samples(accepted, result)):
+        kind, finding = "status", f"{loss} {finding}".strip()
     if kind is None:
         return None
     cause, event, changes = (
@@ -117,7 +79,7 @@ def _regression(model: str, accepted: Accepted, run_id: str, result: ModelResult
 
 def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[RegressionKind | None, str]:
     if result is None:
-        # Removing a file that never was a model is a repair.
+        # Removing a file that was never a valid model is not a regression.
         return (
             (None, "") if accepted.status is Status.INVALID else ("missing", "It is no longer in the source.")
         )
@@ -133,19 +95,11 @@ def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[Regress
     return None, ""
 
 
-def _carried(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted:
-    """The accepted result after a run with no regression."""
-    old, new = accepted.result, as_accepted(run_id, result)
-    if old.examples and not any(example.outputs for example in result.examples):
-        return as_chosen(run_id, result, accepted)
-    if result.status.rank > old.status.rank or (new.result.examples and not old.examples):
-        return new
-    rerun = {inputs_key(example.inputs) for example in (*result.examples, *result.replays)}
-    is_lost = bool(old.examples) and rerun.isdisjoint(inputs_key(example.inputs) for example in old.examples)
-    if is_lost and changes_between(accepted.last_good, result.provenance).keys() <= {"samples", "settings"}:
-        return new  # Private inputs were replaced, and the model that ran on the new ones is a known one.
-    if result.baseline and not (old.baseline and old.baseline.model == result.baseline.model):
-        old = replace(old, baseline=result.baseline)
-    old = replace(old, targets=carried(old.targets, result.targets))
-    last_good = accepted.last_good if is_lost else result.provenance
-    return Accepted(run_id=accepted.run_id, result=old, last_good=last_good)
+def _loss_of_samples(accepted: Accepted, result: ModelResult) -> str:
+    if result.status.is_bad or not (failures := unmended(accepted.failures, result)):
+        return ""
+    names = some(failure.example or "its samples" for failure in failures)
+    return (
+        f"It failed on {names}, and this run could not repeat that check, so nothing shows that it is "
+        "mended. Restore the samples with their references, or accept the loss."
+    )

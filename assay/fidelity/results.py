@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from assay.fidelity.verdicts import Status
+from assay.fidelity.verdicts import Status, Verdict
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
 
@@ -172,6 +172,8 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     targets: tuple[TargetResult, ...] = ()
     outside_fault: bool = False
     """The machine, the source or the store kept it from being judged. Its history is as it was."""
+    if_accepted: Verdict | None = None
+    """Of a `regressed` model, the status and the message that its checks gave it."""
 
 
 class Regression(Struct, frozen=True, kw_only=True):
@@ -192,6 +194,10 @@ class Run(Struct, frozen=True, kw_only=True):
     started_at: datetime
     finished_at: datetime
     source: str
+    fleet: str = ""
+    """The name of the fleet whose accepted results judged it."""
+    previous_run: str | None = None
+    """That fleet's run before this one. None on its first night, and for a run of format 1."""
     upload_manifest: str | None = None
     """For a source that is an upload, the digest of the manifest that it stood for."""
     assay_version: str
@@ -201,6 +207,10 @@ class Run(Struct, frozen=True, kw_only=True):
     """Why `auto` took that device."""
     metrics: str
     """The key of the run's Parquet file."""
+    history: str = ""
+    """The key of the run's file in `history/`."""
+    ledger: str | None = None
+    """The blob of the fleet's accepted results after the run. None for a run of format 1."""
     warnings: tuple[str, ...] = ()
     models: tuple[ModelResult, ...]
     """Worst first."""

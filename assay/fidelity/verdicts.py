@@ -11,6 +11,7 @@ class Status(StrEnum):
     INVALID = "invalid"
     ERROR = "error"
     FAIL = "fail"
+    REGRESSED = "regressed"
     UNSUPPORTED = "unsupported"
     INCONCLUSIVE = "inconclusive"
     SKIPPED = "skipped"
@@ -24,7 +25,7 @@ class Status(StrEnum):
 
     @property
     def is_bad(self) -> bool:
-        return self.rank <= Status.FAIL.rank
+        return self.rank <= Status.REGRESSED.rank
 
 
 _RANKS = {status: rank for rank, status in enumerate(Status)}

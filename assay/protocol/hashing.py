@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 PREFIX = "sha256:"
+_DIGEST = re.compile(PREFIX + "[0-9a-f]{64}")
 
 
 def digest_bytes(data: bytes | memoryview) -> str:
@@ -20,4 +21,9 @@ def digest_file(path: Path) -> str:
 
 
 def is_digest(text: object) -> bool:
-    return isinstance(text, str) and re.fullmatch(PREFIX + "[0-9a-f]{64}", text) is not None
+    return isinstance(text, str) and _DIGEST.fullmatch(text) is not None
+
+
+def digests_in(data: bytes) -> set[str]:
+    """Every digest that is spelled out in them, whatever their format."""
+    return set(_DIGEST.findall(data.decode("latin-1")))

@@ -22,7 +22,7 @@ def render_junit(report: Report) -> str:
     root.append(suite)
     SubElement(suite, "properties").extend(
         _element("property", name=name, value=value)
-        for name in ("run_id", "source", "runtime_version", "device", "verdict", "against")
+        for name in ("run_id", "source", "fleet", "runtime_version", "device", "verdict", "against")
         if (value := getattr(report, name))
     )
     suite.extend(cases)
@@ -36,6 +36,12 @@ def _cases(report: Report) -> Iterator[Element]:
     for run_id in report.unread_runs:
         case = _element("testcase", classname="assay.store", name=f"runs/{run_id}.json")
         case.append(_element("error", *report.damaged, type="damaged", message=wording.headline(report)))
+        yield case
+    for other in report.other_fleets if report.whole_store else ():
+        case = _element("testcase", classname="assay.fleets", name=other.fleet)
+        if other.verdict != "good":
+            tag = "failure" if other.verdict == "bad" else "error"
+            case.append(_element(tag, type=other.verdict, message=wording.fleet_line(other)))
         yield case
     results = {result.model: result for result in report.models}
     regressions = {regression.model: regression for regression in report.regressions}

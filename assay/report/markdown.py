@@ -20,7 +20,7 @@ def render_markdown(report: Report) -> str:
         f"Run {report.run_id} of {report.source}, {wording.moment(report.started_at)}, "
         f"ONNX Runtime {report.runtime_version} on {report.device}."
     )
-    unwell = [model for model in report.models if model.status is not Status.PASS]
+    unwell = [model for model in report.models if model.status not in (Status.PASS, Status.REGRESSED)]
     blocks = [
         f"# Assay: {wording.headline(report)}",
         *(f"> {_text(line)}" for line in wording.caveats(report)),
@@ -34,7 +34,7 @@ def render_markdown(report: Report) -> str:
         *_table("Not judged", ["Model", "Why"], [(note.model, note.message) for note in report.unjudged]),
         *_table("Damaged files", ["File"], [(line,) for line in report.damaged]),
         *_table(
-            "Models that did not pass",
+            "Other models that did not pass" if report.regressions else "Models that did not pass",
             ["Model", "Status", "Why"],
             [(model.model, model.status, model.message) for model in unwell],
         ),

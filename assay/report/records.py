@@ -9,8 +9,13 @@ from msgspec.structs import asdict
 
 from assay.fidelity.events import group_by_event
 from assay.fidelity.results import Cause, Regression, Run
+from assay.fidelity.verdicts import Status
 
 ReportVerdict = Literal["good", "bad", "unknown"]
+
+_EXIT_CODES: dict[ReportVerdict, int] = {"bad": 1, "unknown": 2, "good": 0}
+VERDICTS = list(_EXIT_CODES)
+"""Worst first."""
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -36,6 +41,18 @@ class Unjudged(Struct, frozen=True, kw_only=True):
     message: str
 
 
+class FleetSummary(Struct, frozen=True, kw_only=True):
+    """How another fleet of the store stands after its latest run."""
+
+    fleet: str
+    run_id: str
+    verdict: ReportVerdict
+    regressions: int = 0
+    """Those that nobody has accepted."""
+    bad_models: int = 0
+    """Those that are `invalid`, `error` or `fail`."""
+
+
 class Report(Run, frozen=True, kw_only=True):
     """A run as it stands now. Its `regressions` are those that nobody has accepted."""
 
@@ -55,17 +72,37 @@ class Report(Run, frozen=True, kw_only=True):
     store: str = ""
     written: dict[str, str] = field(default_factory=dict)
     """The paths of the files written, by form."""
+    other_fleets: tuple[FleetSummary, ...] = ()
+    """Worst first."""
+    whole_store: bool = False
+    """Whether those count for the verdict, as they do unless a run or a fleet was named."""
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.verdict]
 
 
 def report_of(run: Run, **more: Any) -> Report:
     """`more` has the report's own fields, but for the two that follow from the rest."""
-    has_gaps = more.get("unread_runs") or more.get("unjudged")
+    causes = (Unjudged(model=one.model, message=one.message) for one in run.models if one.outside_fault)
+    more["unjudged"] = (*causes, *more.get("unjudged", ()))
+    verdicts: set[ReportVerdict] = {
+        verdict_of(run),
+        "unknown" if more.get("unread_runs") or more["unjudged"] else "good",
+    }
+    verdicts |= {other.verdict for other in more["other_fleets"]} if more.get("whole_store") else set()
     return Report(
-        **asdict(run),
-        verdict="bad" if run.is_bad else "unknown" if has_gaps else "good",
-        events=events_of(run.regressions),
-        **more,
+        **asdict(run), verdict=min(verdicts, key=VERDICTS.index), events=events_of(run.regressions), **more
     )
+
+
+def verdict_of(run: Run) -> ReportVerdict:
+    return next(verdict for verdict, code in _EXIT_CODES.items() if code == run.exit_code)
+
+
+def count_bad(run: Run) -> int:
+    """The models that are bad in themselves, whatever their history."""
+    return sum(model.status.is_bad and model.status is not Status.REGRESSED for model in run.models)
 
 
 def events_of(regressions: Sequence[Regression]) -> tuple[Event, ...]:

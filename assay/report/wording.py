@@ -1,15 +1,17 @@
 """The sentences that every form of a report shares. They are plain text: each form does its own escaping."""
 
+import shlex
 from collections import Counter
 from datetime import UTC, datetime
 from typing import Protocol
 
 from assay.fidelity.results import ModelResult, Placement, Run, TargetResult
 from assay.fidelity.verdicts import Status
-from assay.report.records import AcceptedRegression, Event, Report
+from assay.report.records import AcceptedRegression, Event, FleetSummary, Report, count_bad
 from assay.text import counted, some
 
 UNCOMPARED = "pass with nothing to compare"
+_MOST_FLEETS = 5
 
 
 class Judged(Protocol):
@@ -22,9 +24,17 @@ class Judged(Protocol):
 
 
 def headline(report: Report) -> str:
-    bad = sum(model.status.is_bad for model in report.models)
-    counts = {"regression": len(report.regressions), "bad model": bad}
-    found = " and ".join(counted(number, noun) for noun, number in counts.items() if number)
+    own = _headline_of_run(report)
+    others = Counter(other.verdict for other in report.other_fleets if report.whole_store)
+    if others["bad"]:
+        return f"{own} here, and {counted(others['bad'], 'other fleet')} with a bad verdict"
+    if others["unknown"]:
+        return f"{own} here, and {counted(others['unknown'], 'other fleet')} with no verdict"
+    return own
+
+
+def _headline_of_run(report: Report) -> str:
+    found = _faults(len(report.regressions), count_bad(report))
     if report.unread_runs:
         return "The latest run cannot be read" + (f"; the one before has {found}" if found else "")
     if report.unjudged and not found:
@@ -32,9 +42,31 @@ def headline(report: Report) -> str:
     return found or "No regression and no bad model"
 
 
+def _faults(regressions: int, bad_models: int) -> str:
+    counts = {"regression": regressions, "bad model": bad_models}
+    return " and ".join(counted(number, noun) for noun, number in counts.items() if number)
+
+
+def fleet_line(other: FleetSummary) -> str:
+    """For one that is not good."""
+    found = _faults(other.regressions, other.bad_models) or "no verdict"
+    return f"The fleet {other.fleet} has {found}. See `assay report --fleet {shlex.quote(other.fleet)}`."
+
+
+def _fleet_lines(report: Report) -> list[str]:
+    """A line for each other fleet that is not good, and one for all that are."""
+    lines = [fleet_line(other) for other in report.other_fleets if other.verdict != "good"]
+    if len(lines) > _MOST_FLEETS:
+        lines[_MOST_FLEETS:] = [
+            f"{counted(len(lines) - _MOST_FLEETS, 'more fleet')} like those, in the JSON."
+        ]
+    good = [other.fleet for other in report.other_fleets if other.verdict == "good"]
+    return [*lines, f"Other fleets of the store that are good: {some(good)}."] if good else lines
+
+
 def caveats(report: Report) -> list[str]:
     """How this report differs from what the latest nightly said."""
-    lines = []
+    lines = _fleet_lines(report)
     if report.unread_runs:
         lines.append(
             f"This is the earlier run {report.run_id}. It says nothing of {some(report.unread_runs)}: "
@@ -64,12 +96,13 @@ def totals(run: Run) -> str:
 def why(model: Judged) -> str:
     if model.status is not Status.PASS:
         return model.message
+    # Only a regression that someone has accepted leaves these beside a pass.
     if getattr(model, "drift", ""):
-        return "Runs, but has drifted; see its regression."
+        return "Runs; its drift was accepted."
     if (baseline := getattr(model, "baseline", None)) and baseline.decline:
-        return "Runs, but is further from its baseline; see its regression."
+        return "Runs; it is further from its baseline, and that was accepted."
     if any(target.decline for target in getattr(model, "targets", ())):
-        return "Runs, but a target is further from the CPU; see its regression."
+        return "Runs; a target is further from the CPU, and that was accepted."
     return "Agrees with its references." if model.compared else "Runs and is finite; no reference to compare."
 
 

@@ -2,10 +2,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from assay.fidelity.accepted import as_accepted
 from assay.fidelity.causes import explain
 from assay.fidelity.drift import gap_from, gap_from_sketch, noise_explains, sketch_of
 from assay.fidelity.events import group_by_event
-from assay.fidelity.history import as_accepted, judge_history
+from assay.fidelity.history import judge_history
 from assay.fidelity.results import ModelResult, Provenance
 from assay.fidelity.verdicts import Status
 

@@ -12,9 +12,9 @@ import pytest
 
 import assay
 from assay import ModelSettings, Settings
-from assay.fidelity.history import as_accepted
+from assay.fidelity.accepted import as_accepted
 from assay.fidelity.verdicts import Status, Verdict
-from assay.storage.store import Store, blob_key
+from assay.storage.store import Store
 from assay.tasks.drift import needs_second_look
 from assay.tasks.records import Case, Found
 from tests.fleets import X, files_of, model, save, write
@@ -39,14 +39,14 @@ CHANGES = {
     "same": (linear(), linear(), {}, "pass", None),
     "exported-again": (linear(), with_note(linear()), {}, "pass", None),
     "rounding": (linear(), linear(np.nextafter(W, 9)), {}, "pass", None),
-    "transposed": (linear(), linear(W.T), {}, "pass", "drift"),
-    "tiny-outputs": (linear(W * 1e-9), linear(W.T * 1e-9), {}, "pass", "drift"),
+    "transposed": (linear(), linear(W.T), {}, "regressed", "drift"),
+    "tiny-outputs": (linear(W * 1e-9), linear(W.T * 1e-9), {}, "regressed", "drift"),
     "huge-outputs": (linear(W * 1e9), linear(np.nextafter(np.float32(W * 1e9), 0)), {}, "pass", None),
     "random": (linear(text=NOISY), with_note(linear(text=NOISY)), {}, "pass", None),
-    "random-and-transposed": (linear(text=NOISY), linear(W.T, NOISY), {}, "pass", "drift"),
-    "made-random": (linear(), linear(text=NOISY), {}, "pass", "drift"),
-    "input-renamed": (linear(), linear(text=MATMUL.replace("x", "a")), {}, "pass", "drift"),
-    "output-renamed": (linear(), linear(text=MATMUL.replace("y", "z")), {}, "pass", "drift"),
+    "random-and-transposed": (linear(text=NOISY), linear(W.T, NOISY), {}, "regressed", "drift"),
+    "made-random": (linear(), linear(text=NOISY), {}, "regressed", "drift"),
+    "input-renamed": (linear(), linear(text=MATMUL.replace("x", "a")), {}, "regressed", "drift"),
+    "output-renamed": (linear(), linear(text=MATMUL.replace("y", "z")), {}, "regressed", "drift"),
     "now-nan": (linear(), linear(W * np.nan), {}, "fail", "status"),
     "now-rejects": (linear(), linear(text=PICKED, s=np.array([0, 1, 7])), {}, "error", "status"),
     "always-nan": (linear(W * np.nan), linear(W * np.nan), {}, "inconclusive", None),
@@ -54,7 +54,7 @@ CHANGES = {
         linear(),
         model("(float[N,3] x) => (float[N,3] y) { y = my.Op(x) }", imports=', "my" : 1'),
         {},
-        "unsupported",
+        "regressed",
         "status",
     ),
     "truncated": (linear(), linear().SerializeToString()[:40], {}, "invalid", "status"),
@@ -85,12 +85,9 @@ def nights(request, tmp_path_factory):
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_replaced_file_is_judged_by_its_accepted_outputs(nights, name):
-    privacy, _, (first, *later) = nights
+    _, _, (first, *later) = nights
     status, kind = CHANGES[name][3:]
     assert not first.regressions
-    if (privacy, name) == ("private", "input-renamed"):
-        assert all("history cannot judge it" in result_of(run, name).warnings[0] for run in later)
-        return
     for run in later:
         assert (result_of(run, name).status, kinds(run).get(name)) == (status, kind)
         for regression in (one for one in run.regressions if one.model.startswith(f"{name}/")):
@@ -135,8 +132,12 @@ def test_the_accepted_inputs_judge_a_model_that_came_with_new_samples(night):
     night(linear(), x=X, y=X @ W)
     assert not night(linear(), x=2 * X, y=2 * X @ W).regressions
     run = night(linear(W.T), x=3 * X, y=3 * X @ W.T)
-    assert (run.models[0].status, kinds(run), run.regressions[0].cause) == ("pass", {"m": "drift"}, "model")
-    assert len(run.models[0].replays) == 1
+    assert (run.models[0].status, kinds(run), run.regressions[0].cause) == (
+        "regressed",
+        {"m": "drift"},
+        "model",
+    )
+    assert [replay.name for replay in run.models[0].replays] == ["samples.npz (earlier)", "samples.npz"]
 
 
 def test_the_blame_goes_to_what_changed_since_the_last_good_night(night):
@@ -176,13 +177,6 @@ def test_accepting_a_broken_file_keeps_the_outputs_that_judge_its_repair(night, 
     assert kinds(night(linear(W.T))) == {"m": "drift"}
 
 
-def test_two_sources_share_a_store(night):
-    night(linear(), fleet="a")
-    assert not night(linear(W.T), fleet="b").regressions
-    assert not night(fleet="a").regressions
-    assert kinds(night(linear(), fleet="b")) == {"m": "drift"}
-
-
 def test_history_works_on_s3(tmp_path, bucket):
     save(tmp_path, linear(), x=X)
     assay.nightly(tmp_path, bucket)
@@ -190,25 +184,6 @@ def test_history_works_on_s3(tmp_path, bucket):
     assert assay.nightly(tmp_path, bucket).regressions[0].kind == "drift"
     assay.accept(bucket)
     assert not assay.nightly(tmp_path, bucket).regressions
-
-
-@pytest.mark.parametrize("damage", [b"{", b'{"ledger": "sha256:0"}', b'{"ledger": "\xff"}'])
-def test_a_damaged_history_never_turns_into_a_pass(night, tmp_path, damage):
-    store, first = tmp_path / "store", night(linear())
-    night()
-    older, newer = sorted((store / "history").rglob("*.json"))
-    newer.unlink()
-    newer.write_bytes(damage)
-    (store / blob_key(first.models[0].examples[0].outputs["y"].digest)).unlink()
-    run = night(linear(W.T))
-    assert newer.name in run.warnings[0]
-    assert "the store has lost the accepted one" in run.regressions[0].message
-    for pointer in older.parent.iterdir():
-        (store / blob_key(json.loads(older.read_text())["ledger"])).unlink(missing_ok=True)
-        if pointer != older:
-            pointer.unlink()
-    with pytest.raises(assay.StorageError, match="accepted results are damaged"):
-        night()
 
 
 def test_latency_fails_a_model_only_under_the_users_limit(night):
@@ -303,7 +278,7 @@ def test_a_bundle_drifts_with_its_private_weights_and_finds_its_baseline_in_the_
     night(fleet="plain")
     link = {"contract": contract, "revision": None, "title": "plain"}
     imported(tmp_path, "variant", linear(1.1 * W, MATMUL.replace("N", "batch")), baseline=link)
-    (result,) = night(fleet="variant").models
+    (result,) = night(fleet="variant", settings=Settings(fleet="variants")).models
     assert result.baseline.agreements[0].value == pytest.approx(20, abs=0.01)
 
     imported(tmp_path, "plain", linear(W.T))

@@ -201,6 +201,6 @@ def test_a_lost_output_is_named_and_its_regression_stands(public, tmp_path):
 
 def test_lost_accepted_results_lift_no_regression(public, tmp_path):
     store = shutil.copytree(public.store, tmp_path / "store")
-    shutil.rmtree(store / "history")
+    (store / "blobs" / public.runs[1].ledger.replace(":", "/")).unlink()
     report = assay.make_report(store, run_id=public.ids[1], limits=limits("drifts", rtol=0.05))
     assert (kinds(report), unjudged(report)) == (kinds(public.runs[1]), {"drifts"})

@@ -86,7 +86,7 @@ def test_trends_are_a_bounded_sample_of_one_sources_earlier_runs(store):
 
 def test_a_trend_has_each_comparisons_worst_figure(store):
     build_store(store, runs=2, models=4)
-    night = read_nights(Store.open(store), assay.load_run(store), [])[-1]
+    night = read_nights(Store.open(store), assay.load_run(store), [], [])[-1]
     assert 22 <= night.sqnr_db["speech/net-3/model.onnx", "reference"] < 23
     assert night.sqnr_db["speech/net-3/model.onnx", "history"] == -math.inf
     assert night.sqnr_db["ads/net-0/model.onnx", "history"] == math.inf
@@ -106,10 +106,10 @@ def test_damaged_files_are_named_and_the_rest_reports(store, clean, command, tmp
 
 def test_a_spoiled_byte_in_parquet_is_found_or_harmless(store, clean):
     path, opened, run = parquet_of(store, clean[2]), Store.open(store), assay.load_run(store)
-    whole, figures, found = path.read_bytes(), read_nights(opened, run, [])[-1].sqnr_db, 0
+    whole, figures, found = path.read_bytes(), read_nights(opened, run, [], [])[-1].sqnr_db, 0
     for offset in range(4, len(whole) // 2, 61):
         path.write_bytes(whole[:offset] + bytes([whole[offset] ^ 0x10]) + whole[offset + 1 :])
-        night = read_nights(opened, run, damaged := [])[-1]
+        night = read_nights(opened, run, [], damaged := [])[-1]
         assert damaged or night.sqnr_db == figures
         found += len(damaged)
     assert found

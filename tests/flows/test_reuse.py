@@ -100,18 +100,18 @@ def test_each_change_runs_its_own_models_again_and_no_others(nights):
     statuses = {result.model: result.status for result in third.models if not result.cached}
     assert statuses == {
         "bytes/model.onnx": "fail",
-        "link/model.onnx": "pass",
-        "data/model.onnx": "pass",
+        "link/model.onnx": "regressed",
+        "data/model.onnx": "regressed",
         "late-data/model.onnx": "pass",
         "samples/model.onnx": "fail",
         "new-samples/model.onnx": "fail",
         "tolerances/model.onnx": "pass",
         "baseline/model.onnx": "fail",
         "baseline/model_int8.onnx": "pass",
-        "variant/model_int8.onnx": "pass",
+        "variant/model_int8.onnx": "regressed",
         "peers/a.onnx": "pass",
-        "peers/b.onnx": "pass",
-        "archive.tar.gz/model.onnx": "pass",
+        "peers/b.onnx": "regressed",
+        "archive.tar.gz/model.onnx": "regressed",
         "settings/model.onnx": "pass",
         "error/model.onnx": "error",
     }

@@ -15,9 +15,9 @@ from tests.rules.builders import black_box_request
 MATMUL = "(float[N,3] x) => (float[N,3] y) { y = MatMul(x, w) }"
 
 
-def night_with_weight(fleet, store, weight):
+def night_with_weight(fleet, store, weight, name=None):
     save(fleet, model(MATMUL, w=np.full((3, 3), weight, np.float32) + np.eye(3, dtype=np.float32)))
-    return assay.nightly(fleet, store).models[0]
+    return assay.nightly(fleet, store, settings=assay.Settings(fleet=name)).models[0]
 
 
 def stored_request(store, result):
@@ -43,7 +43,9 @@ def test_a_changed_file_becomes_the_next_version_though_only_private_weights_cha
 
 def test_two_fleets_with_one_path_do_not_take_turns_at_new_versions(tmp_path):
     turns = [("a", 0.3), ("b", 0.7), ("a", 0.3), ("b", 0.7), ("a", 0.9)]
-    nights = [night_with_weight(tmp_path / fleet, tmp_path / "store", weight) for fleet, weight in turns]
+    nights = [
+        night_with_weight(tmp_path / fleet, tmp_path / "store", weight, fleet) for fleet, weight in turns
+    ]
     assert [night.version for night in nights] == ["r1", "r2", "r1", "r2", "r3"]
     assert stored_request(tmp_path / "store", nights[-1])["previous"] == nights[0].revision_digest
 
@@ -85,7 +87,7 @@ def test_racing_claims_agree_on_one_holder(store):
 def test_versions_are_listed_by_number_and_apart_from_similar_names(store):
     for name, version in [("a", "r9"), ("a", "beta"), ("a", "r10"), ("A", "r11"), ("ab", "r12")]:
         claim(store, revision(name, version))
-    assert [one.version for one in revisions_of(store, "a")] == ["r10", "r9", "beta"]
+    assert [one.version for _, one in revisions_of(store, "a")] == ["r10", "r9", "beta"]
     keys = [entry.key for entry in store.backend.list("revisions")]
     assert len({key.lower().split("/")[1] for key in keys}) == 3
 

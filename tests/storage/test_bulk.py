@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from assay.errors import DamagedError, StorageError
+from assay.errors import StorageError
 from assay.storage import local_staging, s3
 from assay.storage import store as store_module
 from assay.storage.backend import open_backend
@@ -71,10 +71,10 @@ def test_a_batch_stores_what_any_thread_adds(location, monkeypatch):
     assert true_blobs(location) == set(BLOBS)
 
 
-def test_a_batch_does_not_take_a_truncated_blob_for_stored(location, place):
+def test_a_batch_heals_a_truncated_blob(location, place):
     place(key_of(b"abc"), b"a")
-    with pytest.raises(DamagedError):
-        Store.open(location).put_blobs([b"abc", b"def"])
+    Store.open(location).put_blobs([b"abc", b"def"])
+    assert true_blobs(location) == {b"abc", b"def"}
 
 
 def test_after_a_failed_flush_the_blobs_still_wait(bucket, proxy):

@@ -20,7 +20,7 @@ def test_a_new_store_holds_its_marker_alone(location):
     store = Store.open(f"{location}/new/store/")
     assert store.location == f"{location}/new/store"
     assert [entry.key for entry in store.backend.list()] == ["format.json"]
-    assert json.loads(store.backend.read("format.json")) == {"format": 1}
+    assert json.loads(store.backend.read("format.json")) == {"format": 2}
 
 
 @pytest.mark.parametrize("create", [True, False])
@@ -37,8 +37,8 @@ def test_without_create_a_store_must_exist(location, backend):
 
 @pytest.mark.parametrize("create", [True, False])
 def test_a_newer_format_is_refused(location, place, create):
-    place("format.json", b'{"format": 2, "news": []}')
-    with pytest.raises(StorageError, match=r"has format 2.*Upgrade Assay"):
+    place("format.json", b'{"format": 3, "news": []}')
+    with pytest.raises(StorageError, match=r"has format 3.*Upgrade Assay"):
         Store.open(location, create=create)
 
 
@@ -102,10 +102,10 @@ def test_a_damaged_blob_is_never_returned(store, place):
         store.read_blob(ABC)
 
 
-def test_a_truncated_blob_does_not_count_as_stored(store, place):
-    place(ABC_KEY, b"a")
-    with pytest.raises(StorageError, match=f"{ABC_KEY} is damaged"):
-        store.put_blob(b"abc")
+@pytest.mark.parametrize(("damaged", "reread"), [(b"a", False), (b"abd", True)])
+def test_a_damaged_blob_is_healed_by_its_right_bytes(store, place, damaged, reread):
+    place(ABC_KEY, damaged)
+    assert store.read_blob(store.put_blob(b"abc", reread=reread)) == b"abc"
 
 
 def test_a_missing_blob_is_not_found(store):

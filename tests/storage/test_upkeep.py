@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import assay
@@ -41,8 +43,10 @@ def add_run(store, day, output, *, source="fleet", accepted=None, **more):
     )
     run = {"source": source, "started_at": started.isoformat(), "metrics": f"metrics/date=x/{run_id}.parquet"}
     run["models"] = [{"examples": [{"outputs": {"y": value(output)}}], **more}]
-    store.backend.create(run["metrics"], b"table")
-    store.backend.create(f"history/{source}/{run_id}.json", json.dumps({"ledger": ledger}).encode())
+    run["history"] = f"history/{source}/{run_id}.json"
+    pq.write_table(pa.table({"run_id": [run_id]}), table := pa.BufferOutputStream())
+    store.backend.create(run["metrics"], table.getvalue().to_pybytes())
+    store.backend.create(run["history"], json.dumps({"ledger": ledger}).encode())
     store.backend.create(f"runs/{run_id}.json", json.dumps(run).encode())
     return run_id
 
@@ -114,7 +118,7 @@ def test_the_grace_period_is_measured_from_the_write(tmp_path):
         ({"keep_days": 0}, 3),
     ],
 )
-def test_retention_keeps_the_latest_run_of_each_source_and_its_accepted_result(
+def test_retention_keeps_the_latest_run_of_each_fleet_and_its_accepted_result(
     store, location, retention, gone
 ):
     runs = [add_run(store, day, b"%d" % day, accepted=b"40") for day in (40, 30, 20, 10)]

@@ -195,9 +195,10 @@ def test_a_file_that_changes_fails_and_its_twin_is_sent_instead(location, tmp_pa
     assert true_blobs(location) == {data, b"other"}
 
 
-def test_a_truncated_blob_fails_its_file(tree, location, place):
+def test_a_truncated_blob_is_healed_by_its_file(tree, location, place):
     place(key_of(b"other"), b"oth")
-    assert "is damaged" in failures_of(assay.upload(tree, location))["deep/ü 名.txt"]
+    assert not assay.upload(tree, location).failures
+    assert true_blobs(location) >= set(TREE.values())
 
 
 def test_progress_counts_every_byte_once(tmp_path):

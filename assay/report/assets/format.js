@@ -50,13 +50,11 @@ const isOpen = (model) => Boolean(model.regression && !model.accepted);
 const breakable = (path) => path.split(/(?<=\/)/).map((part) => [part, html("wbr")]);
 
 function badges(model) {
-  // Drift leaves a status alone, and a green "pass" would outshout it.
-  const isOverruled = isOpen(model) && model.status === "pass";
   return html(
     "span",
     { class: "tags" },
-    isOpen(model) && html("span", { class: "tag bad" }, "regressed"),
-    html("span", isOverruled ? { class: "tag" } : { class: "status", "data-status": model.status }, model.status),
+    isOpen(model) && model.status !== "regressed" && html("span", { class: "tag bad" }, "regressed"),
+    html("span", { class: "status", "data-status": model.status }, model.status),
     model.accepted && html("span", { class: "tag" }, "accepted"),
     model.unjudged && html("span", { class: "tag unknown" }, "not judged"),
   );
@@ -67,8 +65,8 @@ function statusStrip(model, data, most = Infinity) {
   const marks = [...data.nights.entries()].slice(-most).map(([index, night]) => {
     const status = data.statuses[model.trend.status[index]] ?? "absent";
     const regressed = model.trend.regressed.includes(index);
-    const title = `${moment(night.at)}: ${status}${regressed ? ", regressed" : ""}`;
-    return { "data-status": regressed ? "fail" : status, title };
+    const title = `${moment(night.at)}: ${status}${regressed && status !== "regressed" ? ", regressed" : ""}`;
+    return { "data-status": regressed ? "regressed" : status, title };
   });
   const clean = marks.filter((mark) => mark["data-status"] === "pass").length;
   const label = `Passed with no regression in ${clean} of ${counted(marks.length, "run")}`;

@@ -35,7 +35,8 @@ function filtersOf(data) {
     ["regressed", isOpen],
     ["accepted", (model) => model.accepted],
     ["not judged", (model) => model.unjudged],
-    ...data.statuses.map((status) => [status, (model) => model.status === status && !isUncompared(model)]),
+    // The filter "regressed" above also has the models whose regression gave them a worse status.
+    ...data.statuses.filter((status) => status !== "regressed").map((status) => [status, (model) => model.status === status && !isUncompared(model)]),
     ["nothing to compare", isUncompared],
   ];
   return filters.map(([label, test]) => ({ label, test, count: data.models.filter(test).length })).filter((one) => one.count);
