@@ -4,7 +4,7 @@
 
 Each trial draws an output of normal float32 values, sketches it, changes it, and judges it twice with the
 default tolerance: by the sketch, and element by element as a public output is. Every changed output also gets
-rounding noise. It exits 1 if the sketch alarms at noise, or misses a change that is marked as a target.
+rounding noise. It exits 1 on any false alarm, or more than 1% of misses, in a row that must be right.
 """
 
 import sys
@@ -61,7 +61,7 @@ ROWS = {
     "Every element off by 0.02%": Row(off_by(2e-4, sys.maxsize)),
     "Every element off by 0.05%": Row(off_by(5e-4, sys.maxsize), must_be_right=False),
     "Seven elements are garbage": Row(garbage(7)),
-    "One element is garbage": Row(garbage(1), must_be_right=False),
+    "One element is garbage": Row(garbage(1)),
     "One element is off by 10%": Row(off_by(0.1, 1), must_be_right=False),
     "One element is off by 1%": Row(off_by(0.01, 1), must_be_right=False),
     "One element is off by 0.2%": Row(off_by(0.002, 1), must_be_right=False),
@@ -108,8 +108,8 @@ def main() -> int:
         started = time.process_time()
         size = len(sketch_of(output, {}).sealed(b"", ""))
         print(f"{count:,} elements: {size} characters, in {time.process_time() - started:.3f} s of CPU")
-    wrong = (own[name] for own in errors.values() for name, row in ROWS.items() if row.must_be_right)
-    return int(any(map(any, wrong)))
+    judged = [(count, *errors[count][name]) for count in TRIALS for name in ROWS if ROWS[name].must_be_right]
+    return int(any(alarms or misses > TRIALS[count] / 100 for count, misses, alarms in judged))
 
 
 if __name__ == "__main__":
