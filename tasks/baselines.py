@@ -128,6 +128,9 @@ def _compare(job: Job, pairing: Pairing, baseline: ModelResult, limits: str | No
         [*pair.ours.outputs.values(), *(pair.theirs.outputs if pair.theirs else pair.ours.inputs).values()]
         for pair in pairs
     )
+    # A private output of a replay is had only by running its inputs again.
+    replayed = (one for one in variant.replays if any(value.private for value in one.outputs.values()))
+    wanted = chain(wanted, *(one.inputs.values() for one in replayed))
     with fetched(job.store, job.run_id, wanted) as blobs, ExitStack() as stack:
         must_run = not all(pair.is_stored(blobs) for pair in pairs)
         subjects = [

@@ -148,7 +148,7 @@ def _drafted(job: Job, case: Case, folder: Path) -> Draft:
     found, settings = case.found, job.settings
     wants_table = job.store is not None and case.known_digests is None
     with onnx_checkout(job, found) as path:
-        if settings.publish_weights and _has_private_data(job, case, path):
+        if settings.publish_weights and has_private_data(job, case, path):
             settings = replace(settings, publish_weights=False)
         arguments = folder, path, found, case.model_digest, settings, wants_table
         try:
@@ -164,7 +164,7 @@ def _drafted(job: Job, case: Case, folder: Path) -> Draft:
             )
 
 
-def _has_private_data(job: Job, case: Case, path: Path) -> bool:
+def has_private_data(job: Job, case: Case, path: Path) -> bool:
     """Whether some of the model's external data lies in a bundle's `private/`."""
     folder = case.found.folder
     if case.found.archive or job.source.local_path(case.found.key):

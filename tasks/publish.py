@@ -20,6 +20,7 @@ from assay.storage.revisions import (
 )
 from assay.storage.store import Store
 from assay.tasks.drafts import workload_of
+from assay.tasks.example_privacy import private_reference_files
 from assay.tasks.fidelity_evidence import with_fidelity_evidence
 from assay.tasks.progress import blobs_of
 from assay.tasks.records import Case, Job, Spread, advance
@@ -48,7 +49,10 @@ def _publish_workload(job: Job, case: Case) -> Case:
         with workload_of(job, case) as handle:
             workload = handle.workload()
             objects = workload.bundle.objects
-            files = {name: blobs.add(objects[name]) for name in objects if name not in workload.withheld}
+            withheld = set(workload.withheld)
+            if case.found.kind == "bundle":
+                withheld |= private_reference_files(workload.bundle.request, case.examples)
+            files = {name: blobs.add(objects[name]) for name in objects if name not in withheld}
     except (InvalidModelError, OutsideFaultError, RunError) as error:
         return case.shaken(f"Its workload was not published. {error}")
     request = workload.bundle.request

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,7 +17,7 @@ from assay.formats.values import Example
 from assay.runtime.randomness import random_operators
 from assay.runtime.session import Session, Target
 from assay.settings import Settings
-from assay.tasks.drafts import Draft, draft_of
+from assay.tasks.drafts import Draft, draft_of, has_private_data
 from assay.tasks.example_privacy import Privacy
 from assay.tasks.examples import made_up_example, sample_examples
 from assay.tasks.onnx_form import onnx_checkout
@@ -123,4 +123,7 @@ def onnx_subject(job: Job, case: Case) -> Iterator[OnnxSubject]:
         path = stack.enter_context(onnx_checkout(job, case.found))
         needs_made_up = case.converted and not any(use.inputs for use in case.uses)
         draft = stack.enter_context(draft_of(job, case)) if needs_made_up else None
-        yield OnnxSubject(path, Case(case.found, uses=case.uses), draft, job.settings, job.target)
+        settings = job.settings
+        if settings.publish_weights and has_private_data(job, case, path):
+            settings = replace(settings, publish_weights=False)
+        yield OnnxSubject(path, Case(case.found, uses=case.uses), draft, settings, job.target)

@@ -231,9 +231,34 @@ def test_a_report_judges_them_by_another_tolerance(nights):
     }
 
 
+def test_a_reference_that_holds_weights_is_private_too_and_still_judges(tmp_path):
+    fleet, store, weight = tmp_path / "fleet", tmp_path / "store", np.abs(normal(9, 4, 4))
+    save(fleet / "right", model(GATHER, w=TABLE), i=IDS, y=TABLE[IDS])
+    save(fleet / "zeroed", model(GATHER, w=0 * TABLE + np.arange(8, dtype="f") // 7), i=IDS, y=TABLE[IDS])
+    save(fleet / "unrun", lookup("y = Gather(w, i) z = my.Op(y)", imports=', "my" : 1'), i=IDS, y=TABLE[IDS])
+    assay.import_model(fleet / "right/model.onnx", fleet / "imported")
+    in_steps(fleet / "steps", weight, referenced=True)
+    results = by_name(assay.nightly(fleet, store, settings=Settings(workers=1)))
+    statuses = {name: result.status for name, result in results.items() if result.status != "pass"}
+    assert statuses == {"zeroed": "fail", "unrun": "unsupported"}
+    assert not any(value.private for value in results["imported"].examples[0].inputs.values())
+    assert not assay.upload([fleet / "imported"], store, tag="imported").failures
+    assert (rows_in(store), rows_in(store, weight)) == (0, 0)
+    assert not assay.verify_store(store).faults
+
+
 def test_publishing_the_weights_publishes_them(tmp_path):
     save(tmp_path / "fleet", model(GATHER, w=TABLE))
     run = assay.nightly(
         tmp_path / "fleet", tmp_path / "store", settings=Settings(workers=1, publish_weights=True)
     )
     assert not run.models[0].examples[0].outputs["y"].private
+
+
+def test_a_private_replay_is_compared_with_the_baseline(tmp_path):
+    for ids in (IDS, IDS[::-1]):
+        save(tmp_path / "fleet", model(GATHER, w=TABLE), i=ids)
+        save(tmp_path / "fleet", model(GATHER, w=TABLE * np.float32(1.01)), name="model_int8.onnx")
+        run = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=Settings(workers=1))
+    (variant,) = (one for one in run.models if one.baseline)
+    assert [round(one.value) for one in variant.baseline.agreements] == [40, 40]

@@ -21,6 +21,7 @@ from assay.formats.onnx_import.outline import OUTLINE_FILE, outline_of
 from assay.formats.onnx_import.request import GRAPH_FILE, Files, write_request
 from assay.formats.onnx_import.tolerated import restated
 from assay.formats.onnx_import.weights import Weight
+from assay.formats.origins.models import OnnxOrigins
 from assay.formats.safetensors_file import SAFETENSORS, StoredValue, write_safetensors
 from assay.formats.values import Example, Value
 from assay.protocol.bundle import PRIVATE_FOLDER, Bundle, write_bundle
@@ -103,6 +104,7 @@ def convert_onnx(
         public=publish_samples,
         public_weights=publish_weights,
         escaped=written.form.escaped_text,
+        origins=None if publish_weights else OnnxOrigins(original),
     )
     request = write_request(
         name,

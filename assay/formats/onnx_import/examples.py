@@ -8,6 +8,7 @@ from assay.formats.onnx_import.interface import FUNCTION, Interface, Port
 from assay.formats.onnx_import.literals import Json
 from assay.formats.onnx_import.names import Namespace
 from assay.formats.onnx_import.request import Files
+from assay.formats.origins.models import Origins
 from assay.formats.tensor_files import NPY, encode_value
 from assay.formats.values import Example, Value
 
@@ -17,8 +18,17 @@ MADE_UP_NOTE = "The inputs are made up."
 
 class ExampleWriter:
     def __init__(
-        self, interface: Interface, files: Files, *, public: bool, public_weights: bool, escaped: bool
+        self,
+        interface: Interface,
+        files: Files,
+        *,
+        public: bool,
+        public_weights: bool,
+        escaped: bool,
+        origins: Origins | None,
     ) -> None:
+        """`origins` tells the references that hold private weights. None when the weights are public."""
+        self._origins = origins
         self._interface = interface
         self._files = files
         self._public = public
@@ -48,9 +58,12 @@ class ExampleWriter:
                 port = self._port(interface.inputs, key, example, "input")
                 inputs[port.name] = self._binding(f"{name}.{port.name}", value, self._public)
         outputs = {}
+        private = self._origins.holding_weights(example, {}) if self._origins and self._public else ()
         for key, value in example.references.items():
             port = self._port(interface.outputs, key, example, "output")
-            outputs[port.name] = self._binding(f"{name}.{port.name}", value, self._public)
+            outputs[port.name] = self._binding(
+                f"{name}.{port.name}", value, self._public and key not in private
+            )
             if tolerance := example.tolerances.get(key):
                 outputs[port.name]["tolerance"] = tolerance
         note = MADE_UP_NOTE if example.made_up else ""
