@@ -101,8 +101,7 @@ def compare_with_baseline(job: Job, pairing: Pairing) -> Case:
     except StorageError:
         raise
     except OutsideFaultError as error:
-        is_found_wrong = case.drift or (case.verdict and case.verdict.status.is_bad)
-        return case.shaken(str(error)) if is_found_wrong else case.ended_by(error)
+        return case.ended_by(error)
     except AssayError as error:
         cause = f"Running the two {error}." if isinstance(error, SandboxError) else str(error)
         message = f"It could not be compared with its baseline {pairing.wanted}. {cause}"

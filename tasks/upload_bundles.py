@@ -18,7 +18,7 @@ from assay.storage.revisions import Revision, find_revision, require_same_revisi
 from assay.storage.store import Store
 from assay.tasks.upload_scan import SourceFile
 from assay.tasks.upload_transfer import Parcel, on_disk
-from assay.tasks.withheld_files import unchecked_bundle_refusal, withheld_files
+from assay.tasks.withheld_files import unchecked_bundle_refusal, upload_refusal
 from assay.text import some
 
 _STORED = {"kind": "stored"}
@@ -61,7 +61,7 @@ def pack_bundle(
         if left_out := sorted(written.objects.keys() - beside.keys() - inline.keys()):
             raise InvalidModelError(f"The patterns leave out {some(left_out)}, and a bundle goes whole.")
         objects = {name: stack.enter_context(on_disk(file)) for name, file in beside.items()}
-        bundle = Bundle(request, {**objects, **inline})
+        bundle = Bundle(request, {**objects, **inline}, written.private)
         report = check_bundle(
             bundle,
             lookup=lookup,
@@ -70,7 +70,7 @@ def pack_bundle(
         )
         if not (report.valid and report.revision_digest and report.contract_digest):
             raise DocumentError([finding for finding in report.findings if finding.severity == "error"])
-        if refusal := withheld_files(bundle, settings).refusal:
+        if refusal := upload_refusal(bundle, settings):
             raise InvalidModelError(refusal)
     if store and (holder := find_revision(store, request["name"], request["version"])):
         require_same_revision(store, holder, request, report.revision_digest)

@@ -13,6 +13,7 @@ from assay.protocol.file_bytes import measure
 from assay.protocol.workload import inspect_workload
 from assay.settings import Settings
 from assay.tasks.archive_privacy import archive_refusal
+from assay.tasks.revealing_references import revealing_references
 from assay.text import some
 
 
@@ -67,6 +68,18 @@ def withheld_files(bundle: Bundle, settings: Settings) -> Withheld:
     )
 
 
+def upload_refusal(bundle: Bundle, settings: Settings) -> str | None:
+    """A nightly tells the references that hold weights as it runs them. An upload runs nothing."""
+    if (refusal := withheld_files(bundle, settings).refusal) or settings.publish_weights:
+        return refusal
+    if names := sorted(revealing_references(bundle) & bundle.objects.keys()):
+        return (
+            f"Its references in {some(names)} can hold values of its private weights. Import the model "
+            "again, move them to private/ as local values, or set publish_weights = true."
+        )
+    return None
+
+
 def without_content(request: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     """The same revision, which states those files by size and digest."""
     files = dict(request["files"])
@@ -92,7 +105,7 @@ def unchecked_bundle_refusal(
         named = {
             name: data for name, data in {**objects, **written.objects}.items() if name in workload.files
         }
-        return withheld_files(Bundle(written.request, named), settings).refusal
+        return upload_refusal(Bundle(written.request, named), settings)
     if objects or (request_file and b"runlocal." in request_file.read_bytes()):
         return (
             "Its request is not well formed, so nothing shows that its files are public. Run `assay check`."

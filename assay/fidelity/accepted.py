@@ -100,11 +100,11 @@ def _still_at_hand(accepted: ModelResult, result: ModelResult) -> list[ExampleRe
 
 
 def _with_new_outputs(accepted: ExampleResult, twin: ExampleResult) -> ExampleResult:
-    """An output that the model has gained joins it. A private one that is unchanged gets tonight's record."""
+    """An output that the model has gained joins it. An unchanged one is kept in tonight's form."""
     renewed = {
         name: value
         for name, value in twin.outputs.items()
-        if (old := accepted.outputs.get(name)) is None or (old.private and old.digest == value.digest)
+        if (old := accepted.outputs.get(name)) is None or old.digest == value.digest
     }
     return replace(accepted, outputs=accepted.outputs | renewed)
 
