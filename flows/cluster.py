@@ -7,6 +7,7 @@ and would blame every task of a worker that dies.
 import asyncio
 import logging
 import pickle
+import resource
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.config
+import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.comm.core import CommClosedError
@@ -45,6 +47,7 @@ _MOST_OUTAGES = 3
 # With more than this, and than the models that work, the server is broken. Each file would cost minutes.
 _MOST_UNREADABLE_FILES = 3
 _NEW_WORKER_SECONDS = 0.5
+_DASK_DESCRIPTORS, _SANDBOX_DESCRIPTORS = 32, 2
 _SIGNS_OF_LOSS = (CancelledError, CommClosedError, KilledWorker, NoValidWorkerError, NoWorkerError)
 # The local cluster has one worker and no dashboard. Its timers would only take the interpreter's lock.
 _UNWATCHED = {
@@ -220,6 +223,7 @@ def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) ->
             roster.settle()
         else:
             slots = settings.workers or CPU_COUNT
+            _require_descriptors(slots)
             scratch = stack.enter_context(ScratchFolder("dask"))
             stack.enter_context(dask.config.set({**_UNWATCHED, "temporary-directory": str(scratch)}))
             cluster = stack.enter_context(_local_cluster(slots))
@@ -228,6 +232,16 @@ def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) ->
             member = Member(cluster.workers[0].address, "local", slots, visits.MEMORY)
             roster, threads = Roster(client, 0, (member,)), max(1, CPU_COUNT // slots)
         yield Cluster(client, roster, run_id, threads)
+
+
+def _require_descriptors(slots: int) -> None:
+    """Without them, Dask would try to accept its own connections for ever."""
+    needed = psutil.Process().num_fds() + _DASK_DESCRIPTORS + _SANDBOX_DESCRIPTORS * slots
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < needed:
+        raise OutsideFaultError(
+            f"This process may open {limit} files, and needs about {needed}. "
+            "Raise `ulimit -n`, or use fewer workers."
+        )
 
 
 def _local_cluster(slots: int) -> Any:

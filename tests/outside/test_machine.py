@@ -64,6 +64,15 @@ def test_a_command_on_one_model_exits_2_for_its_scratch_folder(tmp_path, name):
     assert (done.returncode, done.stdout, f"scratch folder {tmp_path}" in done.stderr) == (2, "", True)
 
 
+def test_too_few_file_descriptors_end_the_night_at_once(tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (28, 28))
+
+    save(tmp_path / "fleet", x=X, y=2 * X)
+    done = command("nightly", tmp_path / "fleet", "--store", tmp_path / "store", prepare=limit)
+    assert (done.returncode, "ulimit -n" in done.stderr) == (2, True)
+
+
 def test_no_usable_scratch_folder_ends_the_job(tmp_path, monkeypatch):
     path = save(tmp_path / "m", x=X, y=2 * X)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
