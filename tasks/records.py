@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
+from itertools import compress
 from typing import Any, Literal, Protocol, Self, TypeVar
 
 import msgspec
@@ -201,8 +202,9 @@ class Case:
             return replace(self, verdict=verdict_for(error))
         if self.has_bad_finding:
             return self.shaken(f"Not all the work on it could be done. {fault}")
-        verdict = Verdict(Status.SKIPPED, str(fault))
-        return replace(self, verdict=verdict, converted=False, outside_fault=True, unsettled=True)
+        # With no outputs and no workload, no later stage has anything to judge or to publish.
+        bare = replace(self, converted=False, examples=(), replays=(), measurements=(), targets=())
+        return replace(bare, verdict=Verdict(Status.SKIPPED, str(fault)), outside_fault=True, unsettled=True)
 
     def result(self) -> ModelResult:
         if self.reused:
@@ -275,6 +277,7 @@ def advance(
     cases: list[Case],
     due: Callable[[Case], bool],
 ) -> list[Case]:
-    """The cases, with `step` applied to those that are `due`."""
-    done = iter(spread(step, job, [case for case in cases if due(case)]))
-    return [next(done) if due(case) else case for case in cases]
+    """The cases, with `step` applied to those that are `due` and have met no outside fault."""
+    chosen = [not case.outside_fault and due(case) for case in cases]
+    done = iter(spread(step, job, list(compress(cases, chosen))))
+    return [next(done) if is_chosen else case for case, is_chosen in zip(cases, chosen, strict=True)]

@@ -50,7 +50,7 @@ def probe_targets(run_id: str, settings: Settings) -> tuple[str, ...]:
 def compare_targets(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
     def is_due(case: Case) -> bool:
         is_taken = any(target.takes(case.found.id) for target in job.settings.targets.values())
-        return is_taken and not case.outside_fault and any(example.outputs for example in case.examples)
+        return is_taken and any(example.outputs for example in case.examples)
 
     return advance(spread, _compare_on_targets, job, cases, is_due) if job.settings.targets else cases
 

@@ -171,7 +171,7 @@ def fail_with(job, case):
     [
         (2 * [OutageError("down")], 3, True),
         (9 * [OutageError("down")], 3, False),
-        ([StorageError("no")], 1, False),
+        ([assay.UsageError("no")], 1, False),
     ],
 )
 def test_only_an_outage_is_tried_again(rig, faults, attempts, passes):
@@ -181,9 +181,17 @@ def test_only_an_outage_is_tried_again(rig, faults, attempts, passes):
         if passes:
             assert spread(cluster, fail_with, cases(1)) == ["done"]
         else:
-            with pytest.raises(StorageError, match=str(faults[0])):
+            with pytest.raises(type(faults[0]), match=str(faults[0])):
                 spread(cluster, fail_with, cases(1))
     assert len(state["seen"]) == attempts
+
+
+def test_a_refusal_of_the_store_costs_one_model_and_is_not_tried_again(rig):
+    rig.join("a")
+    state["faults"] = [StorageError("no")]
+    with rig.open() as cluster:
+        (case,) = spread(cluster, fail_with, cases(1))
+    assert (case.outside_fault, len(state["seen"])) == (True, 1)
 
 
 def another_runtime():
