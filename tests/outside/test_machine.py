@@ -21,6 +21,7 @@ from tests.flows.test_reuse import linear
 from tests.outside.commands import command, file_size_limit, fresh, obey_file_modes, results_of, unjudged
 
 MIB = 1 << 20
+ONE = Settings(workers=1)
 AMPLE = Limits(seconds=60, memory=2**32)
 LARGE_OUTPUT = """(float[1] x) => (float[5000000] y) {
     shape = Constant<value = int64[1] {5000000}>()
@@ -47,7 +48,7 @@ def test_a_scratch_folder_that_takes_no_large_file_costs_the_models_that_need_on
     assert results.keys() == {"output/model.onnx", "input/model.onnx", "zoo.tar.gz"}
     assert all(one["outside_fault"] and str(scratch) in one["message"] for one in results.values())
 
-    run = assay.nightly(fleet, tmp_path / "store", settings=Settings(workers=1))
+    run = assay.nightly(fleet, tmp_path / "store", settings=ONE)
     assert ({one.status for one in run.models}, run.exit_code) == ({"pass"}, 0)
     assert fresh(run) == {"output/model.onnx", "input/model.onnx", "zoo.tar.gz/model.onnx"}
 
@@ -90,7 +91,7 @@ def test_a_scratch_folder_that_vanishes_makes_no_model_invalid(tmp_path, monkeyp
     write(tmp_path / "fleet/zoo.tar.gz", tar_gz(files_of(tmp_path / "m")))
     write(tmp_path / "fleet/empty.onnx", b"")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    run = assay.nightly(tmp_path / "fleet", tmp_path / "store", progress=remove_scratch)
+    run = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=ONE, progress=remove_scratch)
     assert unjudged(run) == {"zoo.tar.gz/model.onnx"}
 
 
@@ -106,13 +107,13 @@ def test_files_that_may_not_be_read_cost_their_models_and_no_history(tmp_path):
     write(fleet / "odd/config.json", TEXT)
     write(fleet / "whole/tokenizer.json", "{}")
     write(fleet / "zoo.tar.gz", tar_gz(files_of(fleet / "whole")))
-    assert assay.nightly(fleet, store).exit_code == 0
+    assert assay.nightly(fleet, store, settings=ONE).exit_code == 0
     denied = ["model/model.onnx", "samples/samples.npz", "data/weights/all.bin", "peers/a.onnx"]
     denied += ["neat/model.json", "odd/config.json", "whole/tokenizer.json", "zoo.tar.gz"]
     for name in denied:
         (fleet / name).chmod(0)
 
-    done = command("nightly", fleet, "--store", store, "--json", prepare=obey_file_modes)
+    done = command("nightly", fleet, "--store", store, "--workers", 1, "--json", prepare=obey_file_modes)
     results = results_of(done)
     assert results.pop("whole/model.onnx")["status"] == "pass"
     assert {name for name, one in results.items() if one["outside_fault"]} == results.keys()
@@ -124,7 +125,7 @@ def test_files_that_may_not_be_read_cost_their_models_and_no_history(tmp_path):
     for name in denied:
         (fleet / name).chmod(0o644)
     save(fleet / "data", linear(np.ones((3, 3), np.float32)))
-    run = assay.nightly(fleet, store)
+    run = assay.nightly(fleet, store, settings=ONE)
     assert (unjudged(run), [one.model for one in run.regressions]) == (set(), ["data/model.onnx"])
 
 
@@ -141,7 +142,7 @@ def test_a_failing_disk_and_a_changing_file_are_no_verdicts_and_an_absent_file_i
     save(fleet / "dangling").with_name("samples.npz").symlink_to("nowhere")
     save_with_data(fleet / "no-data", linear()).with_name("weights").rename(tmp_path / "moved")
     write(fleet / "long.tar.gz", tar_gz({"m" * 300 + ".onnx": b""}))
-    run = assay.nightly(fleet, tmp_path / "store", progress=rewrite)
+    run = assay.nightly(fleet, tmp_path / "store", settings=ONE, progress=rewrite)
     assert unjudged(run) == {"changing/model.onnx", "disk/model.onnx"}
     assert [one.status for one in run.models if not one.outside_fault] == ["invalid"] * 3
 

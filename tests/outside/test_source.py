@@ -27,10 +27,12 @@ def count(proxy, matches):
     return sum(map(matches, proxy.requests))
 
 
-@pytest.mark.parametrize(
-    "answer", [refusal(403, "AccessDenied"), refusal(500, "InternalError")], ids=["403", "500"]
-)
-def test_files_that_are_refused_cost_only_the_models_that_need_them(minio, bucket, proxy, tmp_path, answer):
+def test_files_that_are_refused_cost_only_the_models_that_need_them(minio, bucket, proxy, tmp_path):
+    def refuse(request):
+        return (
+            refusal(403, "AccessDenied") if request.path.endswith(".json") else refusal(500, "InternalError")
+        )
+
     fleet, source, store = tmp_path / "fleet", f"{bucket}/fleet", tmp_path / "store"
     save(fleet / "whole", x=X, y=2 * X)
     for name in ("model", "model_a", "model_b", "model_c"):
@@ -41,7 +43,7 @@ def test_files_that_are_refused_cost_only_the_models_that_need_them(minio, bucke
     upload(minio, source, fleet)
     everything = fresh(assay.nightly(source, store, settings=ONE))
 
-    proxy.disturb(reads("shared/samples.npz", "all.bin", "model.json", ".tar.gz"), lambda _: answer, ALWAYS)
+    proxy.disturb(reads("shared/samples.npz", "all.bin", "model.json", ".tar.gz"), refuse, ALWAYS)
     run = assay.nightly(source, store, settings=ONE, full=True)
     assert unjudged(run) == everything - {"whole/model.onnx", "zoo.tar.gz/model.onnx"} | {"zoo.tar.gz"}
     assert (run.regressions, run.exit_code) == ((), 2)
