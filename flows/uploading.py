@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from assay.errors import NotFoundError, UsageError
 from assay.flows.tracking import Track, run_flow
 from assay.flows.transfers import ByteProgress, open_transfers
 from assay.flows.upload_results import Upload
 from assay.flows.upload_stages import Uploading
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
 from assay.storage.backend import open_backend
 from assay.storage.leases import writing
@@ -54,7 +53,7 @@ def upload(
             opened = _store_if_any(location) if dry_run else Store.open(location)
             lease = stack.enter_context(writing(opened)) if opened and not dry_run else None
             transfers = stack.enter_context(open_transfers(settings, upload_id, progress))
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="assay-upload-")))
+            scratch = stack.enter_context(ScratchFolder("upload"))
             work = Uploading(found, opened, settings, transfers, scratch)
             track("hash", work.hash_files)
             track("check", work.check_bundles)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 
 from assay.formats.archive_members import HEAD_BYTES, head_of, is_zip, may_be_archive, members_of
@@ -22,6 +21,7 @@ from assay.protocol.bundle_layout import (
     bundle_folders,
     folders_above_private,
 )
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
 
 _MAX_DEPTH = 8
@@ -110,7 +110,7 @@ def _search_member(member: Member, place: str, settings: Settings, depth: int) -
             if member.size and member.open and (source := member.open()):
                 head = stack.enter_context(source).read(HEAD_BYTES)
                 if may_be_archive(head):
-                    inner = Path(stack.enter_context(TemporaryDirectory(prefix="assay-upload-")), "inner")
+                    inner = stack.enter_context(ScratchFolder("upload")) / "inner"
                     _save(head, source, inner)
         if inner:
             _search(inner, place, settings, depth + 1)
@@ -124,7 +124,7 @@ def _search_bundles(
     requests = {listing.followed(folder + REQUEST_FILE) for folder in bundles}
     objects = tuple(f"{listing.followed(folder + OBJECTS_FOLDER)}/" for folder in bundles)
     linked = {listing.followed(name) for name in listing.links if name.startswith(objects)}
-    with TemporaryDirectory(prefix="assay-upload-") as scratch:
+    with ScratchFolder("upload") as scratch:
         saved = _extract(
             archive, Path(scratch), lambda name: name.startswith(objects) or name in requests | linked
         )

@@ -78,12 +78,6 @@ def with_verification(job: Job, case: Case) -> Case:
     return replace(case, unverified=True) if is_unverified(job, entries) else case
 
 
-def is_denied(job: Job, entries: Iterable[Entry]) -> bool:
-    """Whether this user may not read some file on disk. A right can be granted without touching the file."""
-    paths = filter(None, (job.source.local_path(entry.key) for entry in entries))
-    return any(os.path.exists(path) and not os.access(path, os.R_OK) for path in paths)  # noqa: PTH110
-
-
 @contextmanager
 def reading_source(source: Source, key: str) -> Iterator[None]:
     """A file that the source will not give costs only the models that need it. An outage ends the run."""

@@ -13,7 +13,7 @@ from assay.errors import DamagedError, NotFoundError, UsageError
 from assay.fidelity.accepted import Accepted
 from assay.fidelity.regressed import with_own_statuses
 from assay.fidelity.results import ModelResult
-from assay.fidelity.verdicts import Measurement, Status, Verdict
+from assay.fidelity.verdicts import Measurement, Verdict
 from assay.formats.neataptic.recognition import Content
 from assay.storage.backend import Entry
 from assay.storage.fleets import Fleet
@@ -23,7 +23,6 @@ from assay.storage.runs import history_key, read_run
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.baselines import Baselines
-from assay.tasks.checkout import is_denied
 from assay.tasks.ingest import Findings
 from assay.tasks.progress import read_progress
 from assay.tasks.records import Case, Claim, Job
@@ -110,7 +109,7 @@ class Reuse:
     def left_by(self, cases: list[Case], history: Mapping[str, Accepted]) -> bytes:
         """Stamped with the history as this run leaves it, since that is what the next one starts from."""
         stamps = self._result_stamps(cases, lambda case: case.entries, history)
-        kept = {case.found.id: case for case in cases if self._may_be_kept(case)}
+        kept = {case.found.id: case for case in cases if _may_be_kept(case)}
         published = {model: self._stamps[model].published for model, case in kept.items() if case.reused}
         published |= published_stamps(
             self.job.store, (one.result() for one in kept.values() if not one.reused)
@@ -124,12 +123,6 @@ class Reuse:
         return msgspec.json.encode(
             _Stamps(self.environment, models, self.findings.contents, archives), order="deterministic"
         )
-
-    def _may_be_kept(self, case: Case) -> bool:
-        is_suspect = case.verdict and case.verdict.status is not Status.PASS and not case.found.archive
-        if is_suspect and is_denied(self.job, case.found.files):
-            return False
-        return case.is_lasting and all(map(is_storable, case.data_keys))
 
     def _with_their_blobs(self, carried: list[Case | None]) -> list[Case | None]:
         """A file that is read from the store can be lost while the listing stays the same."""
@@ -203,6 +196,10 @@ class Reuse:
 
     def _is_recent(self, ran_at: datetime) -> bool:
         return abs(self.job.started_at - ran_at) < timedelta(days=min(self.job.settings.reuse_days, 10**6))
+
+
+def _may_be_kept(case: Case) -> bool:
+    return case.is_lasting and all(map(is_storable, case.data_keys))
 
 
 def _contends(case: Case) -> bool:

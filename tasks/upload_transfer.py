@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from assay.errors import ChangedError, InvalidModelError, StorageError
 from assay.formats.archive_members import HEAD_BYTES, may_be_archive
 from assay.protocol.hashing import PREFIX, digest_bytes
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
 from assay.storage.backend import Entry
 from assay.storage.disk import explained, shown, temporary_path
@@ -138,7 +138,7 @@ def on_disk(file: SourceFile) -> Iterator[Path]:
     if path := file.backend.local_path(file.entry.key):
         yield path
     else:
-        with TemporaryDirectory(prefix="assay-upload-") as scratch:
+        with ScratchFolder("upload") as scratch:
             file.backend.download(file.entry, path := Path(scratch, "file"))
             yield path
 

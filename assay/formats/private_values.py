@@ -13,6 +13,7 @@ from assay.formats import impostors
 from assay.formats.safetensors_file import StoredValue, open_bytes, read_safetensors
 from assay.formats.tensor_files import MAX_NPZ_BYTES, read_npy
 from assay.formats.values import Array, Value
+from assay.machine_faults import raise_if_machine_fault
 from assay.protocol.hashing import digest_bytes, digest_file
 
 _FILE_STEM = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
@@ -70,6 +71,7 @@ class PrivateValues:
                 self._headers[path.name] = read_safetensors(path, label)
             return self._headers[path.name].get(key)
         except OSError as error:
+            raise_if_machine_fault(error)
             raise InvalidModelError(f"{label} cannot be read: {error.strerror}.") from error
 
 

@@ -1,10 +1,8 @@
 """What can change a result while the listing of its source stays the same."""
 
-import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import assay
@@ -75,17 +73,3 @@ def test_links_are_followed_anew_and_archives_stand_alone(fleet, store, tmp_path
     run = assay.nightly(fleet, store)
     assert fresh(run) == {"moved/model.onnx", "kv/workload.json"}
     assert statuses(run)["moved/model.onnx"] == "invalid"
-
-
-def test_a_verdict_on_a_file_that_may_not_be_read_is_not_kept(fleet, store, monkeypatch):
-    """Root may read any file, so these are empty as well."""
-    write(fleet / "model.onnx", b"")
-    write(fleet / "zoo.tar.gz", b"")
-    np.savez(fleet / "samples.npz", x=X)
-    with monkeypatch.context() as denied:
-        denied.setattr(
-            "assay.tasks.checkout.os.access", lambda path, _: not os.fspath(path).startswith(str(fleet))
-        )
-        assay.nightly(fleet, store)
-    assert "model.onnx" in fresh(assay.nightly(fleet, store))
-    assert fresh(assay.nightly(fleet, store)) == set()

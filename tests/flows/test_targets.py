@@ -99,7 +99,7 @@ def test_a_target_that_gets_worse_is_a_fidelity_regression_until_accepted(tmp_pa
     worse = {"fast": TARGETS["fast"]}
     after, results = night(tmp_path, worse)
     (regression,) = after.regressions
-    assert (results["m"].status, regression.kind, regression.cause) == ("pass", "fidelity", "settings")
+    assert (results["m"].status, regression.kind, regression.cause) == ("regressed", "fidelity", "settings")
     assert "On the target 'fast'" in regression.message
 
     page, store = tmp_path / "page.html", tmp_path / "store"

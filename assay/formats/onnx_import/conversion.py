@@ -1,8 +1,6 @@
 """Convert one model, and write the result."""
 
 import io
-import shutil
-import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +25,7 @@ from assay.formats.values import Example, Value
 from assay.protocol.bundle import PRIVATE_FOLDER, Bundle, write_bundle
 from assay.protocol.bundle import replacing as replacing_path
 from assay.protocol.workload import stated_digests
+from assay.scratch import ScratchFolder
 from assay.text import some
 
 _WEIGHTS_BINDING = "weights"
@@ -176,9 +175,10 @@ def _publish(values: Mapping[str, StoredValue], files: Files) -> str:
     if sum(value.size for value in values.values()) <= _MAX_WEIGHTS_IN_MEMORY:
         write_safetensors(buffer := io.BytesIO(), values)
         return files.add(_WEIGHTS_FILE, "sample", SAFETENSORS, buffer.getvalue())
+    scratch = ScratchFolder("weights")
+    weakref.finalize(files.objects, scratch.remove)
+    path = scratch.path / _WEIGHTS_FILE
     try:
-        path = Path(tempfile.mkdtemp(prefix="assay-weights-")) / _WEIGHTS_FILE
-        weakref.finalize(files.objects, shutil.rmtree, path.parent, ignore_errors=True)
         with path.open("wb") as file:
             write_safetensors(file, values)
     except OSError as error:
