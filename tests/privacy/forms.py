@@ -91,7 +91,27 @@ def vocabulary(marks, label):
     return fleets.model(f"(string[4] x) => (int64[4] y) {{ y = {node}(x) }}", imports=ML)
 
 
-IN_TENSORS = (initializer, constant, subgraph, function, sparse)
+def gather(marks, label):
+    return fleets.model("(int64[N] x) => (float[N,4] y) { y = Gather(w, x) }", w=marks.numbers(label, 20, 4))
+
+
+def save_lookup(folder, marks, label):
+    """Its references are rows of its table."""
+    proto, rows = gather(marks, label), np.arange(3, 9)
+    return fleets.save(folder, proto, x=rows, y=numpy_helper.to_array(proto.graph.initializer[0])[rows])
+
+
+def publish_reference(bundle, source):
+    """As a person might, who took the reference for a sample like any other."""
+    np.save(buffer := io.BytesIO(), np.load(source.parent / "samples.npz")["y"])
+    add_object(bundle, "y.npy", buffer.getvalue(), role="sample", format="bytes/application/x-npy")
+    public = {"kind": "file", "file": "y.npy"}
+    edit_request(
+        bundle, lambda request: request["examples"]["samples.npz"]["outputs"]["y"].update(source=public)
+    )
+
+
+IN_TENSORS = (initializer, constant, subgraph, function, sparse, gather)
 IN_ATTRIBUTES = (function_attribute, linear, tree, vocabulary)
 
 
@@ -102,6 +122,8 @@ def save_models(folder, marks):
         for form in (*IN_TENSORS, *IN_ATTRIBUTES)
     }
     paths["external"] = fleets.save_with_data(folder / "external", initializer(marks, "external"))
+    paths["lookup"] = save_lookup(folder / "lookup", marks, "lookup")
+    paths["leaves"] = fleets.save(folder / "leaves", tree(marks, "leaves"), x=np.ones((4, 3), np.float32))
     network = Network(3).dense(4, "Identity")
     network.weights[0]["float_data"] = marks.numbers("neataptic", 12).tolist()
     paths["neataptic"] = fleets.write(folder / "neataptic" / "model.json", json.dumps(network.document()))

@@ -28,6 +28,8 @@ def plant_fleet(fleet, marks):
     models, bundles = forms.save_models(fleet / "models", marks), fleet / "bundles"
     for name, path in models.items():
         assay.import_model(path, bundles / name)
+    lookup = forms.save_lookup(fleet / ".git/rows", marks, "private rows")
+    forms.publish_reference(assay.import_model(lookup, bundles / "rows").bundle, lookup)
     # A variant that is far from its baseline has its nodes located, and a wrong reference fails.
     fleets.save(fleet / "models/initializer", forms.initializer(marks, "variant"), name="model_int8.onnx")
     fleets.save(fleet / "models/wrong", forms.constant(marks, "wrong"), x=fleets.X, y=np.ones((2, 4), "f"))
@@ -49,6 +51,8 @@ def plant_fleet(fleet, marks):
     write(fleet / "archives/nested.zip", forms.packed({"in.tgz": forms.packed(contents, "gz")}, "zip"))
     public_part = {name: data for name, data in files_of(bundles / "linear").items() if "private" not in name}
     write(fleet / "archives/linear.tgz", forms.packed(public_part, "gz"))
+    public_part = {name: data for name, data in files_of(bundles / "rows").items() if "private" not in name}
+    write(fleet / "archives/rows.zip", forms.packed(public_part, "zip"))
     (bundles / "alias").symlink_to(original)
     forms.save_original(bundles / "vault", marks, "private vault")
     (home / "private/vault").symlink_to(bundles / "vault")
@@ -88,6 +92,7 @@ def test_no_command_lets_a_private_value_out(tmp_path, command):
     bad = {one["model"] for one in first["models"] if one["status"] not in ("pass", "measured")}
     assert bad - {"models/initializer/model_int8.onnx"} == {
         "models/wrong/model.onnx",
+        "archives/rows.zip/workload.json",  # It lacks its weights.
         "bundles/broken/workload.json",
         "bundles/spoiled/workload.json",
     }
@@ -105,7 +110,10 @@ def test_no_command_lets_a_private_value_out(tmp_path, command):
     assert {failure["path"] for failure in upload["failures"]} == {
         *(f"archives/{path.name}" for path in (tmp_path / "fleet/archives").iterdir()),
         *(f"bundles/{form.__name__}/workload.json" for form in forms.IN_ATTRIBUTES),
-        *(f"bundles/{name}/workload.json" for name in ("inline", "quoted", "attached", "broken", "spoiled")),
+        *(
+            f"bundles/{name}/workload.json"
+            for name in ("inline", "quoted", "attached", "broken", "spoiled", "leaves", "rows")
+        ),
     }
     command("upload fleet/bundles/linear --exclude workload.json --store store", 1)
     command("upload fleet/bundles/home fleet/bundles/local fleet/bundles/vault --store store --tag some", 0)
