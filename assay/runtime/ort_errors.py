@@ -31,6 +31,12 @@ _OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _GPU_FAULT = re.compile(r"\b(?:CUDA|CUBLAS|CUDNN|CUFFT|CURAND) failure -?\d+|\bCUDA error cudaError\w+")
+# These kernels quote the index that is out of range, which can be a weight's element or follow from one.
+_INDEXING = re.compile(
+    r"(.*while running \w*(?:Gather|Scatter|Embed|FeatureExtractor|SequenceAt|Roi|Loss)\w* node"
+    r".*?Status Message:)(.*)"
+)
+_RANGE_OR_NUMBER = re.compile(r"(\[[^\]]*\]|\{[^}]*\})|-?\b\d+\b")
 _UNKNOWN_OPERATOR = re.compile(
     r"(?:(?P<domain>[\w.-]*):)?(?P<qualified>[^\s:]+)\(-?\d+\) is not a registered function/op"
     r"|No Op registered for (?P<plain>\S+) with domain_version of (?P<opset>\d+)"
@@ -75,6 +81,8 @@ def run_failure(error: Exception, *, quote_values: bool) -> AssayError:
             reason = f"{place} for lack of memory."
         elif fault := _GPU_FAULT.search(str(error)):
             reason = f"{place} with {fault[0]}."
+    elif found := _INDEXING.fullmatch(reason):
+        reason = found[1] + _RANGE_OR_NUMBER.sub(lambda match: match[1] or "(withheld)", found[2])
     if ": NOT_IMPLEMENTED :" in str(error):
         return _unsupported(reason)
     return RunError(f"{_RUNTIME} could not run the model: {reason}")
