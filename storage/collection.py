@@ -9,6 +9,7 @@ from assay.errors import DamagedError, NotFoundError
 from assay.protocol.hashing import digests_in
 from assay.storage.backend import Entry, Unfinished
 from assay.storage.leases import BusyError, Lease, collecting
+from assay.storage.ledger import release_results
 from assay.storage.parallel import all_of, each
 from assay.storage.references import (
     FINISHED_RECORDS,
@@ -44,15 +45,15 @@ class Collection:
     """Of the records and the blobs."""
     postponed: str = ""
     """Why it stopped before it was done, if it did."""
-    revisions: tuple[str, ...] = ()
-    """The keys of those that let go of their files. Their names and versions stay claimed."""
+    released: tuple[str, ...] = ()
+    """The keys of the revisions and acceptances that stay, and keep no blob any more."""
 
 
 @dataclass
 class _Garbage:
     files: list[Entry] = field(default_factory=list)
     unfinished: list[Unfinished] = field(default_factory=list)
-    revisions: list[str] = field(default_factory=list)
+    released: list[str] = field(default_factory=list)
 
     def report(self, *, dry_run: bool, postponed: str = "") -> Collection:
         keys = [entry.key for entry in self.files]
@@ -64,7 +65,7 @@ class _Garbage:
             unfinished=tuple(write.key for write in self.unfinished),
             bytes=sum(entry.size for entry in self.files),
             postponed=postponed,
-            revisions=tuple(self.revisions),
+            released=tuple(self.released),
         )
 
 
@@ -94,7 +95,8 @@ def _find(store: Store, retention: Retention, now: float, give_way: Callable[[],
         inventory.add(entry)
     expiry = Expiry(store, inventory, retention, dropped, now, read)
     try:
-        expired, released = expiry.files(), expiry.revisions()
+        expired = expiry.files()
+        released = [*expiry.revisions(), *expiry.acceptances({entry.key for entry in expired})]
         gone = {entry.key for entry in (*expired, *released)}
         kept = [entry.key for entry in inventory.records if entry.key not in gone]
         needed = _mark(store, inventory, kept, give_way)
@@ -167,10 +169,10 @@ def _sweep(store: Store, garbage: _Garbage, lease: Lease, removed: _Garbage) -> 
         (runs[run_id_in(entry.key)] if folder_of(entry.key) in _FOLDERS_OF_A_RUN else others).append(entry)
     delete([runs[run_id] for run_id in sorted(runs)])
     delete([[entry] for entry in others if not digest_in(entry.key)])
-    for key in garbage.revisions:
+    for key in garbage.released:
         lease.give_way(at_once=True)
-        release_files(store, key)
-        removed.revisions.append(key)
+        (release_files if folder_of(key) == "revisions" else release_results)(store, key)
+        removed.released.append(key)
     delete([[entry] for entry in others if digest_in(entry.key)])
     for write in garbage.unfinished:
         lease.give_way(at_once=True)

@@ -78,6 +78,12 @@ def write_acceptance(
     store.backend.create(f"{folder}/{name}.json", msgspec.json.encode(Decision(acceptance, dict(accepted))))
 
 
+def release_results(store: Store, key: str) -> None:
+    """The acceptance still says who accepted what and why, and keeps no blob any more."""
+    acceptance = msgspec.json.decode(store.backend.read(key), type=Decision).acceptance
+    store.backend.replace(key, msgspec.json.encode(Decision(acceptance, {})))
+
+
 def read_decisions(
     store: Store, fleet_key: str, warnings: list[str], skip: Collection[str] = ()
 ) -> Iterator[tuple[str, Decision]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
@@ -14,10 +14,11 @@ from assay.errors import DamagedError, UsageError
 from assay.storage.backend import Entry
 from assay.storage.disk import shown
 from assay.storage.fleets import fleets_called, list_fleets
+from assay.storage.ledger import Decision, read_ledger
 from assay.storage.manifests import TAGS, UPLOADS
 from assay.storage.references import PROGRESS, Inventory, folder_of
 from assay.storage.revisions import number_in
-from assay.storage.runs import fleet_key_in, is_run_id, key_for, run_id_in
+from assay.storage.runs import fleet_key_in, is_run_id, key_for, manifest_key, run_id_in
 from assay.storage.store import Store
 
 Head = TypeVar("Head")
@@ -111,6 +112,22 @@ class Expiry:
             holding = [entry for entry in entries if self._decoded(entry.key, _Head).workload]
             expired += sorted(holding, key=lambda entry: (number_in(entry.key), entry.modified))[:-most]
         return expired
+
+    def acceptances(self, expired: Collection[str]) -> list[Entry]:
+        """Those that are to let go of their results: their run is gone, and the ledger has taken them in."""
+        if self.retention.keep_revisions is None:
+            return []
+        runs = {entry.key for entry in self._of_runs("runs") if entry.key not in expired}
+        last = {fleet_key_in(one.key): one.key for one in self._of_runs("history") if one.key not in expired}
+        ledgers = (read_ledger(self.store, self._decoded(key, _Head).ledger, key) for key in last.values())
+        taken = {key for ledger in ledgers for key in ledger.acceptances}
+        return [
+            entry
+            for entry in self._under("acceptances")
+            if entry.key in taken
+            and (decision := self._decoded(entry.key, Decision)).accepted
+            and manifest_key(decision.acceptance.run_id) not in runs
+        ]
 
     def _runs_by_fleet(self, runs: dict[str, Entry], pointers: list[Entry]) -> dict[str, list[str]]:
         """Oldest first."""

@@ -122,8 +122,8 @@ def show_collection(collection: "Collection") -> None:
     print(
         f"Would remove {what} This was a dry run: add --delete." if collection.dry_run else f"Removed {what}"
     )
-    if collection.revisions:
-        print(f"Revisions that keep no files any more: {some(collection.revisions)}")
+    if collection.released:
+        print(f"Records that stay, without their files: {some(collection.released)}")
     if collection.postponed:
         print(f"Stopped early. {collection.postponed}")
 

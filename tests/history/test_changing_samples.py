@@ -136,12 +136,22 @@ def test_samples_that_are_replaced_every_night_do_not_pile_up(shell, fleet, stor
     shell.gc("--keep-runs", 1)
     assert all(map(is_stored, (3, 5, 7, 9)))
 
-    assert len(shell.gc("--keep-runs", 1, "--keep-revisions", 1)[1]["revisions"]) == 3
+    assert len(shell.gc("--keep-runs", 1, "--keep-revisions", 1)[1]["released"]) == 3
     assert [scale for scale in (3, 5, 7, 9) if is_stored(scale)] == [3, 7, 9]
     shell("accept", "model.onnx")
     shell.night(fleet)
-    assert shell.gc("--keep-runs", 1, "--keep-revisions", 1)[1]["revisions"] == []
+    (released,) = shell.gc("--keep-runs", 1, "--keep-revisions", 1)[1]["released"]
+    assert released.startswith("acceptances/")
     assert (is_stored(5), is_stored(7), is_stored(9), shell.faults()) == (False, False, True, {})
+
+    save(fleet, linear(), x=11 * X)
+    shell.night(fleet)
+    shell("accept", "model.onnx")
+    shell.night(fleet)
+    shell.gc("--keep-runs", 1, "--keep-revisions", 1)
+    assert ([scale for scale in (3, 9, 11) if is_stored(scale)], shell.faults()) == ([11], {})
+    save(fleet, linear(UNRELATED))
+    assert shell.night(fleet)[1]["regressions"][0]["kind"] == "drift"
 
 
 def test_a_bundles_version_stays_claimed_when_gc_has_taken_its_files(shell, fleet, tmp_path):
@@ -155,5 +165,5 @@ def test_a_bundles_version_stays_claimed_when_gc_has_taken_its_files(shell, flee
         return shell.night(fleet)[1]["models"][0]["status"]
 
     assert [night(1, "r1"), night(2, "r2")] == ["pass", "pass"]
-    assert shell.gc("--keep-runs", 1, "--keep-revisions", 1)[1]["revisions"] == ["revisions/net/r1.json"]
+    assert shell.gc("--keep-runs", 1, "--keep-revisions", 1)[1]["released"] == ["revisions/net/r1.json"]
     assert [night(3, "r1"), night(1, "r1"), shell.faults()] == ["invalid", "pass", {}]
