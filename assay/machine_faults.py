@@ -1,6 +1,7 @@
 """Tell a fault of the machine from a fault of a file, by the operating system's error number."""
 
 import errno
+import resource
 import tempfile
 
 from assay.errors import AssayError, OutsideFaultError
@@ -30,6 +31,8 @@ def system_error_behind(error: BaseException | None) -> OSError | None:
 
 def machine_fault_in(error: BaseException) -> OutsideFaultError | None:
     """None unless the machine, or this user's rights on it, caused the error."""
+    if isinstance(error, MemoryError):
+        return memory_limit_fault()
     cause = system_error_behind(error)
     if cause is None or cause.errno not in _MACHINE_FAULTS | _DENIED:
         return None
@@ -42,6 +45,17 @@ def machine_fault_in(error: BaseException) -> OutsideFaultError | None:
     place = cause.filename or f"A file of the source or of {_scratch_folder()}"
     advice = "Grant this user access" if cause.errno in _DENIED else "Check its disk"
     return OutsideFaultError(f"{place} cannot be used: {cause.strerror}. {advice}.")
+
+
+def memory_limit_fault() -> OutsideFaultError | None:
+    """For an allocation that failed. None unless this process has a limit, which is then what it met."""
+    limits = {"-v": resource.RLIMIT_AS, "-d": resource.RLIMIT_DATA}
+    for flag, kind in limits.items():
+        if resource.getrlimit(kind)[0] != resource.RLIM_INFINITY:
+            return OutsideFaultError(
+                f"Memory ran out under this machine's `ulimit {flag}`. Raise that limit."
+            )
+    return None
 
 
 def scratch_fault(cause: str) -> OutsideFaultError:

@@ -10,7 +10,7 @@ from assay.fidelity.accepted import Acceptance, as_chosen
 from assay.fidelity.regressed import with_own_statuses
 from assay.fidelity.results import Run
 from assay.settings import matches
-from assay.storage.fleets import chosen_run_id, list_fleets
+from assay.storage.fleets import fleet_called, list_fleets
 from assay.storage.history import read_history
 from assay.storage.leases import writing
 from assay.storage.ledger import write_acceptance
@@ -35,7 +35,9 @@ def accept(
     """
     opened = Store.open(os.fspath(store), create=False)
     fleets = list_fleets(opened)
-    run = with_own_statuses(read_run(opened, chosen_run_id(opened, fleets, run_id, fleet)))
+    if run_id is None and fleet is not None:
+        run_id = fleet_called(opened, fleets, fleet).run_ids[-1]
+    run = with_own_statuses(read_run(opened, run_id))
     acceptance = Acceptance(
         run_id=run.run_id,
         source=run.source,

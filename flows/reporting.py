@@ -18,7 +18,7 @@ from assay.report.page import render_page
 from assay.report.records import Report, report_of
 from assay.settings import Settings
 from assay.storage.disk import explained, replacing
-from assay.storage.fleets import Fleet, fleets_called, list_fleets
+from assay.storage.fleets import Fleet, fleet_called, list_fleets
 from assay.storage.past_runs import latest_readable, read_nights
 from assay.storage.runs import fleet_key_in, read_run, run_ids
 from assay.storage.store import Store
@@ -79,7 +79,7 @@ def _chosen_run(
     if run_id is not None:
         return read_run(store, run_id), []
     if name is not None:
-        return latest_readable(store, fleets_called(store, fleets, name)[0].run_ids, damaged)
+        return latest_readable(store, fleet_called(store, fleets, name).run_ids, damaged)
     return latest_readable(store, [*run_ids(store), *(fleet.run_ids[-1] for fleet in fleets)], damaged)
 
 
@@ -104,7 +104,7 @@ def _stages(
         unjudged=judged.unjudged,
         damaged=tuple(dict.fromkeys(map(storable, stored.damaged))),
         unread_runs=tuple(scope.unread_runs),
-        other_fleets=summaries_of(stored.store, others),
+        other_fleets=summaries_of(stored.store, others, run),
         whole_store=scope.whole_store,
         trend_runs=tuple(night.run_id for night in nights),
         store=storable(stored.store.location),

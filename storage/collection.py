@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from assay.errors import DamagedError, NotFoundError
 from assay.protocol.hashing import digests_in
 from assay.storage.backend import Entry, Unfinished
+from assay.storage.fleets import list_fleets
 from assay.storage.leases import BusyError, Lease, collecting
 from assay.storage.ledger import release_results
 from assay.storage.parallel import all_of, each
@@ -47,6 +48,8 @@ class Collection:
     """Why it stopped before it was done, if it did."""
     released: tuple[str, ...] = ()
     """The keys of the revisions and acceptances that stay, and keep no blob any more."""
+    fleets: tuple[str, ...] = ()
+    """The names of those that go whole."""
 
 
 @dataclass
@@ -54,6 +57,7 @@ class _Garbage:
     files: list[Entry] = field(default_factory=list)
     unfinished: list[Unfinished] = field(default_factory=list)
     released: list[str] = field(default_factory=list)
+    fleets: list[str] = field(default_factory=list)
 
     def report(self, *, dry_run: bool, postponed: str = "") -> Collection:
         keys = [entry.key for entry in self.files]
@@ -66,6 +70,7 @@ class _Garbage:
             bytes=sum(entry.size for entry in self.files),
             postponed=postponed,
             released=tuple(self.released),
+            fleets=tuple(self.fleets),
         )
 
 
@@ -89,11 +94,12 @@ def _find(store: Store, retention: Retention, now: float, give_way: Callable[[],
         give_way()
         return store.backend.read(key)
 
-    inventory, dropped = Inventory(), dropped_fleets(store, retention)
+    inventory = Inventory()
     for entry in store.backend.list():
         give_way()
         inventory.add(entry)
-    expiry = Expiry(store, inventory, retention, dropped, now, read)
+    dropped = dropped_fleets(store, fleets := list_fleets(store), retention.drop_fleets)
+    expiry = Expiry(store, inventory, retention, fleets, dropped, now, read)
     try:
         expired = expiry.files()
         released = [*expiry.revisions(), *expiry.acceptances({entry.key for entry in expired})]
@@ -110,6 +116,7 @@ def _find(store: Store, retention: Retention, now: float, give_way: Callable[[],
         [*expired, *(entry for entry in unneeded if retention.is_past_grace(entry.modified, now))],
         [write for write in store.backend.unfinished() if retention.is_past_grace(write.modified, now)],
         [entry.key for entry in released],
+        [fleet.name for fleet in dropped],
     )
 
 
@@ -168,6 +175,7 @@ def _sweep(store: Store, garbage: _Garbage, lease: Lease, removed: _Garbage) -> 
     for entry in garbage.files:
         (runs[run_id_in(entry.key)] if folder_of(entry.key) in _FOLDERS_OF_A_RUN else others).append(entry)
     delete([runs[run_id] for run_id in sorted(runs)])
+    removed.fleets += garbage.fleets
     delete([[entry] for entry in others if not digest_in(entry.key)])
     for key in garbage.released:
         lease.give_way(at_once=True)

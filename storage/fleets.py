@@ -1,9 +1,10 @@
-"""The fleets that a store knows. Both `history/` and `runs/` tell of them, so that either can be lost."""
+"""The fleets of a store. `history/`, `runs/` and `metrics/` each tell of them, should the others be lost."""
 
+import os
 from collections import defaultdict
+from collections.abc import Set
 from contextlib import suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 
 from assay.errors import DamagedError, NotFoundError
 from assay.storage.ledger import read_pointer
@@ -30,13 +31,18 @@ class Fleet:
     source: str = ""
     """That of its last run."""
     run_ids: tuple[str, ...] = ()
-    """Oldest first. Each has a manifest, a file in `history/`, or both."""
+    """Oldest first. A run that has neither a manifest nor a file in `history/` is known by its metrics."""
     manifests: frozenset[str] = frozenset()
     pointers: frozenset[str] = frozenset()
 
     @property
     def is_named(self) -> bool:
-        return self.key != key_for(self.name)
+        return self.key != key_for(self.name) and not self.has_lost_its_name
+
+    @property
+    def has_lost_its_name(self) -> bool:
+        """When no record tells it any more, the key serves as the name."""
+        return self.name == self.key
 
 
 def new_fleet(name: str | None, source: str) -> Fleet:
@@ -47,10 +53,11 @@ def list_fleets(store: Store) -> list[Fleet]:
     """The one that ran last comes first."""
     pointers = defaultdict[str, set[str]](set)
     for entry in store.backend.list("history"):
-        if entry.key == history_key(fleet_key_in(entry.key), run_id := run_id_in(entry.key)):
-            pointers[fleet_key_in(entry.key)].update([run_id] if is_run_id(run_id) else [])
+        key, run_id = fleet_key_in(entry.key), run_id_in(entry.key)
+        if is_run_id(run_id) and entry.key == history_key(key, run_id):
+            pointers[key].add(run_id)
     manifests = set(filter(is_run_id, run_ids(store)))
-    runs = defaultdict(set, {key: set(ids) for key, ids in pointers.items() if ids})
+    runs = defaultdict(set, {key: set(ids) for key, ids in pointers.items()})
     for run_id in manifests.difference(*pointers.values()):
         with suppress(DamagedError, NotFoundError):
             runs[fleet_key_in(read_origin(store, run_id).history)].add(run_id)
@@ -67,29 +74,48 @@ def list_fleets(store: Store) -> list[Fleet]:
             pointers=frozenset(pointers[key]),
         )
 
-    return sorted(all_of(each(fleet_of, [*runs])), key=lambda fleet: fleet.run_ids[-1], reverse=True)
+    fleets = _with_lost_runs(store, all_of(each(fleet_of, [*runs])))
+    return sorted(fleets, key=lambda fleet: fleet.run_ids[-1], reverse=True)
 
 
-def fleets_called(store: Store, fleets: list[Fleet], pattern: str) -> list[Fleet]:
-    """The one of that name, or else those that it matches as a glob. There is at least one."""
-    exact = [fleet for fleet in fleets if fleet.name == pattern]
-    if found := exact or [fleet for fleet in fleets if fnmatchcase(fleet.name, pattern)]:
-        return found
+def fleet_called(store: Store, fleets: list[Fleet], name: str) -> Fleet:
+    for fleet in fleets:
+        if fleet.name == name:
+            return fleet
     names = [fleet.name for fleet in fleets]
-    advice = suggestion(pattern, names) or f" It has {some(names) or 'none'}."
-    raise NotFoundError(f"{store.location} has no fleet {pattern!r}.{advice}")
+    advice = suggestion(name, names) or f" It has {some(names) or 'none'}."
+    raise NotFoundError(f"{store.location} has no fleet {name!r}.{advice}")
 
 
-def chosen_run_id(store: Store, fleets: list[Fleet], run_id: str | None, name: str | None) -> str | None:
-    """That run, or else the named fleet's latest. None stands for the store's latest."""
-    if run_id is not None or name is None:
-        return run_id
-    fleet = fleets_called(store, fleets, name)[0]
-    return max(fleet.manifests, default=fleet.run_ids[-1])
+def are_alike(models: Set[str], others: Set[str]) -> bool:
+    """Most of the smaller set will do, since a fleet can grow or lose models on the night that it moves."""
+    return 2 * len(models & others) > min(len(models), len(others)) > 0
+
+
+def is_gone(source: str) -> bool:
+    """Whether it is a folder that this machine does not have, such as an earlier build's workspace."""
+    return source.startswith("/") and not os.path.lexists(source)
+
+
+def _with_lost_runs(store: Store, fleets: list[Fleet]) -> list[Fleet]:
+    known = {run_id for fleet in fleets for run_id in fleet.run_ids}
+    keys = [entry.key for entry in store.backend.list("metrics")]
+    if not (strays := [key for key in keys if is_run_id(run_id_in(key)) and run_id_in(key) not in known]):
+        return fleets
+    from assay.storage.metrics_reading import read_fleet_and_source  # Most commands do without pyarrow.
+
+    by_key = {fleet.key: fleet for fleet in fleets}
+    for key in strays:
+        with suppress(DamagedError):
+            name, source = read_fleet_and_source(store, key, run_id_in(key))
+            own = (one for one in by_key.values() if one.name == name or one.key == key_for(name))
+            fleet = next(own, Fleet(key=key_for(name), name=name, source=source))
+            by_key[fleet.key] = replace(fleet, run_ids=tuple(sorted({*fleet.run_ids, run_id_in(key)})))
+    return [*by_key.values()]
 
 
 def _name_and_source(store: Store, key: str, ids: tuple[str, ...]) -> tuple[str, str]:
-    """By the last record that tells. With none, the key serves as the name."""
+    """By the last record that tells."""
     for run_id in reversed(ids):
         with suppress(DamagedError):
             pointer = read_pointer(store, history_key(key, run_id))

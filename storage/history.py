@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError
-from assay.fidelity.failures import failures_after
 from assay.fidelity.history import judge_history
 from assay.fidelity.regressed import with_own_statuses
 from assay.fidelity.results import Run
+from assay.fidelity.twins import identity_of
 from assay.storage.fleets import Fleet, list_fleets
 from assay.storage.ledger import (
     Decision,
@@ -26,7 +26,7 @@ from assay.storage.runs import history_key, read_run
 from assay.storage.store import Store
 from assay.text import some
 
-START_AFRESH = "Restore the store from a backup. To start afresh on purpose, give a new name with --fleet."
+_START_AFRESH = "Restore the store from a backup. To start afresh on purpose, give a new name with --fleet."
 
 
 @dataclass
@@ -52,7 +52,7 @@ def read_history(store: Store, fleet: Fleet) -> History:
     if lost := _replay(store, history, to_replay, decisions):
         raise DamagedError(
             f"The accepted results of the fleet {fleet.name} are lost. {faults[0]} "
-            f"The runs that are left cannot rebuild them for {lost}. {START_AFRESH}"
+            f"The runs that are left cannot rebuild them for {lost}. {_START_AFRESH}"
         )
     if faults:
         history.warnings.append(f"{faults[0]} The accepted results were rebuilt from the runs' manifests.")
@@ -98,21 +98,24 @@ def _ledger_after(store: Store, history: History, run_id: str, faults: list[str]
         faults.append(str(error))
         return None
     if pointer.fleet is None:
-        ledger = _with_failures_of(store, run_id, ledger)
+        ledger = _completed(store, run_id, ledger)
     was_stopped = run_id not in history.fleet.manifests and history.fleet.manifests
     return _without_news_of(run_id, ledger) if was_stopped else ledger
 
 
-def _with_failures_of(store: Store, run_id: str, ledger: Ledger) -> Ledger:
-    """A ledger of format 1 does not say what each model failed on. Its run's manifest does."""
-    with suppress(DamagedError, NotFoundError):
-        results = {result.model: result for result in read_run(store, run_id).models}
-        models = {
-            model: replace(one, failures=failures_after((), results[model])) if model in results else one
-            for model, one in ledger.models.items()
-        }
-        return replace(ledger, models=models)
-    return ledger
+def _completed(store: Store, run_id: str, ledger: Ledger) -> Ledger:
+    """A ledger of format 1 lacks failures, later samples and outputs with NaN. Its manifest has them."""
+    try:
+        run = with_own_statuses(read_run(store, run_id))
+    except (DamagedError, NotFoundError):
+        return ledger
+    again, models = judge_history(ledger.models, run_id, run.models)[0], dict(ledger.models)
+    for result in (one for one in run.models if one.model in models):
+        old, new = models[result.model], again[result.model]
+        # Format 1 only warned of a model that changed along with its private inputs.
+        is_vouched_for = result.provenance.model in (old.result.provenance.model, old.last_good.model)
+        models[result.model] = new if is_vouched_for else replace(old, failures=new.failures)
+    return replace(ledger, models=models)
 
 
 def _without_news_of(run_id: str, ledger: Ledger) -> Ledger:
@@ -139,7 +142,8 @@ def _replay(store: Store, history: History, run_ids: list[str], decisions: list[
                 history.ledger = with_decision(history.ledger, key, decision)
         history.ledger, lost = _after(history.ledger, run)
     for key, decision in decisions:
-        lost -= set() if key in history.ledger.acceptances else decision.accepted.keys()
+        if key not in history.ledger.acceptances:
+            lost -= decision.accepted.keys()
     return some(sorted(lost))
 
 
@@ -147,4 +151,10 @@ def _after(ledger: Ledger, run: Run) -> tuple[Ledger, set[str]]:
     """Also the models that the run held to an accepted result which this ledger lacks."""
     models, found = judge_history(ledger.models, run.run_id, run.models)
     lost = {one.model for one in run.regressions} - {one.model for one in found}
+    for result in run.models:
+        known = ledger.models[result.model].result.examples if result.model in ledger.models else ()
+        replayed = {identity_of(one, result) for one in result.replays}
+        is_unknown = result.outside_fault and run.previous_run and result.model not in ledger.models
+        if is_unknown or replayed - {identity_of(one, result) for one in known}:
+            lost.add(result.model)
     return replace(ledger, models={model: one for model, one in models.items() if model not in lost}), lost

@@ -151,7 +151,9 @@ def _survey(entries: list[Entry], now: float) -> tuple[set[str], list[str]]:
     kinds, dead = set(), list[str]()
     for name, files in holders.items():
         is_released = any(file.key.endswith(_RELEASED) for file in files)
-        if is_released or now - max(file.modified for file in files) > LIFETIME_S:
+        if (
+            is_released or abs(now - max(file.modified for file in files)) > LIFETIME_S
+        ):  # Or a clock was fast.
             dead += (file.key for file in files)
         else:
             kinds.add(name.removeprefix(f"{LEASES}/").partition("-")[0])

@@ -1,9 +1,7 @@
 """Read a run's Parquet file back: its measurements, one figure for each model, or only whose run it is."""
 
 import math
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +9,6 @@ import pyarrow.parquet as pq
 
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.verdicts import Measurement
-from assay.storage.runs import is_run_id, run_id_in
 from assay.storage.store import Store
 
 Rows = dict[str, list[Measurement]]
@@ -21,13 +18,6 @@ _FIELDS = ["example", "output", "comparison", "metric", "value", "limit", "passe
 _NOT_TEXT = {"value": pa.float64(), "limit": pa.float64(), "passed": pa.bool_()}
 _OUTPUT = ["model", "comparison", "example", "output"]
 _NOT_IN_EVERY_FORMAT = ("fleet", "target")
-
-
-class StrayTable(NamedTuple):
-    key: str
-    fleet: str
-    source: str
-    models: frozenset[str]
 
 
 def read_measurements(store: Store, key: str, run_id: str) -> Rows:
@@ -53,14 +43,9 @@ def read_worst_sqnr(store: Store, key: str, run_id: str) -> dict[tuple[str, str]
     return dict(zip(zip(worst["model"], worst["comparison"], strict=True), worst["db_min"], strict=True))
 
 
-def stray_tables(store: Store, known_runs: Collection[str]) -> Iterator[StrayTable]:
-    """The Parquet files of other runs than those, as far as they can be read."""
-    for entry in store.backend.list("metrics"):
-        if is_run_id(run_id := run_id_in(entry.key)) and run_id not in known_runs:
-            with suppress(DamagedError):
-                table = _read(store, entry.key, run_id, ["fleet", "source", "model"]).to_pydict()
-                fleet, source = table["fleet"][0], table["source"][0]
-                yield StrayTable(entry.key, fleet or source, source, frozenset(table["model"]))
+def read_fleet_and_source(store: Store, key: str, run_id: str) -> tuple[str, str]:
+    (row,) = _read(store, key, run_id, ["fleet", "source"]).slice(0, 1).to_pylist()
+    return row["fleet"] or row["source"], row["source"]
 
 
 def require_whole(store: Store, key: str, run_id: str) -> None:

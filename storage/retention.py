@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import TypeVar
 
 import msgspec
@@ -13,12 +14,12 @@ from msgspec import Struct
 from assay.errors import DamagedError, UsageError
 from assay.storage.backend import Entry
 from assay.storage.disk import shown
-from assay.storage.fleets import fleets_called, list_fleets
+from assay.storage.fleets import Fleet, fleet_called
 from assay.storage.ledger import Decision, read_ledger
 from assay.storage.manifests import TAGS, UPLOADS
 from assay.storage.references import PROGRESS, Inventory, folder_of
 from assay.storage.revisions import number_in
-from assay.storage.runs import fleet_key_in, is_run_id, key_for, manifest_key, run_id_in
+from assay.storage.runs import fleet_key_in, history_key, is_run_id, manifest_key, run_id_in
 from assay.storage.store import Store
 
 Head = TypeVar("Head")
@@ -46,7 +47,7 @@ class Retention:
 
 
 class _Head(Struct):
-    """What retention needs of a record. A file of `history/`, a revision and a tag each have one part."""
+    """What retention needs of a record. Each kind of record has one of these."""
 
     ledger: str | None = None
     workload: str | None = None
@@ -54,21 +55,22 @@ class _Head(Struct):
 
 
 class _Run(Struct):
-    source: str
     started_at: datetime
-    history: str = ""
-    ledger: str | None = None
 
 
 class _Written(Struct):
     written_at: datetime
 
 
-def dropped_fleets(store: Store, retention: Retention) -> dict[str, set[str]]:
-    """The ids of their runs, by key."""
-    fleets = list_fleets(store) if retention.drop_fleets else []
-    called = (fleets_called(store, fleets, name) for name in retention.drop_fleets)
-    return {fleet.key: set(fleet.run_ids) for some in called for fleet in some}
+def dropped_fleets(store: Store, fleets: list[Fleet], patterns: Iterable[str]) -> list[Fleet]:
+    """A glob that matches several spares the one that ran last, which is where a moving fleet lives on."""
+    dropped = []
+    for pattern in patterns:
+        matched = [fleet for fleet in fleets if fnmatchcase(fleet.name, pattern)]
+        if not matched or any(fleet.name == pattern for fleet in fleets):
+            matched = [fleet_called(store, fleets, pattern)]
+        dropped += matched[1:] or matched
+    return dropped
 
 
 @dataclass(frozen=True)
@@ -76,28 +78,30 @@ class Expiry:
     store: Store
     inventory: Inventory
     retention: Retention
-    dropped: dict[str, set[str]]
+    fleets: list[Fleet]
+    dropped: list[Fleet]
     now: float
     read: Callable[[str], bytes]
 
     def files(self) -> list[Entry]:
         """The records and the metrics to remove."""
-        dropped = self.dropped
-        pointers = [entry for entry in self._of_runs("history") if fleet_key_in(entry.key) not in dropped]
-        gone = set[str]().union(*dropped.values())
         runs = {run_id_in(entry.key): entry for entry in self._of_runs("runs")}
-        by_fleet = self._runs_by_fleet({key: run for key, run in runs.items() if key not in gone}, pointers)
-        kept = {run_id for ids in by_fleet.values() for run_id in self._kept_runs(ids, runs)}
-        kept |= self._last_ledgers(pointers, by_fleet)
+        gone = {run_id for fleet in self.dropped for run_id in fleet.run_ids}
+        kept = runs.keys() - {run_id for fleet in self.fleets for run_id in fleet.run_ids}
+        for fleet in self.fleets:
+            if fleet not in self.dropped:
+                kept.update(
+                    self._kept_runs(sorted(fleet.manifests & runs.keys()), runs), self._last_ledger(fleet)
+                )
         expired = [entry for run_id, entry in runs.items() if run_id not in kept]
         for entry in (*self._of_runs("history"), *self.inventory.metrics.values()):
             run_id = run_id_in(entry.key)
             is_orphan = is_run_id(run_id) and self.retention.is_past_grace(entry.modified, self.now)
             if run_id not in kept and (run_id in runs or run_id in gone or is_orphan):
                 expired.append(entry)
-        expired += (entry for entry in self._under("acceptances") if fleet_key_in(entry.key) in dropped)
-        last_runs = {key: ids[-1] for key, ids in by_fleet.items()}
-        expired += (entry for entry in self._under(PROGRESS) if self._is_spent(entry, last_runs))
+        keys = {fleet.key for fleet in self.dropped}
+        expired += (entry for entry in self._under("acceptances") if fleet_key_in(entry.key) in keys)
+        expired += filter(self._is_spent, self._under(PROGRESS))
         return expired + self._uploads()
 
     def revisions(self) -> list[Entry]:
@@ -129,20 +133,6 @@ class Expiry:
             and manifest_key(decision.acceptance.run_id) not in runs
         ]
 
-    def _runs_by_fleet(self, runs: dict[str, Entry], pointers: list[Entry]) -> dict[str, list[str]]:
-        """Oldest first."""
-        fleet_of = {run_id_in(entry.key): fleet_key_in(entry.key) for entry in pointers}
-        by_fleet, without_ledger = defaultdict[str, list[str]](list), set()
-        for run_id in sorted(runs):
-            if run_id not in fleet_of:
-                run = self._decoded(runs[run_id].key, _Run)
-                fleet_of[run_id] = fleet_key_in(run.history) or key_for(run.source)
-                without_ledger |= set() if run.ledger else {run_id}
-            by_fleet[fleet_of[run_id]].append(run_id)
-        for run_id in without_ledger.intersection(ids[-1] for ids in by_fleet.values()):
-            raise DamagedError(f"history/ has lost the run {run_id}. Run its nightly, which rebuilds it.")
-        return by_fleet
-
     def _kept_runs(self, run_ids: list[str], runs: dict[str, Entry]) -> list[str]:
         days, most = self.retention.keep_days, self.retention.keep_runs
         if days is None and most is None:
@@ -156,18 +146,25 @@ class Expiry:
         recent = [] if days is None else [run_id for run_id in run_ids if is_recent(runs[run_id])]
         return recent + run_ids[-max(1, most or 0) :]
 
-    def _last_ledgers(self, pointers: list[Entry], by_fleet: dict[str, list[str]]) -> set[str]:
-        """The runs whose manifest is gone, and that left their fleet's accepted results as they are now."""
-        last = {}
-        for entry in pointers:
-            key, run_id = fleet_key_in(entry.key), run_id_in(entry.key)
-            if run_id > max(by_fleet.get(key, [""])) and self._decoded(entry.key, _Head).ledger:
-                last[key] = run_id
-        return set(last.values())
+    def _last_ledger(self, fleet: Fleet) -> list[str]:
+        """The run that left the fleet's accepted results as they are now. Its manifest may be gone."""
+        for run_id in reversed(fleet.run_ids):
+            key = history_key(fleet.key, run_id) if run_id in fleet.pointers else manifest_key(run_id)
+            if run_id in fleet.pointers | fleet.manifests and self._decoded(key, _Head).ledger:
+                return [run_id]
+            if run_id not in fleet.pointers:
+                raise DamagedError(
+                    f"history/ has lost the run {run_id} of the fleet {fleet.name}. Run its nightly, which "
+                    "rebuilds what it can; or give the fleet up, with --drop-fleet."
+                )
+        return []
 
-    def _is_spent(self, progress: Entry, last_runs: dict[str, str]) -> bool:
+    def _is_spent(self, progress: Entry) -> bool:
         _, key, run_id, *_ = [*progress.key.split("/"), "", ""]
-        is_overtaken = "0" <= run_id <= last_runs.get(key, "") or key in self.dropped
+        own = [fleet for fleet in self.fleets if fleet.key == key and run_id]
+        is_overtaken = any(
+            fleet in self.dropped or run_id <= max(fleet.manifests, default="") for fleet in own
+        )
         is_spent = is_overtaken or self._is_older(progress.modified, self.retention.keep_days)
         return is_spent and self.retention.is_past_grace(progress.modified, self.now)
 

@@ -23,7 +23,7 @@ from assay.storage.references import (
     parse_record,
     references_of,
 )
-from assay.storage.runs import is_run_id, run_id_in
+from assay.storage.runs import is_run_id, manifest_key, run_id_in
 from assay.storage.store import MARKER, Store, blob_key, digest_in, read_format
 
 Problem = Literal["damaged", "missing", "unreadable"]
@@ -99,7 +99,11 @@ def verify(store: Store, on_progress: Callable[[int, int], None]) -> Verificatio
             faults = faults_of(record.key) if folder_of(record.key) in FINISHED_RECORDS else set()
             for key in faults if faults and store.backend.stat(record.key) else ():
                 needed_by[key].append(record.key)
-    needed = {MARKER, *needed_by}
+    for table in inventory.metrics if not is_busy else ():
+        manifest = manifest_key(run_id_in(table))
+        if is_run_id(run_id_in(table)) and manifest not in listed and is_faulty(manifest):
+            needed_by[manifest] += [table] if store.backend.stat(table) else []
+    needed = {MARKER, *(key for key, records in needed_by.items() if records)}
     faulty = sorted(key for key, problem in problems.items() if problem != "missing" or key in needed)
     return Verification(
         blobs=len(blobs),
@@ -163,6 +167,8 @@ def _fault(key: str, problem: Problem, records: list[str]) -> StoreFault:
         key=key,
         digest=digest_in(key) or None,
         problem=problem,
-        runs=tuple(sorted({run_id_in(key) for key in records if folder_of(key) in ("runs", "history")})),
+        runs=tuple(
+            sorted({run_id_in(key) for key in records if folder_of(key) in ("runs", "history", "metrics")})
+        ),
         needed_by=tuple(record for record in records if record != key),
     )

@@ -12,6 +12,7 @@ from assay.errors import (
 )
 from assay.fidelity.causes import changes_between
 from assay.fidelity.results import ExampleResult, inputs_key
+from assay.fidelity.twins import has_private_inputs
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.runtime.sandbox import SandboxError
 from assay.tasks.execute import run_contained, subject_of
@@ -88,7 +89,18 @@ def _twins(case: Case) -> Iterator[tuple[ExampleResult, ExampleResult | None]]:
         for accepted in case.accepted.result.examples:
             key = inputs_key(accepted.inputs)
             is_there = accepted.name in taken and any(one.name == accepted.name for one in case.examples)
-            yield accepted, by_name.get((key, accepted.name)) or (None if is_there else by_inputs.get(key))
+            twin = by_name.get((key, accepted.name)) or (None if is_there else by_inputs.get(key))
+            if not (twin and _is_mended(accepted, twin)):
+                yield accepted, twin
+
+
+def _is_mended(accepted: ExampleResult, twin: ExampleResult) -> bool:
+    """Outputs that were accepted as wrong are nothing to hold those to that meet the same references."""
+    same_references = {name: one.digest for name, one in accepted.references.items()} == {
+        name: one.digest for name, one in twin.references.items()
+    }
+    is_better = accepted.status is Status.FAIL and twin.status is Status.PASS
+    return is_better and bool(twin.references) and same_references
 
 
 def _can_replay(case: Case, accepted: ExampleResult, blobs: Blobs) -> bool:
@@ -116,14 +128,22 @@ def _terms(job: Job, case: Case) -> Terms:
 
 def _with_lost(case: Case, lost: list[Plan]) -> Case:
     """New inputs alone are no news. When what runs them has changed too, nothing vouches for the outputs."""
-    if not lost or case.accepted is None:
+    if not lost or (accepted := case.accepted) is None:
         return case
-    is_vouched_for = any(one.references and one.status is Status.PASS for one in case.examples)
-    changes = changes_between(case.accepted.last_good, case.provenance)
-    if _is_same_model(case) and (is_vouched_for or "runtime" not in changes):
-        return case
-    if any(not any(value.private for value in plan.accepted.inputs.values()) for plan in lost):
+    some_were_judged = len(lost) < len(accepted.result.examples)
+    if some_were_judged and all(plan.accepted.made_up and has_private_inputs(plan.accepted) for plan in lost):
+        return case  # They only stood in for samples that were away.
+    if blobless := [plan.accepted.name for plan in lost if not has_private_inputs(plan.accepted)]:
         case = case.shaken()  # A lost blob may be restored.
+    is_vouched_for = some_were_judged or any(
+        one.references and one.status is Status.PASS for one in case.examples
+    )
+    changes = changes_between(accepted.last_good, case.provenance)
+    if _is_same_model(case) and (is_vouched_for or "runtime" not in changes):
+        if blobless and case.found.kind != "bundle":
+            advice = "Restore them, or accept the model without them."
+            case = case.warned(f"The store has lost its accepted inputs of {blobless[0]}. {advice}")
+        return case
     drift = (
         f"{lost[0].accepted.name}: the accepted inputs are no longer at hand, so nothing shows that the "
         "outputs are unchanged. Restore those inputs, or accept the change."

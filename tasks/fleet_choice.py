@@ -2,105 +2,121 @@
 
 import shlex
 from collections.abc import Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from assay.errors import DamagedError, UsageError
-from assay.storage.fleets import Fleet, new_fleet
-from assay.storage.history import START_AFRESH, History, read_history
-from assay.storage.metrics_reading import stray_tables
+from assay.storage.fleets import Fleet, are_alike, is_gone, new_fleet
+from assay.storage.history import History, read_history
+from assay.storage.ledger import Ledger
 from assay.storage.runs import key_for
 from assay.storage.store import Store
 from assay.text import some
 
 
 def known_fleet(fleets: list[Fleet], name: str | None, source: str) -> Fleet | None:
-    """The fleet that the name or the source points to, if there is just one. This needs no models."""
-    born_here = [fleet for fleet in fleets if fleet.key == key_for(source)]
-    # A fleet whose records no longer tell its name is still known by its key.
-    born_here = [replace(one, name=source) if one.name == one.key else one for one in born_here]
-    if name is None:
-        found = {one.key: one for one in (*(one for one in fleets if one.source == source), *born_here)}
-        return next(iter(found.values())) if len(found) == 1 else None
-    named = [fleet for fleet in fleets if name == fleet.name or fleet.key == new_fleet(name, source).key]
-    unnamed = [fleet for fleet in born_here if not fleet.is_named]
-    return next((replace(fleet, name=name) for fleet in (*named, *unnamed)), None)
+    """The fleet that the name points to, or with no name the one fleet that the source does."""
+    if name is not None:
+        found = [one for one in fleets if one.name == name or one.key == new_fleet(name, source).key][:1]
+    else:
+        found = [one for one in fleets if one.source == source or one.key == key_for(source)]
+    if len(found) != 1:
+        return None
+    return replace(found[0], name=name or source) if found[0].has_lost_its_name else found[0]
 
 
 def choose_history(
     store: Store, fleets: list[Fleet], name: str | None, source: str, models: Set[str]
 ) -> History:
+    choice = _Choice(store, fleets, source, models)
     if fleet := known_fleet(fleets, name, source):
-        try:
-            return read_history(store, fleet)
-        except DamagedError:
-            if name is None or any(one.name in (name, one.key) and one.key == fleet.key for one in fleets):
-                raise
-            # A new name for a source whose history is lost is the way to start afresh on purpose.
-    alike, unreadable = _fleets_like(store, fleets, models)
-    alike = [one for one in alike if one.fleet.source == source] or alike
-    if name is None and alike:
-        return _carried_over(alike, source)
-    if name is None and unreadable:
-        raise DamagedError(f"{source} may be a fleet whose history cannot be read. {unreadable[0]}")
-    _require_no_lost_runs(store, fleets, name, source, models)
-    history = History(new_fleet(name, source))
-    if fleets:
-        history.warnings.append(_first_night(history.fleet, [one.fleet for one in alike], fleets))
-    return history
+        history = read_history(store, fleet)
+        if name is None:
+            choice.require_no_likelier_fleet(history)
+        return history
+    return choice.for_unknown_source() if name is None else choice.for_new_name(name)
 
 
-def _fleets_like(store: Store, fleets: list[Fleet], models: Set[str]) -> tuple[list[History], list[str]]:
-    """Also why the other fleets' models cannot be told, for those where that is so."""
-    alike, unreadable = [], []
-    for fleet in fleets:
-        try:
-            history = read_history(store, fleet)
-        except DamagedError as error:
-            unreadable.append(str(error))
-        else:
-            alike += [history] if _are_alike(models, history.ledger.models.keys()) else []
-    return alike, unreadable
+@dataclass
+class _Choice:
+    store: Store
+    fleets: list[Fleet]
+    source: str
+    models: Set[str]
 
-
-def _are_alike(models: Set[str], known: Set[str]) -> bool:
-    """Most of either will do, since a fleet can grow or lose models on the night that it moves."""
-    return 2 * len(models & known) > min(len(models), len(known)) > 0
-
-
-def _carried_over(alike: list[History], source: str) -> History:
-    """Format 1 gave each path of one fleet a history of its own. Of those, the last is the one to go on."""
-    history, fleets = alike[0], [one.fleet for one in alike]
-    if len(fleets) > 1 and any(fleet.is_named for fleet in fleets):
-        names = some(fleet.name for fleet in fleets)
-        raise UsageError(f"{source} has the models of several fleets: {names}. Choose one with --fleet NAME.")
-    if history.fleet.source != source:
-        history.warnings.insert(
-            0,
-            f"{source} has mostly the models of the fleet {history.fleet.name}, so that fleet's accepted "
-            f"results judge it. To confirm that, add --fleet {shlex.quote(history.fleet.name)}. "
-            "If it is another fleet, give it a new name with --fleet.",
-        )
-    return history
-
-
-def _require_no_lost_runs(
-    store: Store, fleets: list[Fleet], name: str | None, source: str, models: Set[str]
-) -> None:
-    """With both `history/` and `runs/` gone, the metrics still show that there was a history."""
-    for table in stray_tables(store, {run_id for fleet in fleets for run_id in fleet.run_ids}):
-        is_ours = table.source == source or _are_alike(models, table.models)
-        if is_ours if name is None else table.fleet == name:
-            raise DamagedError(
-                f"The accepted results of the fleet {table.fleet} are lost: {store.location}/{table.key} "
-                f"is of a run that neither history/ nor runs/ tells of. {START_AFRESH}"
+    def require_no_likelier_fleet(self, history: History) -> None:
+        """One workspace can hold one fleet today and another tomorrow."""
+        if not are_alike(self.models, history.ledger.models.keys()) and self._alike:
+            raise UsageError(
+                f"{self.source} last had the fleet {history.fleet.name}, and now has mostly the models of "
+                f"{self._alike[0].fleet.name}. Say which it is with --fleet NAME."
             )
 
+    def for_unknown_source(self) -> History:
+        """Format 1 gave each path of one fleet a history of its own. Of those, the likeliest goes on."""
+        alike = [one for one in self._alike if one.fleet.source == self.source] or self._alike
+        if len(alike) > 1 and any(one.fleet.is_named for one in alike):
+            names = some(one.fleet.name for one in alike)
+            raise UsageError(
+                f"{self.source} has the models of several fleets: {names}. Choose one with --fleet."
+            )
+        if not alike:
+            for lost in self._histories:
+                if isinstance(lost, DamagedError):
+                    raise DamagedError(f"{self.source} may be a fleet whose history cannot be read. {lost}")
+            return self._afresh(new_fleet(None, self.source))
+        fleet = alike[0].fleet
+        if fleet.source != self.source:
+            alike[0].warnings.insert(
+                0,
+                f"{self.source} has mostly the models of the fleet {fleet.name}, so that fleet's accepted "
+                f"results judge it. To confirm that, add --fleet {shlex.quote(fleet.name)}. "
+                "If it is another fleet, give it a new name with --fleet.",
+            )
+        return alike[0]
 
-def _first_night(new: Fleet, alike: list[Fleet], fleets: list[Fleet]) -> str:
-    advice = (
-        f"The fleet {alike[0].name} has mostly the same models: to go on with its history, use "
-        f"--fleet {shlex.quote(alike[0].name)}."
-        if alike
-        else f"If it is one of the others ({some(one.name for one in fleets)}), name that with --fleet."
-    )
-    return f"The fleet {new.name} is new to this store, so its history starts afresh. {advice}"
+    def for_new_name(self, name: str) -> History:
+        """A team that starts to name its fleet must not lose its history by that."""
+        fleet = new_fleet(name, self.source)
+        readable = (one for one in self._histories if isinstance(one, History))
+        began_here = [one for one in readable if one.fleet.key == key_for(self.source)]
+        unnamed = [one for one in (*began_here, *self._alike) if not one.fleet.is_named]
+        if not unnamed:
+            return self._afresh(fleet)
+        old = unnamed[0].fleet
+        if old.key == key_for(self.source) or is_gone(old.name):
+            note = f"The fleet {old.name} is called {name} from now on, and keeps its history."
+            return replace(unnamed[0], fleet=replace(old, name=name), warnings=[note, *unnamed[0].warnings])
+        if old.source != old.name:  # It has moved, and its first source may still be another fleet's.
+            note = f"The fleet {name} is new, and starts from the accepted results of the fleet {old.name}."
+            return History(fleet, Ledger(models=unnamed[0].ledger.models), [note])
+        return self._afresh(fleet)
+
+    def _afresh(self, fleet: Fleet) -> History:
+        if not self.fleets:
+            return History(fleet)
+        advice = (
+            f"If it is one of the others ({some(one.name for one in self.fleets)}), name that with --fleet."
+        )
+        if self._alike:
+            other = self._alike[0].fleet.name
+            advice = f"To go on with that of {other}, which is like it, use --fleet {shlex.quote(other)}."
+        note = f"The fleet {fleet.name} is new to this store, so its history starts afresh. {advice}"
+        return History(fleet, warnings=[note])
+
+    @cached_property
+    def _alike(self) -> list[History]:
+        """Those that share the most models come first, and of them the one that ran last."""
+        readable = (one for one in self._histories if isinstance(one, History))
+        alike = (one for one in readable if are_alike(self.models, one.ledger.models.keys()))
+        return sorted(alike, key=lambda one: -len(self.models & one.ledger.models.keys()))
+
+    @cached_property
+    def _histories(self) -> list[History | DamagedError]:
+        def read(fleet: Fleet) -> History | DamagedError:
+            try:
+                return read_history(self.store, fleet)
+            except DamagedError as error:
+                return error
+
+        return [*map(read, self.fleets)]

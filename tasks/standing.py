@@ -8,9 +8,8 @@ from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.regressed import with_regressed_statuses
 from assay.fidelity.results import Run
 from assay.report.records import VERDICTS, AcceptedRegression, FleetSummary, count_bad, verdict_of
-from assay.storage.fleets import Fleet
+from assay.storage.fleets import Fleet, are_alike, is_gone
 from assay.storage.ledger import read_decisions
-from assay.storage.parallel import all_of, each
 from assay.storage.runs import fleet_key_in, read_run
 from assay.storage.store import Store
 
@@ -40,22 +39,29 @@ def less_accepted(
     return with_regressed_statuses(replace(run, regressions=still_open)), tuple(accepted.values())
 
 
-def summaries_of(store: Store, fleets: Iterable[Fleet]) -> tuple[FleetSummary, ...]:
-    """Worst first."""
-
-    def summary_of(fleet: Fleet) -> FleetSummary:
+def summaries_of(store: Store, fleets: Iterable[Fleet], reported: Run) -> tuple[FleetSummary, ...]:
+    """Worst first. `fleets` are the others than the reported run's, with the one that ran last first."""
+    summaries, later = [], [{result.model for result in reported.models}]
+    for fleet in fleets:
         try:
             recorded = read_run(store, fleet.run_ids[-1])
         except (DamagedError, NotFoundError):
-            return FleetSummary(fleet=fleet.name, run_id=fleet.run_ids[-1], verdict="unknown")
-        run = less_accepted(store, recorded, recorded, [])[0]
-        return FleetSummary(
-            fleet=fleet.name,
-            run_id=run.run_id,
-            verdict=verdict_of(run),
-            regressions=len(run.regressions),
-            bad_models=count_bad(run),
-        )
-
-    summaries = all_of(each(summary_of, [*fleets], threads=4))
+            summaries.append(FleetSummary(fleet=fleet.name, run_id=fleet.run_ids[-1], verdict="unknown"))
+            continue
+        models = {result.model for result in recorded.models}
+        # Format 1 took each workspace of one fleet for a fleet of its own.
+        is_former_workspace = recorded.ledger is None and is_gone(fleet.source)
+        if not (is_former_workspace and any(are_alike(models, others) for others in later)):
+            later.append(models)
+            summaries.append(_summary_of(fleet, less_accepted(store, recorded, recorded, [])[0]))
     return tuple(sorted(summaries, key=lambda summary: VERDICTS.index(summary.verdict)))
+
+
+def _summary_of(fleet: Fleet, run: Run) -> FleetSummary:
+    return FleetSummary(
+        fleet=fleet.name,
+        run_id=run.run_id,
+        verdict=verdict_of(run),
+        regressions=len(run.regressions),
+        bad_models=count_bad(run),
+    )

@@ -42,7 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _COULD_NOT
     except OSError as error:
-        return _stop(f"{error.filename or 'The system reports'}: {error.strerror or error}.", _COULD_NOT)
+        cause = error.strerror or str(error) or type(error).__name__
+        return _stop(f"{error.filename or 'The system reports'}: {cause}.", _COULD_NOT)
     except KeyboardInterrupt:
         return _stop("Stopped.", _INTERRUPTED)
     except Exception:

@@ -64,7 +64,8 @@ def accept_command(arguments: Namespace) -> bool:
         accepted = f"{counted(len(acceptance.models), 'model')} as of the run {acceptance.run_id}"
         print(one_line(f"{acceptance.by} accepted {accepted}: {some(acceptance.models)}"))
     else:
-        print(f"The run {acceptance.run_id} has no such regression, so nothing was accepted.")
+        run = f"The run {acceptance.run_id} of the fleet {acceptance.fleet}"
+        print(one_line(f"{run} has no such regression, so nothing was accepted. --fleet names another."))
     return False
 
 

@@ -98,7 +98,7 @@ def show_failures(failures: Sequence["FileFailure"]) -> None:
 def show_verification(verification: "Verification") -> None:
     for fault in verification.faults:
         runs = f"; runs affected: {some(fault.runs)}" if fault.runs else ""
-        others = [key for key in fault.needed_by if not key.startswith(("runs/", "history/"))]
+        others = [key for key in fault.needed_by if not key.startswith(("runs/", "history/", "metrics/"))]
         print(
             one_line(f"{fault.problem}: {fault.key}{runs}{f'; needed by {some(others)}' if others else ''}")
         )
@@ -110,6 +110,8 @@ def show_verification(verification: "Verification") -> None:
 
 
 def show_collection(collection: "Collection") -> None:
+    for fleet in collection.fleets:
+        print(f"Fleet, with its accepted results: {one_line(fleet)}")
     if collection.runs:
         print(f"Runs: {some(collection.runs, _MOST_LINES)}")
     kinds = {

@@ -16,7 +16,7 @@ from assay.fidelity.results import (
     inputs_key,
 )
 from assay.fidelity.targets import carried
-from assay.fidelity.twins import identity_of, is_bundle
+from assay.fidelity.twins import has_private_inputs, identity_of, is_bundle
 
 
 class Accepted(Struct, frozen=True, kw_only=True):
@@ -79,7 +79,7 @@ def carried_on(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted
         return as_chosen(run_id, result, accepted)
     if result.status.rank > old.status.rank:
         return new
-    earlier = _still_at_hand(old, result)
+    earlier = _still_of_use(old, result)
     if new.result.examples and not earlier:
         return new
     examples, added = _with_arrivals(earlier, accepted.added, new.result)
@@ -92,11 +92,22 @@ def carried_on(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted
     return Accepted(run_id=accepted.run_id, result=old, last_good=result.provenance, added=added)
 
 
-def _still_at_hand(accepted: ModelResult, result: ModelResult) -> list[ExampleResult]:
-    """The accepted examples that this night could run. Private inputs that left the source cannot be."""
+def _still_of_use(accepted: ModelResult, result: ModelResult) -> list[ExampleResult]:
+    """The accepted examples that this night ran, and those that a later one may be able to run."""
     tonight = {identity_of(one, result): one for one in (*result.replays, *result.examples)}
-    found = ((one, tonight.get(identity_of(one, result))) for one in accepted.examples)
-    return [_with_new_outputs(one, twin) for one, twin in found if twin]
+    known = {identity_of(one, result) for one in accepted.examples}
+    has_new_samples = any(
+        not one.made_up and identity_of(one, result) not in known for one in result.examples
+    )
+    kept = []
+    for example in accepted.examples:
+        if twin := tonight.get(identity_of(example, result)):
+            kept.append(_with_new_outputs(example, twin))
+        elif is_bundle(result) and all(one.name != example.name for one in result.examples):
+            continue  # Its weights have left with it.
+        elif not (has_private_inputs(example) and (example.made_up or has_new_samples)):
+            kept.append(example)  # Its lost blob, or its private sample, may come back.
+    return kept
 
 
 def _with_new_outputs(accepted: ExampleResult, twin: ExampleResult) -> ExampleResult:

@@ -16,14 +16,19 @@ class Failure(Struct, frozen=True):
     """None when the model crashed, so that no example has a result."""
     inputs: str
     """The key of the example's inputs, or after a crash the digest of all the samples."""
-    references: int = 0
+    references: tuple[str, ...] = ()
+    """The outputs that had one."""
+    model: str | None = None
+    """The digest of the model that failed."""
 
 
 def failures_after(earlier: Iterable[Failure], result: ModelResult) -> tuple[Failure, ...]:
     failures = [
         *unmended(earlier, result),
         *(
-            Failure(example.name, inputs_key(example.inputs), len(example.references))
+            Failure(
+                example.name, inputs_key(example.inputs), tuple(example.references), result.provenance.model
+            )
             for example in result.examples
             if example.status in _FAILED
         ),
@@ -38,13 +43,16 @@ def unmended(failures: Iterable[Failure], result: ModelResult) -> list[Failure]:
 
 
 def _is_mended(failure: Failure, result: ModelResult) -> bool:
-    """Renewed samples count, under the same name or with the same inputs, unless they check less."""
+    """It must pass on the same inputs. Only a new model may bring new inputs under the same name."""
     if failure.example is None:
         has_samples = any(not example.made_up for example in result.examples)
         return has_samples or result.provenance.samples == failure.inputs
+    is_new_model = result.provenance.model != failure.model
     return any(
         example.status in _MENDED
-        and len(example.references) >= failure.references
-        and (example.name == failure.example or inputs_key(example.inputs) == failure.inputs)
+        and example.references.keys() >= set(failure.references)
+        and (
+            inputs_key(example.inputs) == failure.inputs or (is_new_model and example.name == failure.example)
+        )
         for example in result.examples
     )

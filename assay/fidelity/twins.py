@@ -22,3 +22,8 @@ def identity_of(example: ExampleResult, result: ModelResult) -> str:
 
 def is_bundle(result: ModelResult) -> bool:
     return result.model.endswith("workload.json") and result.model_digest == result.contract_digest
+
+
+def has_private_inputs(example: ExampleResult) -> bool:
+    """Then only a twin can stand for it, since the store cannot give its inputs again."""
+    return any(value.private for value in example.inputs.values())

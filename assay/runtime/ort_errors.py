@@ -6,6 +6,7 @@ import onnx
 import onnxruntime as ort
 
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
+from assay.machine_faults import memory_limit_fault
 
 _RUNTIME = f"ONNX Runtime {ort.__version__}"
 _LONGEST_REASON = 500
@@ -51,6 +52,8 @@ def is_device_fault(error: Exception) -> bool:
 def load_failure(error: Exception) -> AssayError:
     text = str(error)
     reason = _reason(text)
+    if fault := _limit_met(error):
+        return fault
     if is_device_fault(error):
         return RunError(f"{_RUNTIME} could not load the model on this machine: {reason}")
     if opset := re.search(r"Opset (\d+) is under development.*?domain (\S+) is till opset (\d+)", text, re.S):
@@ -71,6 +74,8 @@ def load_failure(error: Exception) -> AssayError:
 
 
 def run_failure(error: Exception, *, quote_values: bool) -> AssayError:
+    if limit := _limit_met(error):
+        return limit
     reason = _reason(str(error))
     if not quote_values:
         # A kernel's complaint can quote an element of an input, as a number or as text.
@@ -86,6 +91,10 @@ def run_failure(error: Exception, *, quote_values: bool) -> AssayError:
     if ": NOT_IMPLEMENTED :" in str(error):
         return _unsupported(reason)
     return RunError(f"{_RUNTIME} could not run the model: {reason}")
+
+
+def _limit_met(error: Exception) -> AssayError | None:
+    return memory_limit_fault() if _is_out_of_memory(error) else None
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -107,7 +107,7 @@ def test_each_change_runs_its_own_models_again_and_no_others(nights):
         "new-samples/model.onnx": "fail",
         "tolerances/model.onnx": "pass",
         "baseline/model.onnx": "fail",
-        "baseline/model_int8.onnx": "pass",
+        "baseline/model_int8.onnx": "regressed",
         "variant/model_int8.onnx": "regressed",
         "peers/a.onnx": "pass",
         "peers/b.onnx": "regressed",

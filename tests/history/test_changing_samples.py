@@ -75,7 +75,24 @@ SCENARIOS = {
     "failed-and-vanish": ([linear()] * 3, [WRONG, {}, {}], "status"),
     "failed-later-and-vanish": ([linear()] * 3, [RIGHT, WRONG, {}], "status"),
     "failed-and-lose-references": ([linear()] * 3, [WRONG, WRONG, {"x": X}], "status"),
-    "failed-and-renewed": ([linear()] * 3, [WRONG, {}, {"x": 2 * X, "y": 2 * X @ GOOD}], None),
+    "failed-and-renewed": ([linear()] * 3, [WRONG, {}, RIGHT], None),
+    "failed-and-swapped": ([linear()] * 3, [WRONG, WRONG, {"x": 2 * X, "y": 2 * X @ GOOD}], "status"),
+    "failed-on-another-output": (
+        [model(TWO_OUTPUTS, w=GOOD, v=GOOD)] * 3,
+        [WRONG, WRONG, {"x": X, "z": X @ GOOD}],
+        "status",
+    ),
+    "failed-and-retrained": (
+        [linear(), linear(), linear(2 * GOOD)],
+        [WRONG, WRONG, {"x": -X, "y": -2 * X @ GOOD}],
+        None,
+    ),
+    "leave-and-return": ([gated(GOOD), gated(GOOD), gated(UNRELATED)], [{"x": BIG}, {}, {"x": BIG}], "drift"),
+    "leave-and-return-harmlessly": (
+        [linear(), linear(), exported_again(linear())],
+        [{"x": X}, {}, {"x": X}],
+        None,
+    ),
     "failed-and-mended": ([linear(), linear(), linear(UNRELATED)], [WRONG] * 3, None),
     "passed-and-vanish": ([linear()] * 3, [RIGHT, {}, {}], None),
     "trees-replaced": ([trees(17.25, 1.5), trees(17.25, 1.5), trees(41.5, 0.0)], [{}] * 3, "drift"),
@@ -123,6 +140,36 @@ def test_a_failure_outlasts_its_samples_until_the_loss_is_accepted(nights):
     assert (regression["cause"], regression["since"]) == ("samples", nights[1]["run_id"])
     assert "It failed on samples.npz" in regression["message"]
     assert not nights[3]["regressions"]
+
+
+def test_mending_an_accepted_failure_is_no_drift(shell, fleet):
+    for weight in (GOOD, UNRELATED):
+        save(fleet, linear(weight), **RIGHT)
+        shell.night(fleet)
+    shell("accept")
+    save(fleet, linear())
+    assert shell.night(fleet)[0] == 0
+
+
+def test_a_sample_whose_blob_is_lost_guards_again_once_it_is_restored(shell, fleet, store):
+    save(fleet, gated(GOOD), x=BIG)
+    digest = shell.night(fleet)[1]["models"][0]["examples"][0]["inputs"]["x"]["digest"]
+    (fleet / "samples.npz").unlink()
+    blob = store / "blobs" / digest.replace(":", "/")
+    backup = blob.rename(store / "backup")
+    assert "has lost its accepted inputs" in shell.night(fleet)[1]["models"][0]["warnings"][0]
+    backup.rename(blob)
+    save(fleet, gated(UNRELATED))
+    assert "differs from the accepted one" in shell.night(fleet)[1]["regressions"][0]["message"]
+
+
+def test_a_history_is_not_rebuilt_without_the_samples_that_only_it_had(shell, fleet, store):
+    shell.night(save(fleet, gated(GOOD), x=BIG).parent)
+    (fleet / "samples.npz").unlink()
+    ledger = shell.night(fleet)[1]["ledger"]
+    shell.gc("--keep-runs", 1)
+    (store / "blobs" / ledger.replace(":", "/")).unlink()
+    assert (shell.night(fleet)[0], "cannot rebuild them for model.onnx" in shell.errors) == (2, True)
 
 
 def test_samples_that_are_replaced_every_night_do_not_pile_up(shell, fleet, store):

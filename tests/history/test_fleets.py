@@ -3,6 +3,8 @@
 import shutil
 from xml.etree import ElementTree
 
+import pytest
+
 from tests.history.nights import kinds, plant
 
 
@@ -50,6 +52,26 @@ def test_naming_a_fleet_at_its_own_path_keeps_its_history(shell, fleet):
     assert (run["fleet"], kinds(run), shell("report")[1]["other_fleets"]) == ("prod", {"a": "drift"}, [])
 
 
+@pytest.mark.parametrize("is_cleaned", [True, False])
+def test_naming_a_fleet_that_moves_keeps_its_history(shell, tmp_path, is_cleaned):
+    for build in ("1", "2"):
+        shell.night(plant(tmp_path / build))
+        if is_cleaned:
+            shutil.rmtree(tmp_path / build)
+    run = shell.night(plant(tmp_path / "3", broken="a"), "--fleet", "prod")[1]
+    assert (run["fleet"], kinds(run)) == ("prod", {"a": "drift"})
+    assert len(shell("report")[1]["other_fleets"]) == (not is_cleaned)
+
+
+def test_a_new_name_parts_a_fleet_from_an_unnamed_one_that_stays_where_it_is(shell, fleet, tmp_path):
+    shell.night(plant(fleet))
+    assert shell.night(plant(tmp_path / "staging", broken="a"), "--fleet", "staging")[0] == 0
+    shell.night(plant(tmp_path / "speech", "xyz"))
+    shutil.rmtree(fleet)
+    assert shell.night(plant(fleet, "xyz", broken="x"))[0] == 2
+    assert "Say which it is with --fleet" in shell.errors
+
+
 def test_no_night_starts_afresh_in_silence(shell, tmp_path):
     assert "first night of the fleet" in shell.text("nightly", plant(tmp_path / "vision", "abcd"))[1]
     code, run = shell.night(plant(tmp_path / "speech", "axyz", broken="a"))
@@ -73,7 +95,7 @@ def test_a_report_answers_for_every_fleet_of_the_store(shell, tmp_path):
     for flags in (("--fleet", speech["fleet"]), ("--run", speech["run_id"])):
         code, text = shell.text("report", *flags)
         assert (code, "vision has 1 regression" in text) == (0, True)
-    assert (shell("report", "--fleet", "audio")[0], "has no fleet 'audio'" in shell.errors) == (2, True)
+    assert (shell("report", "--fleet", "*")[0], "has no fleet '*'" in shell.errors) == (2, True)
 
     retired = shutil.copytree(shell.store, tmp_path / "retired")
     assert shell("accept", "--fleet", vision)[1]["models"] == ["a/model.onnx"]

@@ -1,11 +1,14 @@
 """What is left of a store still judges the next night, or the night stops."""
 
+import os
 import shutil
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import time_machine
 
+from tests.fleets import write
 from tests.history.nights import kinds, plant
 
 
@@ -59,12 +62,26 @@ def test_a_history_that_cannot_be_rebuilt_stops_the_night_until_it_is_started_af
     assert (shell.faults(), shell("report")[0]) == ({}, 0)
 
 
-def test_the_metrics_alone_show_that_there_was_a_history(shell, store, fleet):
-    shell.night(plant(fleet))
-    for folder in ("runs", "history"):
-        shutil.rmtree(store / folder)
-    assert shell.night(plant(fleet, broken="a")) == (2, None)
+@pytest.mark.parametrize("loss", ["*", "{run_id}", "cut"])
+def test_the_metrics_alone_show_that_a_history_is_lost(shell, store, fleet, loss):
+    shell.night(plant(fleet, "ab"))
+    run = shell.night(plant(fleet))[1]
+    name = "*" if loss == "cut" else loss.format(**run)
+    for path in (*store.glob(f"runs/{name}.json"), *store.glob(f"history/*/{name}.json")):
+        path.unlink()
+        if loss == "cut":
+            path.write_text("{")
+    assert f"runs/{run['run_id']}.json" in shell.faults()
+    assert (shell("report")[0], shell.gc()[0]) == (2, 2)
+    assert shell.night(plant(fleet, broken="c")) == (2, None)
     assert "start afresh on purpose" in shell.errors
+    assert shell.night(fleet, "--fleet", "again")[0] == 0
+
+
+def test_a_lease_from_a_fast_clock_holds_up_nothing(shell, store, fleet):
+    shell.night(plant(fleet, "a"))
+    os.utime(write(store / "leases/writer-1234.0", b""), (0, time.time() + 365 * 86400))
+    assert shell.gc()[1]["postponed"] == ""
 
 
 def test_an_earlier_run_does_not_speak_for_one_whose_manifest_is_gone(shell, store, fleet):

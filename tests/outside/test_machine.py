@@ -32,6 +32,14 @@ LARGE_INPUT = "(float[1500000] x) => (float[1] y) { y = ReduceMax(x) }"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc and capabilities.")
 
 
+@on_linux
+def test_an_allocation_that_a_ulimit_refuses_is_no_verdict(tmp_path):
+    save(tmp_path / "fleet", model(LARGE_OUTPUT.replace("5000000", "3000000000")))
+    night = ["nightly", tmp_path / "fleet", "--store", tmp_path / "store", "--workers", 1]
+    done = command(*night, prepare=lambda: resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30)))
+    assert (done.returncode, "`ulimit -v`" in done.stderr) == (2, True)
+
+
 def test_a_scratch_folder_that_takes_no_large_file_costs_the_models_that_need_one(tmp_path):
     fleet, scratch = tmp_path / "fleet", tmp_path / "scratch"
     save(fleet / "output", model(LARGE_OUTPUT))

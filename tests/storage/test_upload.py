@@ -226,7 +226,7 @@ def test_a_mistake_stops_the_upload_before_a_store_is_made(tree, tmp_path, path,
 
 
 def test_a_store_of_a_newer_format_is_refused(tree, location, place):
-    place("format.json", b'{"format": 2}')
+    place("format.json", b'{"format": 3}')
     for use in (assay.verify_store, assay.collect_garbage, lambda store: assay.upload(tree, store)):
         with pytest.raises(StorageError, match="Upgrade Assay"):
             use(location)
