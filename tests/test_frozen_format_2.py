@@ -14,6 +14,8 @@ import pytest
 import assay
 from tests.fleets import files_of
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 FROZEN = Path(__file__).parent / "fixtures" / "format-2" / "store"
 
 

@@ -15,6 +15,8 @@ import pytest
 import assay
 from tests.fleets import X, files_of, model, save
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 FROZEN = Path(__file__).parent / "fixtures" / "format-1"
 W = np.float32([[0.5, 1, 2], [3, 0.25, 5], [6, 7, 0.75]])
 MATMUL = "(float[N,3] x) => (float[N,3] y) { y = MatMul(x, w) }"

@@ -1,11 +1,13 @@
 """Turn ONNX Runtime's exceptions into a status and a sentence that a person can act on."""
 
 import re
+from collections.abc import Iterable
 
 import onnx
 import onnxruntime as ort
 
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
+from assay.formats.values import Value, tensors_of
 from assay.machine_faults import memory_limit_fault
 
 _RUNTIME = f"ONNX Runtime {ort.__version__}"
@@ -73,7 +75,7 @@ def load_failure(error: Exception) -> AssayError:
     return InvalidModelError(f"{_RUNTIME} refuses the model: {reason} Mend the export.")
 
 
-def run_failure(error: Exception, *, quote_values: bool) -> AssayError:
+def run_failure(error: Exception, *, quote_values: bool, inputs: Iterable[Value] = ()) -> AssayError:
     if limit := _limit_met(error):
         return limit
     reason = _reason(str(error))
@@ -87,10 +89,20 @@ def run_failure(error: Exception, *, quote_values: bool) -> AssayError:
         elif fault := _GPU_FAULT.search(str(error)):
             reason = f"{place} with {fault[0]}."
     elif found := _INDEXING.fullmatch(reason):
-        reason = found[1] + _RANGE_OR_NUMBER.sub(lambda match: match[1] or "(withheld)", found[2])
+        reason = found[1] + _with_only_indices_of(inputs, found[2])
     if ": NOT_IMPLEMENTED :" in str(error):
         return _unsupported(reason)
     return RunError(f"{_RUNTIME} could not run the model: {reason}")
+
+
+def _with_only_indices_of(inputs: Iterable[Value], text: str) -> str:
+    integers = [tensor for value in inputs for tensor in tensors_of(value) if tensor.dtype.kind in "iu"]
+
+    def shown(match: re.Match[str]) -> str:
+        is_public = match[1] or any((tensor == int(match[0])).any() for tensor in integers)
+        return match[0] if is_public else "(withheld)"
+
+    return _RANGE_OR_NUMBER.sub(shown, text)
 
 
 def _limit_met(error: Exception) -> AssayError | None:

@@ -157,7 +157,7 @@ class Session:
         except AssayError:
             raise
         except Exception as error:
-            raise run_failure(_noted(error), quote_values=not private) from None
+            raise run_failure(_noted(error), quote_values=not private, inputs=inputs.values()) from None
         return {name: outputs[name] for name in self._output_types}
 
     def _run_plain(self, names: list[str], inputs: Mapping[str, Value]) -> dict[str, Value]:

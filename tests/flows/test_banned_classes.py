@@ -9,6 +9,8 @@ import assay
 from assay import Settings
 from tests.fleets import X, model, save
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 W = np.random.default_rng(0).normal(size=(3, 8)).astype(np.float32)
 HEAD = "(float[N,3] x) => (float[N,8] y)"
 

@@ -19,6 +19,8 @@ from assay.tasks.drift import needs_second_look
 from assay.tasks.records import Case, Found
 from tests.fleets import X, files_of, model, save, write
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 W = np.random.default_rng(3).normal(0, 1, (3, 3)).astype(np.float32)
 MATMUL = "(float[N,3] x) => (float[N,3] y) { y = MatMul(x, w) }"
 NOISY = "(float[N,3] x) => (float[N,3] y) { n = RandomNormalLike(x) m = MatMul(x, w) y = Add(m, n) }"

@@ -8,6 +8,8 @@ from assay.storage.store import blob_key
 from tests.fidelity.locating.networks import INPUTS, W, named, network, quantized
 from tests.fleets import files_of, model, save
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 
 def by_folder(run):
     return {regression.model.partition("/")[0]: regression for regression in run.regressions}

@@ -15,6 +15,8 @@ from tests.formats.neataptic.networks import Network
 from tests.rules.builders import steps_request
 from tests.runtime.workloads.drafting import Draft
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 
 def normal(seed, *shape):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)

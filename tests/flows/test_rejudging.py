@@ -14,6 +14,8 @@ from assay import ModelSettings, Settings
 from assay.storage.store import blob_key
 from tests.fleets import X, files_of, model, save, write
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 
 def scaled(factor):
     return model("(float[N,3] x) => (float[N,3] y) { y = Mul(x, w) }", w=np.float32(factor) * np.ones(3, "f"))

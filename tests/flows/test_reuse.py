@@ -17,6 +17,8 @@ from assay import ModelSettings, Settings
 from assay.flows.workers import Runtime
 from tests.fleets import ENDLESS, X, files_of, model, save, save_with_data, tar_gz, upload, write
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 W = np.float32([[0.3, 1, 2], [3, 0.4, 5], [6, 7, 0.8]])
 MATMUL = "(float[N,3] x) => (float[N,3] y) { y = MatMul(x, w) }"
 GATHER = "(float[N,3] x) => (float[N,3] y) { y = Gather<axis=1>(x, w) }"

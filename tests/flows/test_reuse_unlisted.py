@@ -11,6 +11,8 @@ from assay.storage.store import blob_key
 from tests.fleets import X, files_of, save, save_with_data, tar_gz, write
 from tests.flows.test_reuse import W, fresh, linear
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "kv-cache"
 
 

@@ -12,6 +12,8 @@ from assay.storage.store import Store
 from tests.fleets import model, save, write
 from tests.rules.builders import black_box_request
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 MATMUL = "(float[N,3] x) => (float[N,3] y) { y = MatMul(x, w) }"
 
 

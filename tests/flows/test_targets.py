@@ -17,6 +17,8 @@ from assay.storage.metrics_reading import read_measurements
 from assay.storage.store import Store
 from tests.fleets import X, model, save, write
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 GELU = """(float[N,3] x) => (float[N,3] y) {
     b = Add(x, bias) g = com.microsoft.Gelu(b) d = Sub(g, offset) y = Mul(d, gain)
 }"""

@@ -14,6 +14,8 @@ from tests.fleets import X, files_of, save
 from tests.minio import free_port
 from tests.report.samples import regression, run_of
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 SECRET = "SecretToken"
 NEWS = run_of([], [regression("model.onnx")])
 

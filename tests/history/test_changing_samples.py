@@ -11,6 +11,8 @@ import assay
 from tests.fleets import X, model, save
 from tests.history.nights import GOOD, UNRELATED, kinds, linear, statuses
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 # Made-up inputs are far below 100, so only the samples reach the weight `high`.
 GATED = """(float[N,3] x) => (float[N,3] y) {
     limit = Constant<value = float {100}>()

@@ -10,6 +10,8 @@ import assay
 from tests.fleets import X, save
 from tests.history.nights import GOOD, kinds, linear, plant, statuses
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 KINDS = [
     "marker",
     "last manifest",

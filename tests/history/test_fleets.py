@@ -7,6 +7,8 @@ import pytest
 
 from tests.history.nights import kinds, plant
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 
 def test_a_fleet_that_moves_keeps_its_history_and_its_versions(shell, tmp_path):
     first = shell.night(plant(tmp_path / "build-1/fleet"))[1]

@@ -8,10 +8,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.fleets import model, save
 from tests.history.nights import GOOD, UNRELATED, kinds, linear, statuses
 from tests.history.test_changing_samples import BIG, RIGHT, gated
+
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
 
 FROZEN = Path(__file__).parents[1] / "fixtures" / "format-1" / "workspaces"
 BANNED = "(float[N,3] x) => (float[N,3] y) { logits = MatMul(x, w) y = Add(logits, ban) }"

@@ -11,6 +11,8 @@ import time_machine
 from tests.fleets import write
 from tests.history.nights import kinds, plant
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 
 def ledger_blobs(store, *runs):
     return [store / "blobs" / run["ledger"].replace(":", "/") for run in runs]

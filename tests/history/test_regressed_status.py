@@ -6,9 +6,12 @@ from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
+import pytest
 
 import assay
 from tests.history.nights import plant, statuses
+
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
 
 MANUAL = Path(__file__).parents[2] / "docs" / "store.md"
 

@@ -12,6 +12,8 @@ from tests.fleets import files_of, write
 from tests.privacy import forms
 from tests.privacy.marks import Marks
 
+pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "kv-cache"
 ALONE = assay.Settings(workers=1)
 

@@ -1,0 +1,23 @@
+"""For tests that play many nights: starting a sandbox's process is most of what a small night costs."""
+
+import pytest
+
+from assay.runtime import sandbox
+
+
+@pytest.fixture(scope="module")
+def warm_sandboxes():
+    """A night leaves its real sandbox processes to the next, as one model leaves them to another."""
+    idle, start, close = [], sandbox._Child, sandbox.Sandbox.close
+
+    def keep(self):
+        child, self._child = self._child, None
+        idle.extend(filter(None, [child]))
+        close(self)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sandbox, "_Child", lambda *modules: idle.pop() if idle else start(*modules))
+        patch.setattr(sandbox.Sandbox, "close", keep)
+        yield
+    for child in idle:
+        child.end()
