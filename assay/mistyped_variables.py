@@ -4,13 +4,15 @@ import difflib
 import re
 from collections.abc import Collection, Iterator
 
-_PREFIX = re.compile(r"assay[\W_]+", re.IGNORECASE)
+_PREFIX = re.compile(r"assay[\W_]*|(?:ssay|asay|assy|assa|asssay|assya|asasy)[\W_]+", re.IGNORECASE)
 # Kubernetes and Docker's links set these for each service, such as `assay` or `assay-scheduler`.
 _OF_A_SERVICE = re.compile(r"\w+_(PORT(_\d+_(TCP|UDP|SCTP)\w*)?|SERVICE_HOST|SERVICE_PORT_\w+|ENV_\w+)")
 _FILLERS = re.compile(
     "addr|address|bytes|count|dir|disabled?|enabled?|file|folder|max|n|name|no|num|path|s|secs?|seconds|uri|url|use"
 )
 _LEAST_LIKENESS = 0.8
+# These name a thing of the user's own, as in ASSAY_MODEL_DIR or ASSAY_WORKER_ID, and are no slip of a key.
+_OF_THE_USER = re.compile(r"ASSAY_((MODEL|TARGET|INPUT)S?(_\w+)?|WORKER_(ID|NAME)|RESOURCES)")
 
 
 def mistyped_variables(
@@ -23,7 +25,12 @@ def mistyped_variables(
     exact = {variable_of(key) for key in read}
     for name in sorted(variables):
         prefix = _PREFIX.match(name)
-        is_ours = prefix and name not in exact and not _is_of_a_service(name, variables)
+        is_ours = (
+            prefix
+            and name not in exact
+            and not _is_of_a_service(name, variables)
+            and not _OF_THE_USER.fullmatch(name)
+        )
         if prefix and is_ours and (key := _resembled(name[prefix.end() :], [*read, *misplaced])):
             yield name, key
 

@@ -67,7 +67,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, **overrides: Any
 
 def _refuse_mistyped_variables() -> None:
     """No message shows a value, which may be a secret."""
-    read = [*(key.name for key in fields(Settings)), *_PLACE_KEYS]
+    read = [*(key.name for key in fields(Settings) if (Settings, key.name) not in _NESTED), *_PLACE_KEYS]
     for_some_models = [key.name for key in fields(ModelSettings) if key.name not in read]
     faults = [
         f"The variable {name} is not a setting. Did you mean {variable_of(key)}?"

@@ -105,12 +105,15 @@ def _find(store: Store, retention: Retention, now: float, give_way: Callable[[],
         released = [*expiry.revisions(), *expiry.acceptances({entry.key for entry in expired})]
         gone = {entry.key for entry in (*expired, *released)}
         kept = [entry.key for entry in inventory.records if entry.key not in gone]
-        needed = _mark(store, inventory, kept, give_way)
+        found = _mark(store, inventory, kept, give_way)
     except (DamagedError, NotFoundError) as error:
         raise DamagedError(
             f"Nothing was removed, since what the store needs cannot be told. {error} "
             "`assay store verify` names the records to restore or delete."
         ) from None
+    needed = found.named
+    if retention.keep_revisions == 0:  # Then each request is a run's, and the run lists what it stored.
+        needed -= (found.withheld | found.travelling) - found.data - found.documents
     unneeded = (entry for digest, entry in inventory.blobs.items() if digest not in needed)
     return _Garbage(
         [*expired, *(entry for entry in unneeded if retention.is_past_grace(entry.modified, now))],
@@ -120,7 +123,7 @@ def _find(store: Store, retention: Retention, now: float, give_way: Callable[[],
     )
 
 
-def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Callable[[], None]) -> set[str]:
+def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Callable[[], None]) -> References:
     """Every digest in the records, and in the JSON blobs that those lead to."""
     found, opened = References(), set[str]()
 
@@ -131,6 +134,8 @@ def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Call
                 found.named |= references.named
                 found.data |= references.data
                 found.documents |= references.documents
+                found.withheld |= references.withheld
+                found.travelling |= references.travelling
 
     def of_record(key: str) -> References:
         try:
@@ -157,7 +162,7 @@ def _mark(store: Store, inventory: Inventory, records: list[str], give_way: Call
         elif waiting := (found.named - found.data - opened) & inventory.blobs.keys():
             visit(of_unknown, sorted(waiting))
         else:
-            return found.named
+            return found
         opened |= waiting
 
 

@@ -31,6 +31,10 @@ class References:
     """Promised, and a user's own bytes, in which no digest means anything to the store."""
     documents: set[str] = field(default_factory=set)
     """Promised, and naming blobs in their turn: requests, ledgers and manifests."""
+    withheld: set[str] = field(default_factory=set)
+    """Named as private. A blob of such a digest is one that an earlier release should not have stored."""
+    travelling: set[str] = field(default_factory=set)
+    """The files of requests, whether or not they were stored."""
 
 
 @dataclass
@@ -94,9 +98,10 @@ def _note(node: dict[str, Any], found: References) -> list[dict[str, Any]]:
         # A file that travels may have been withheld. The run that published it lists those that were not.
         stored = [file for file in members if isinstance(file, dict) and file.get("location") == _STORED]
         found.data.update(_digests_of(stored))
+        found.travelling.update(_digests_of([file for file in members if isinstance(file, dict)]))
         return []
     if isinstance(node.get("digest"), str) and "format" in node:
-        found.data.update([] if node.get("private") else [node["digest"]])
+        (found.withheld if node.get("private") else found.data).add(node["digest"])
         return []
     found.documents.update(_strings(node.get(name) for name in _DOCUMENT_FIELDS))
     found.data.update(_strings(node.get(name) for name in _DATA_FIELDS))

@@ -105,16 +105,18 @@ class Expiry:
         return expired + self._uploads()
 
     def revisions(self) -> list[Entry]:
-        """Those that are to let go of their files. The newest of each name never does."""
+        """Those that are to let go of their files."""
         if self.retention.keep_revisions is None:
             return []
         by_name = defaultdict[str, list[Entry]](list)
         for entry in self._under("revisions"):
             by_name[entry.key.rpartition("/")[0]].append(entry)
-        most, expired = max(1, self.retention.keep_revisions), []
+        most, expired = self.retention.keep_revisions, []
         for entries in (entries for entries in by_name.values() if len(entries) > most):
             holding = [entry for entry in entries if self._decoded(entry.key, _Head).workload]
-            expired += sorted(holding, key=lambda entry: (number_in(entry.key), entry.modified))[:-most]
+            expired += sorted(holding, key=lambda one: (number_in(one.key), one.modified), reverse=True)[
+                most:
+            ]
         return expired
 
     def acceptances(self, expired: Collection[str]) -> list[Entry]:

@@ -19,6 +19,7 @@ from assay.formats.values import Example, Value
 from assay.runtime.sandbox_child import checkpoint
 from assay.settings import ModelSettings
 from assay.tasks.contenders import Contender, contender_of, lent, moved, renamed
+from assay.tasks.example_privacy import without_exact_sizes
 from assay.tasks.records import verdict_for
 from assay.tasks.subjects import Subject
 from assay.tasks.trial import verdict_on_failure
@@ -123,6 +124,11 @@ class _Contest:
             is_random = baseline.randomness() and baseline.randomness() != candidate.randomness()
             redrawn = _Reruns(islice(draws, _REDRAWS if is_random else 0))
             self._judge_outputs(theirs, outputs, expected, redrawn)
+            if any(row.value for row in outcome.measurements[rows:] if row.metric == "max_abs"):
+                private = _private_outputs(baseline, theirs, expected) | _private_outputs(
+                    candidate, ours, outputs
+                )
+                outcome.measurements[rows:] = without_exact_sizes(outcome.measurements[rows:], private)
         finally:
             sqnr_db = [row.value for row in outcome.measurements[rows:] if row.metric == "sqnr_db"]
             rank = min((one.status.rank for one in outcome.verdicts[verdicts:]), default=0)
@@ -179,6 +185,12 @@ class _Contest:
             verdict = verdict_on_failure(example, error) if example and is_rejection else verdict_for(error)
             self.outcome.verdicts.append(Verdict(verdict.status, f"The {role}: {verdict.message}"))
             raise _EndedError from None
+
+
+def _private_outputs(contender: Contender, example: Example, outputs: Outputs) -> set[str]:
+    contender.subject.input_types(example)  # A bundle loads that example's weights.
+    privacy = contender.subject.privacy(example, outputs)
+    return {*outputs} if privacy.everything else {*privacy.outputs}
 
 
 class _Reruns:

@@ -52,7 +52,7 @@ def measure_drift(job: Job, case: Case) -> Case:
     ]
     wanted = [value for plan in plans for value in plan.accepted.outputs.values()]
     wanted += [value for plan in plans if not plan.twin for value in plan.accepted.inputs.values()]
-    with fetched(job.store, job.run_id, wanted) as blobs, empty_outbox(job) as outbox:
+    with fetched(job.store, job.run_id, wanted) as blobs, empty_outbox(job, case) as outbox:
         lost = [plan for plan in plans if not (plan.twin or _can_replay(case, plan.accepted, blobs))]
         plans, case = [plan for plan in plans if plan not in lost], _with_lost(case, lost)
         if not plans:

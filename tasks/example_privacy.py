@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from assay.fidelity.accepted import Accepted
 from assay.fidelity.metrics import ERROR_SIZES
 from assay.fidelity.results import ExampleResult
+from assay.fidelity.twins import has_private_inputs
 from assay.fidelity.verdicts import Measurement
+from assay.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,15 @@ class Privacy:
     """Those that hold private values whoever has the inputs, and their references."""
     stated: Mapping[str, float] = field(default_factory=dict)
     """The user's rtol and atol, which a sketch is made to suit."""
+
+
+def known_weights(accepted: Accepted | None, settings: Settings) -> frozenset[str]:
+    """The digests of the references that held the accepted model's weights. They outlast that model."""
+    examples = accepted.result.examples if accepted and not settings.publish_weights else ()
+    references = (
+        value for one in examples if not has_private_inputs(one) for value in one.references.values()
+    )
+    return frozenset(value.digest for value in references if value.private)
 
 
 def without_exact_sizes(rows: Iterable[Measurement], private: Collection[str]) -> list[Measurement]:

@@ -73,7 +73,7 @@ def _tried(job: Job, case: Case) -> Case:
         runtime=f"ONNX Runtime {job.runtime_version}", device=describe_device(job.target.device)
     )
     work = try_bundle if case.found.kind == "bundle" else try_onnx
-    with empty_outbox(job) as outbox:
+    with empty_outbox(job, case) as outbox:
         trial = Trial(outbox, job.settings.for_model(case.found.id).max_latency)
         try:
             with subject_of(job, case) as subject:

@@ -14,9 +14,9 @@ from assay.fidelity.sketches import sealing_key
 from assay.formats.tensor_files import encode_value
 from assay.formats.values import Example, Value
 from assay.protocol.hashing import digest_bytes
-from assay.tasks.example_privacy import Privacy
+from assay.tasks.example_privacy import Privacy, known_weights
 from assay.tasks.progress import blobs_of
-from assay.tasks.records import Job
+from assay.tasks.records import Case, Job
 from assay.tasks.workspace import workspace_of
 
 Stored = dict[str, StoredValue]
@@ -28,6 +28,8 @@ _MOST_IN_MEMORY = 8 * 2**20
 class Outbox:
     folder: Path | None
     """Where large blobs wait. None when there is no store, and only digests are wanted."""
+    withheld: frozenset[str] = frozenset()
+    """The digests of values that are known to be private, whatever this model makes of them."""
     blobs: dict[str, bytes | Path] = field(default_factory=dict)
     _in_memory: int = 0
 
@@ -59,7 +61,8 @@ class Outbox:
         if self.folder and (private := [name for name, value in stored.items() if value.private]):
             key = key_of(example)
             for name in private:
-                sketch = sketch_of(outputs[name], privacy.stated, holds_weights=name in privacy.outputs)
+                holds_weights = name in privacy.outputs or stored[name].digest in self.withheld
+                sketch = sketch_of(outputs[name], privacy.stated, holds_weights=holds_weights)
                 stored[name] = replace(stored[name], sketch=sketch.sealed(key, stored[name].digest))
         return inputs, references, stored
 
@@ -67,6 +70,7 @@ class Outbox:
         stored = {}
         for name, value in values.items():
             encoded, private = encode_value(value), name in names
+            private = private or (bool(self.withheld) and digest_bytes(encoded.data) in self.withheld)
             digest = digest_bytes(encoded.data) if private else self.add(encoded.data)
             stored[name] = StoredValue(digest=digest, format=encoded.format, private=private)
         return stored
@@ -82,10 +86,10 @@ def key_of(example: Example) -> bytes:
 
 
 @contextmanager
-def empty_outbox(job: Job) -> Iterator[Outbox]:
+def empty_outbox(job: Job, case: Case) -> Iterator[Outbox]:
     """An outbox to send into the sandbox. The copy that comes back must be delivered within this block."""
     folder = workspace_of(job.run_id).new_path()
     try:
-        yield Outbox(folder if job.store else None)
+        yield Outbox(folder if job.store else None, known_weights(case.accepted, job.settings))
     finally:
         shutil.rmtree(folder, ignore_errors=True)

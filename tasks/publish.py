@@ -20,7 +20,7 @@ from assay.storage.revisions import (
 )
 from assay.storage.store import Store
 from assay.tasks.drafts import workload_of
-from assay.tasks.example_privacy import private_reference_files
+from assay.tasks.example_privacy import known_weights, private_reference_files
 from assay.tasks.fidelity_evidence import with_fidelity_evidence
 from assay.tasks.progress import blobs_of
 from assay.tasks.records import Case, Job, Spread, advance
@@ -49,7 +49,11 @@ def _publish_workload(job: Job, case: Case) -> Case:
         with workload_of(job, case) as handle:
             workload = handle.workload()
             objects = workload.bundle.objects
-            withheld = set(workload.withheld)
+            known, stated = known_weights(case.accepted, job.settings), workload.bundle.request["files"]
+            withheld = {
+                *workload.withheld,
+                *(name for name in objects if stated[name].get("digest") in known),
+            }
             if case.found.kind == "bundle":
                 withheld |= private_reference_files(workload.bundle.request, case.examples)
             files = {name: blobs.add(objects[name]) for name in objects if name not in withheld}

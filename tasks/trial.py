@@ -63,7 +63,7 @@ class Trial:
             outputs=stored,
         )
         self.examples.append(result)
-        private = {name for name, value in stored.items() if value.private}
+        private = {name for side in (references, stored) for name, value in side.items() if value.private}
         self.measurements += without_exact_sizes(judgement.measurements, private)
 
 

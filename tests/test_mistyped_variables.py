@@ -12,13 +12,19 @@ from tests import fleets
 
 ROOT = Path(__file__).parents[1]
 VALUE = "https://hooks.example/a-secret"
-NAMES = [f"ASSAY_{key.name.upper()}" for key in dataclasses.fields(assay.Settings)]
+NAMES = [
+    f"ASSAY_{key.name.upper()}"
+    for key in dataclasses.fields(assay.Settings)
+    if key.name not in ("models", "targets")
+]
 
 
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
         ("ASSAY_PUBLISH_SAMPLE", "ASSAY_PUBLISH_SAMPLES?"),
+        ("ASAY_PUBLISH_SAMPLES", "ASSAY_PUBLISH_SAMPLES?"),
+        ("ASSAYPUBLISH_SAMPLES", "ASSAY_PUBLISH_SAMPLES?"),
         ("assay_publish_samples", "ASSAY_PUBLISH_SAMPLES?"),
         ("ASSAY_Publish_Samples", "ASSAY_PUBLISH_SAMPLES?"),
         ("ASSAY-PUBLISH-SAMPLES", "ASSAY_PUBLISH_SAMPLES?"),
@@ -65,6 +71,8 @@ def test_the_variables_of_services_and_of_other_tools_are_left_alone(monkeypatch
             monkeypatch.setenv(f"{service}_{ending}", "tcp://127.0.0.1:8786")
     for other in ("VERSION", "IMAGE", "HOME", "TAG", "TOKEN", "WORKDIR", "SERVICE", "LOG_FILE", "URL_BASE"):
         monkeypatch.setenv(f"ASSAY_{other}", "1")
+    for own in ("MODEL", "MODELS_DIR", "TARGET", "INPUT_DIR", "WORKER_ID", "RESOURCES"):
+        monkeypatch.setenv(f"ASSAY_{own}", "1")
     assert assay.load_settings() == assay.Settings()
 
 

@@ -65,7 +65,7 @@ def gap_from(output: Value, accepted: Value, stated: Mapping[str, float], *, may
     """
     closeness = replace(closeness_for(accepted), **stated)
     try:
-        difference = measure(_telling_parts(output, accepted, closeness, may_mend), closeness)
+        difference = measure(telling_parts(output, accepted, closeness.rtol, may_mend=may_mend), closeness)
     except FormMismatchError as mismatch:
         return Gap({"mismatch_fraction": 1.0}, mismatch.text("accepted value").strip())
     metrics = difference.metrics()
@@ -81,8 +81,8 @@ def gap_from(output: Value, accepted: Value, stated: Mapping[str, float], *, may
     return Gap(metrics, breach + sizes)
 
 
-def _telling_parts(
-    output: Value, accepted: Value, closeness: Closeness, may_mend: bool
+def telling_parts(
+    output: Value, accepted: Value, rtol: float, *, may_mend: bool = False
 ) -> Iterator[tuple[Array, Array]]:
     """Without what was mended, or a mask that has stayed, whose power would make any error look slight."""
     for ours, theirs in pair_tensors(output, accepted):
@@ -92,7 +92,7 @@ def _telling_parts(
                 if theirs.dtype.kind != "c" and (theirs <= MASK).any():
                     is_mask = np.asarray(theirs <= mask_limit(theirs))
                     new, old = (side[is_mask].astype(np.float64) for side in (ours, theirs))
-                    is_mask[is_mask] = np.isclose(new, old, rtol=closeness.rtol)
+                    is_mask[is_mask] = np.isclose(new, old, rtol=rtol, atol=0)
                     skipped = skipped | (is_mask & ~is_mask.all())
             if skipped.any():
                 ours, theirs = ours.copy(), theirs.copy()

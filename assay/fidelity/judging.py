@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from assay.fidelity.drift import telling_parts
 from assay.fidelity.metrics import ERROR_SIZES, Difference, is_float, measure, nonfinite_fraction
 from assay.fidelity.nonfinite import could_be_bans
 from assay.fidelity.pairing import FormMismatchError, pair_tensors
@@ -75,7 +76,8 @@ def _judge_output(example: Example, name: str, value: Value, against: str) -> Ju
     tolerance, advice = _tolerance(example, name), _ADVICE[against]
     other = _OTHER_SIDES.get(against, against)
     try:
-        difference = measure(pair_tensors(value, example.references[name]), tolerance.closeness)
+        pairs = telling_parts(value, example.references[name], _rtol_of_masks(tolerance))
+        difference = measure(pairs, tolerance.closeness)
     except FormMismatchError as mismatch:
         row = Measurement(example.name, name, against, "mismatch_fraction", 1.0, 0.0, False)
         verdict = Verdict(Status.FAIL, f"{subject}{mismatch.text(other)}. {advice}")
@@ -129,6 +131,12 @@ def _judge_alone(example: Example, name: str, value: Value, banned: BannedShare 
     return Judgement(
         verdict, (Measurement(example.name, name, None, "nonfinite_fraction", fraction, 0.0, False),)
     )
+
+
+def _rtol_of_masks(tolerance: Tolerance) -> float:
+    """How far a mask may move and still be left out. Under a limit on single elements, not at all."""
+    on_the_whole = all(limit.metric in ("cosine", "sqnr_db", "top1_agreement") for limit in tolerance.limits)
+    return 1e-3 if on_the_whole else 0.0
 
 
 def _tolerance(example: Example, name: str) -> Tolerance:

@@ -30,6 +30,10 @@ def could_be_bans(value: Value) -> bool:
 
     Classes lie along the last axis, or along the channels of an image.
     """
+    if isinstance(value, list):
+        return all(map(could_be_bans, value))
+    if isinstance(value, dict):  # A classifier's scores by class.
+        value = np.array([*tensors_of(value)])
     for tensor in (one for one in tensors_of(value) if is_float(one.dtype)):
         kinds = kinds_of(tensor)
         if not kinds.any():

@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 
 from assay.formats.origins.operators import copied_operands
-from assay.formats.values import MASK, Array, Value
+from assay.formats.values import Array, Value
 
 _PRODUCT = re.compile("MatMul|Gemm|Conv|Einsum|^Linear(Regressor|Classifier)")
 _MIXING = re.compile("Attention|LSTM|GRU|RNN|MoE|DFT|STFT|SVM|TreeEnsemble|Loss|Det$|Random|Multinomial")
 _SUMMARY = re.compile("^Reduce|AveragePool|LpPool")
-_ONE_HOT = ("OneHot", "Hardmax", "Equal", "EyeLike")
+_ONE_HOT = ("OneHot", "OneHotEncoder", "Hardmax", "Equal", "EyeLike")
 _TELLING_NO_ELEMENT = re.compile(
     "^(Shape|Size|Arg|NonZero|NonMax|Greater|Less|Is[NI]|SequenceLength|Bernoulli)"
 )
@@ -29,6 +29,8 @@ class Content:
     """Some of its elements may be such that a weight combined with them is still to be read."""
     is_one_hot: bool = False
     """A product with it picks rows of the other side, or leaves only the bias."""
+    is_single: bool = False
+    """It is one index a row, or what that picked, so that pooling over the picks changes nothing."""
 
 
 _DATA, _STEADY, _WEIGHTS = Content(), Content(is_steady=True), Content(has_weights=True, is_steady=True)
@@ -40,6 +42,9 @@ class Copies:
     nothing = _DATA
     largest_constant = 4096
 
+    def __init__(self, *, counts_plain_tables: bool = False) -> None:
+        self._counts_plain_tables = counts_plain_tables
+
     def of_input(self, value: Value) -> Content:
         if not isinstance(value, np.ndarray) or value.dtype.kind == "O" or not value.size:
             return _DATA
@@ -47,13 +52,14 @@ class Copies:
         counts = np.count_nonzero(is_set, axis=-1) if value.ndim and value.shape[-1] > 1 else None
         is_one_hot = not is_set.any() or (counts is not None and bool(np.any(counts == 1)))
         is_steady = value.size == 1 or bool(np.array_equal(is_set, value == 1))
-        return Content(is_steady=is_steady, is_one_hot=is_one_hot or (value.size == 1 and bool(value == 1)))
+        is_single = value.dtype.kind in "iu" and value.shape[-1:] in ((), (1,))
+        return Content(False, is_steady, is_one_hot or (value.size == 1 and bool(value == 1)), is_single)
 
     def of_constant(self, array: Array | None, *, private: bool) -> Content:
-        is_low = array is not None and array.dtype.kind == "f" and (array <= MASK).all()
-        if is_low and np.unique(np.asarray(array)).size == 1:
-            return _DATA  # It swamps whatever is added to it.
-        return _WEIGHTS if private and (array is None or not is_plain(array)) else _STEADY
+        if array is None or not is_plain(array):
+            return _WEIGHTS if private else _STEADY
+        is_table = array.dtype.kind == "f" and array.ndim > 1 and array.size > 1
+        return _WEIGHTS if private and is_table and self._counts_plain_tables else _STEADY
 
     def of_node(self, node: onnx.NodeProto, operands: Sequence[Content]) -> Content:
         kind = node.op_type
@@ -64,6 +70,8 @@ class Copies:
                 if not copied
                 else replace(copied[0], is_one_hot=True)
             )
+        if kind == "Gather" and len(operands) == 2:
+            return replace(operands[0], is_single=operands[1].is_single)
         if copied:
             return reduce(self.either, copied)
         if kind in _TABLES or _is_one_tree(node):
@@ -82,7 +90,8 @@ class Copies:
         is_one_hot = (
             kind.endswith(("QuantizeLinear", "DequantizeLinear")) and bool(given) and given[0].is_one_hot
         )
-        return Content(has_weights and not _SUMMARY.search(kind), True, is_one_hot)
+        is_single = any(operand.is_single for operand in given)
+        return Content(has_weights and (is_single or not _SUMMARY.search(kind)), True, is_one_hot, is_single)
 
     def either(self, first: Content, second: Content) -> Content:
         return Content(

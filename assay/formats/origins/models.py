@@ -21,7 +21,7 @@ from assay.formats.safetensors_file import StoredValue
 from assay.formats.values import Array, Example, Value, tensors_of
 from assay.onnx_walk import all_nodes, all_tensors
 
-_COPIES, _BANS = Copies(), Bans()
+_COPIES, _COPIES_OF_ANY, _BANS = Copies(), Copies(counts_plain_tables=True), Bans()
 _SCALING = ("Mul", "DequantizeLinear")
 
 
@@ -38,11 +38,16 @@ class Origins(ABC):
         sides = [*outputs.items(), *example.references.items()]
         telling = [(name, value) for name, value in sides if not _is_blank(value)]
         contents = self.follow(_COPIES, example.inputs) if telling else {}
-        return frozenset(
+        found = {
             name
             for name, value in telling
             if (name in contents and contents[name].has_weights) or self._marks.are_in(value)
-        )
+        }
+        # A broken export can have a table of zeros, while its references still hold the trained rows.
+        if others := {name for name, _ in telling if contents.get(name) and contents[name].is_steady} - found:
+            contents = self.follow(_COPIES_OF_ANY, example.inputs)
+            found |= {name for name in others & example.references.keys() if contents[name].has_weights}
+        return frozenset(found)
 
     def weight_inputs(self, example: Example) -> frozenset[str]:
         """The inputs for which the example gives a weight another value."""
@@ -50,7 +55,7 @@ class Origins(ABC):
 
     def banned_share(self, example: Example, output: str) -> float:
         """The most of an output that the model can set to minus infinity on purpose."""
-        return self.follow(_BANS, example.inputs).get(output, _BANS.nothing).infinite
+        return self.follow(_BANS, example.inputs).get(output, _BANS.nothing).banned
 
     @cached_property
     def _marks(self) -> Marks:
