@@ -6,6 +6,7 @@ is recognised by more equal elements than chance explains, and a large one by th
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -22,7 +23,7 @@ _RUN, _LEAST_DISTINCT = 8, 5
 _MOST_LINES = 1 << 18
 _CHANCE = 1e-4
 _CHUNK = 1 << 18
-_TABLE_BITS = 22
+_MOST_TABLE_BITS = 22
 _ODD = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93], np.uint64)
 # In the bits of a float32, the neighbourhood from which the density of an output's values is taken.
 _NEAR = 1 << 20
@@ -31,35 +32,57 @@ _NEAR = 1 << 20
 class Marks:
     def __init__(self, weights: Iterable[StoredValue]) -> None:
         """Each weight is read once, as a stream, and little is kept of a large one."""
-        small, runs = [], [np.zeros(0, np.uint64)]
+        self._small: list[tuple[StoredValue, Array]] = []
+        large = []
         for weight in (one for one in weights if one.data_type in FLOATS and one.size):
-            count = math.prod(weight.shape)
-            if count <= _SMALL or weight.format != RAW:
-                distinct = np.unique(_bits(np.asarray(weight.value())))
-                # Training leaves no two elements alike, let alone all.
-                small += [distinct] if distinct.size > 1 or count == 1 else []
-            if count >= _RUN and weight.format == RAW:
-                runs.append(_hashes(_bits(_elements_at(weight, _line_starts(weight.shape))))[::_RUN])
-        bits = np.concatenate([np.zeros(0, np.uint32), *small])
-        order = np.argsort(bits)
-        self._bits = bits[order].astype(np.int64)
-        self._owners = np.repeat(np.arange(len(small)), list(map(len, small)))[order]
-        self._runs = np.sort(np.concatenate(runs))
-        self._table = np.zeros(1 << _TABLE_BITS, bool)
-        self._table[self._runs >> (64 - _TABLE_BITS)] = True
+            if math.prod(weight.shape) <= _SMALL or weight.format != RAW:
+                self._small.append((weight, _bits(np.asarray(weight.value()))))
+            else:
+                large.append(_runs_of(_bits(_elements_at(weight, _line_starts(weight.shape)))))
+        self._large_runs = _Runs(large)
+        self._any_small = np.sort(
+            np.concatenate([np.zeros(0, np.uint32), *(bits for _, bits in self._small)])
+        )
 
     def are_in(self, value: Value) -> bool:
         floats = [_bits(tensor) for tensor in tensors_of(value) if "float" in tensor.dtype.name]
-        if not floats or not (self._bits.size or self._runs.size):
+        if not sum(part.size for part in floats):
             return False
         bits = floats[0] if len(floats) == 1 else np.concatenate(floats)
-        return bool(bits.size) and (self._has_run(bits) or self._has_elements(bits))
+        if self._large_runs.are_in(bits):
+            return True
+        found = _distinct(bits)
+        # Most outputs share no element with a small weight, which spares the rest of the work.
+        if not self._any_small.size or not _is_among(self._any_small, found).any():
+            return False
+        return self._small_runs.are_in(bits) or self._small_elements.are_in(found)
 
-    def _has_run(self, bits: Array) -> bool:
+    @cached_property
+    def _small_runs(self) -> "_Runs":
+        long_enough = ((one, bits) for one, bits in self._small if bits.size >= _RUN and one.format == RAW)
+        return _Runs([_runs_of(bits[_line_starts(one.shape)]) for one, bits in long_enough])
+
+    @cached_property
+    def _small_elements(self) -> "_Elements":
+        distinct = ((_distinct(bits), bits.size) for _, bits in self._small)
+        # Training leaves no two elements alike, let alone all.
+        return _Elements([bits for bits, count in distinct if bits.size > 1 or count == 1])
+
+
+class _Runs:
+    """The hashes of the first elements of rows and columns."""
+
+    def __init__(self, runs: list[Array]) -> None:
+        self._runs = np.sort(np.concatenate([np.zeros(0, np.uint64), *runs]))
+        self._bits_in_table = min(_MOST_TABLE_BITS, self._runs.size.bit_length() + 6)
+        self._table = np.zeros(1 << self._bits_in_table, bool)
+        self._table[self._runs >> (64 - self._bits_in_table)] = True
+
+    def are_in(self, bits: Array) -> bool:
         for start in range(0, bits.size - _RUN + 1 if self._runs.size else 0, _CHUNK):
             chunk = bits[start : start + _CHUNK + _RUN - 1]
             hashes = _hashes(chunk)
-            places = np.flatnonzero(self._table[hashes >> (64 - _TABLE_BITS)])
+            places = np.flatnonzero(self._table[hashes >> (64 - self._bits_in_table)])
             places = places[_is_among(hashes[places], self._runs)]
             runs = np.sort(chunk[places[:, None] + np.arange(_RUN)])
             runs = runs[np.count_nonzero(np.diff(runs), axis=1) + 1 >= _LEAST_DISTINCT]
@@ -67,9 +90,18 @@ class Marks:
                 return True
         return False
 
-    def _has_elements(self, bits: Array) -> bool:
-        found = np.sort(bits)
-        found = found[np.append(True, found[1:] != found[:-1])].astype(np.int64)
+
+class _Elements:
+    """The distinct elements of each small weight."""
+
+    def __init__(self, weights: list[Array]) -> None:
+        bits = np.concatenate([np.zeros(0, np.uint32), *weights])
+        order = np.argsort(bits)
+        self._bits = bits[order].astype(np.int64)
+        self._owners = np.repeat(np.arange(len(weights)), list(map(len, weights)))[order]
+
+    def are_in(self, distinct: Array) -> bool:
+        found = distinct.astype(np.int64)
         hits = np.flatnonzero(_is_among(self._bits, found))
         hits = hits[~is_round(self._bits[hits].astype(np.uint32).view(np.float32))]
         if not hits.size:
@@ -101,6 +133,16 @@ def _chernoff(count: int, mean: float) -> float:
 def _is_among(wanted: Array, ordered: Array) -> Array:
     among: Array = ordered[np.minimum(np.searchsorted(ordered, wanted), ordered.size - 1)] == wanted
     return among
+
+
+def _distinct(bits: Array) -> Array:
+    ordered = np.sort(bits)
+    distinct: Array = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    return distinct
+
+
+def _runs_of(line_starts: Array) -> Array:
+    return _hashes(line_starts)[::_RUN]
 
 
 def _bits(tensor: Array) -> Array:
