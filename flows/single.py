@@ -13,12 +13,13 @@ from assay.fidelity.verdicts import Measurement, Status
 from assay.flows.stages import MODEL_STAGES
 from assay.formats.archives import is_archive
 from assay.formats.neataptic.recognition import Content
+from assay.protocol.bundle_layout import REQUEST_FILE
 from assay.runtime.session import Target
 from assay.settings import Settings, matches
 from assay.storage.backend import Backend, Entry, Source, open_backend
 from assay.storage.runs import new_run_id
 from assay.storage.store import Store
-from assay.tasks.discovery import WORKLOAD_FILE, is_model_name, may_be_neataptic, may_hold_parts
+from assay.tasks.discovery import is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.execute import probe_device
 from assay.tasks.ingest import ingest, is_unread_companion
 from assay.tasks.json_contents import content_of
@@ -167,7 +168,7 @@ def _cases(job: Job, entry: Entry | None) -> list[Case]:
 
 def _near(source: Source) -> Iterator[Entry]:
     """The files that can belong to a model at the top of a folder, which may be as large as a home."""
-    root = source.local_path(WORKLOAD_FILE)
+    root = source.local_path(REQUEST_FILE)
     if root is None:
         yield from (
             one for one in source.list() if "/" not in one.key or may_hold_parts(one.key.split("/")[0])

@@ -174,8 +174,8 @@ class Expiry:
         """What each tag means now stays, with the record of the upload that moved it there."""
         if (days := self.retention.keep_upload_days) is None:
             return []
-        kept: set[str | None] = {*self.inventory.current_tags()}
-        kept |= {self._decoded(key, _Head).upload for key in self.inventory.current_tags()}
+        tags = self.inventory.current_tags()
+        kept = {*tags, *(self._decoded(key, _Head).upload for key in tags)}
         return [
             entry
             for entry in (*self._under(UPLOADS), *self._under(TAGS))

@@ -22,8 +22,6 @@ from assay.storage.backend import Entry
 from assay.tasks.records import Claim, Found
 from assay.text import storable
 
-WORKLOAD_FILE = REQUEST_FILE
-
 # .no_exist is where a Hugging Face cache notes, as empty files, the models that a repository lacks.
 _LITTER_FOLDERS = {".git", ".ipynb_checkpoints", ".no_exist", "__MACOSX"}
 _BUNDLE_FOLDERS = (OBJECTS_FOLDER, PRIVATE_FOLDER)
@@ -62,11 +60,11 @@ class _Listing(NamedTuple):
 
 
 def is_model_name(key: str) -> bool:
-    return (key.lower().endswith(".onnx") or key.rpartition("/")[2] == WORKLOAD_FILE) and not _is_litter(key)
+    return (key.lower().endswith(".onnx") or key.rpartition("/")[2] == REQUEST_FILE) and not _is_litter(key)
 
 
 def may_be_neataptic(key: str) -> bool:
-    return is_json_name(key) and _split(key)[1] != WORKLOAD_FILE and not _is_litter(key)
+    return is_json_name(key) and _split(key)[1] != REQUEST_FILE and not _is_litter(key)
 
 
 def is_companion(key: str) -> bool:
@@ -184,7 +182,7 @@ def _split_bundles(entries: list[Entry]) -> _Listing:
                 parts[owner].append(entry)
         elif links.is_private(entry):
             listing.linked.append(entry)
-        elif _split(entry.key)[1] == WORKLOAD_FILE:
+        elif _split(entry.key)[1] == REQUEST_FILE:
             requests.append(entry)
         else:
             listing.loose.append(entry)

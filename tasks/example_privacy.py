@@ -10,6 +10,7 @@ from assay.fidelity.metrics import ERROR_SIZES
 from assay.fidelity.results import ExampleResult
 from assay.fidelity.twins import has_private_inputs
 from assay.fidelity.verdicts import Measurement
+from assay.protocol.workload import has_local_weights
 from assay.settings import Settings
 
 
@@ -59,7 +60,7 @@ def private_reference_files(request: Mapping[str, Any], results: Sequence[Exampl
     return {
         binding["source"]["file"]
         for name, example in request["examples"].items()
-        if name in ran or any(one["source"]["kind"] == "local" for one in example.get("weights", {}).values())
+        if name in ran or has_local_weights(example)
         for port, binding in (example.get("outputs") or {}).items()
         if binding["source"]["kind"] == "file" and (name, port) not in public
     }

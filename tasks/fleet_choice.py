@@ -78,8 +78,7 @@ class _Choice:
     def for_new_name(self, name: str) -> History:
         """A team that starts to name its fleet must not lose its history by that."""
         fleet = new_fleet(name, self.source)
-        readable = (one for one in self._histories if isinstance(one, History))
-        began_here = [one for one in readable if one.fleet.key == key_for(self.source)]
+        began_here = [one for one in self._readable if one.fleet.key == key_for(self.source)]
         unnamed = [one for one in (*began_here, *self._alike) if not one.fleet.is_named]
         if not unnamed:
             return self._afresh(fleet)
@@ -107,9 +106,12 @@ class _Choice:
     @cached_property
     def _alike(self) -> list[History]:
         """Those that share the most models come first, and of them the one that ran last."""
-        readable = (one for one in self._histories if isinstance(one, History))
-        alike = (one for one in readable if are_alike(self.models, one.ledger.models.keys()))
+        alike = (one for one in self._readable if are_alike(self.models, one.ledger.models.keys()))
         return sorted(alike, key=lambda one: -len(self.models & one.ledger.models.keys()))
+
+    @property
+    def _readable(self) -> list[History]:
+        return [one for one in self._histories if isinstance(one, History)]
 
     @cached_property
     def _histories(self) -> list[History | DamagedError]:

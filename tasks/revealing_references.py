@@ -5,7 +5,7 @@ from contextlib import suppress
 from assay.errors import AssayError
 from assay.protocol.bundle import Bundle
 from assay.protocol.model.sources import FileSource
-from assay.protocol.workload import load_workload
+from assay.protocol.workload import has_local_weights, load_workload
 from assay.rules.check import check_bundle
 
 
@@ -14,7 +14,7 @@ def revealing_references(bundle: Bundle) -> set[str]:
     due = [
         name
         for name, example in bundle.request["examples"].items()
-        if any(one["source"]["kind"] == "local" for one in example.get("weights", {}).values())
+        if has_local_weights(example)
         and any(one["source"]["kind"] == "file" for one in (example.get("outputs") or {}).values())
     ]
     return _search(bundle, due) if due else set()

@@ -92,3 +92,8 @@ def _graph_files(request: Request, documents: Mapping[str, Any]) -> list[str]:
         return [name for name in documents if request.files[name].role == "model"]
     bodies = (function.body for function in request.functions.values())
     return list(dict.fromkeys(body.graph for body in bodies if isinstance(body, GraphBody)))
+
+
+def has_local_weights(example: dict[str, Any]) -> bool:
+    """Whether an example, as its request states it, takes any weight from `private/`."""
+    return any(one["source"]["kind"] == "local" for one in example.get("weights", {}).values())

@@ -44,9 +44,10 @@ class Origins(ABC):
             if (name in contents and contents[name].has_weights) or self._marks.are_in(value)
         }
         # A broken export can have a table of zeros, while its references still hold the trained rows.
-        if others := {name for name, _ in telling if contents.get(name) and contents[name].is_steady} - found:
+        steady = {name for name, _ in telling if contents.get(name) and contents[name].is_steady}
+        if others := (steady - found) & example.references.keys():
             contents = self.follow(_COPIES_OF_ANY, example.inputs)
-            found |= {name for name in others & example.references.keys() if contents[name].has_weights}
+            found |= {name for name in others if contents[name].has_weights}
         return frozenset(found)
 
     def weight_inputs(self, example: Example) -> frozenset[str]:
