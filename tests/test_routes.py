@@ -1,0 +1,100 @@
+"""One table of model pairs, and one verdict for each, whichever route brings the two together."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import assay
+from assay import ModelSettings, Settings, TargetSettings
+from assay.runtime.sandbox import Sandbox
+from assay.tasks.subjects import OnnxSubject
+from tests.fidelity.locating.networks import INPUTS, TEXT, W, halved, network
+from tests.fleets import save
+
+pytestmark = pytest.mark.xfail(reason="The routes do not share one comparison yet.")
+
+LIMIT = "cosine >= 0.99"
+SAMPLES = {"x": INPUTS["x"], "gain": np.float32([3])}
+TWO_EACH = TEXT.replace(
+    "x) => (float[N,24] y)", "x, float[1] gain) => (float[N,24] y, float[N,24] hidden)"
+).replace("y = Add(m2, b2)", "y = Add(m2, b2) hidden = Mul(r0, gain)")
+NOISY = ("m1 = MatMul(r0", "n = RandomNormalLike(r0) z = Add(r0, n) m1 = MatMul(z")
+PADDED = ("m0 = MatMul(x", "i = Neg(x) j = Neg(i) m0 = MatMul(j")
+SEEDED = ("RandomNormalLike", "RandomNormalLike<seed=7.0>")
+OUTPUTS = "float[N,24] y, float[N,24] hidden"
+
+
+def two(*replacements, **weights):
+    return network(*replacements, text=TWO_EACH, **weights)
+
+
+PAIRS = {
+    "the same": (two(), two(), "pass"),
+    "a weight 2% off": (two(), two(w1=W["w1"] * np.float32(1.02)), "pass"),
+    "a weight transposed": (two(), two(w1=W["w1"].T), "fail"),
+    "float16 inside": (network(), halved(network()), "pass"),
+    "one of two outputs renamed": (two(), two(("hidden", "state")), "pass"),
+    "one of two inputs renamed": (two(), two(("gain", "scale")), "pass"),
+    "a renamed output that is wrong": (two(), two(("hidden", "state"), ("= Mul(r0", "= Mul(r1")), "fail"),
+    "outputs in another order": (two(), two((OUTPUTS, "float[N,24] hidden, float[N,24] y")), "pass"),
+    "an output lost": (two(), two((OUTPUTS, "float[N,24] y")), "fail"),
+    "an output gained": (two(), two((OUTPUTS, f"{OUTPUTS}, float[N,24] r1")), "pass"),
+    "an input gained": (two(), two(("float[1] gain", "float[1] gain, float[1] more")), "fail"),
+    "an input lost": (two(), two((", float[1] gain", ""), ("r0, gain", "r0, r0")), "fail"),
+    "another shape": (two(), two(("y = Add(m2, b2)", "y = Concat<axis=0>(m2, m2)")), "fail"),
+    "a new NaN": (two(), two(b2=W["b2"] * np.nan), "fail"),
+    "Neg(Neg(x)) before its RandomNormalLike": (two(NOISY), two(NOISY, PADDED), "pass"),
+    "the same noise and a fault": (two(NOISY), two(NOISY, PADDED, w2=W["w2"].T), "fail"),
+    "another seed": (two(NOISY), two(NOISY, SEEDED), "inconclusive"),
+    "made random": (two(), two(NOISY), "fail"),
+}
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    """Starting a sandbox takes far longer than these models do, so they run in this process."""
+    root = tmp_path_factory.mktemp("pairs") / "fleet"
+    for name, (baseline, candidate, _) in PAIRS.items():
+        save(root / name, baseline, **{one.name: SAMPLES[one.name] for one in baseline.graph.input})
+        save(root / name, candidate, name="model_new.onnx")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Sandbox, "call", lambda self, limits, function, *arguments: function(*arguments))
+        yield root
+
+
+@pytest.fixture(scope="module")
+def night(fleet):
+    settings = Settings(workers=1, models={"*/model_new.onnx": ModelSettings(fidelity=LIMIT)})
+    return {
+        one.model: one for one in assay.nightly(fleet, fleet.with_name("store"), settings=settings).models
+    }
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_compare(fleet, name):
+    compared = assay.compare(fleet / name / "model.onnx", fleet / name / "model_new.onnx", limit=LIMIT)
+    assert compared.status == PAIRS[name][2], compared.message
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_nightly_baseline(night, name):
+    variant = night[f"{name}/model_new.onnx"]
+    assert variant.status == PAIRS[name][2], variant.message
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_target(fleet, name, monkeypatch):
+    """The target stands for a provider that compiles the baseline into the candidate."""
+    on = OnnxSubject.on
+
+    def compiled(model, target):
+        moved = on(model, target)
+        return replace(
+            moved, path=model.path.with_name("model_new.onnx" if target.provider else "model.onnx")
+        )
+
+    monkeypatch.setattr(OnnxSubject, "on", compiled)
+    settings = Settings(targets={"compiler": TargetSettings(fidelity=LIMIT)})
+    (target,) = assay.run(fleet / name / "model.onnx", settings=settings).targets
+    assert target.status == PAIRS[name][2], target.message
