@@ -17,11 +17,35 @@ _os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 _os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 
 if TYPE_CHECKING:
+    from assay.api.accept import accept as accept
+    from assay.api.check import check as check
+    from assay.api.check import elaborate as elaborate
+    from assay.api.compare import Comparison as Comparison
+    from assay.api.compare import compare as compare
+    from assay.api.demo.nights import demo as demo
+    from assay.api.doctor import Checkup as Checkup
+    from assay.api.doctor import Diagnosis as Diagnosis
+    from assay.api.doctor import doctor as doctor
+    from assay.api.download import download as download
+    from assay.api.export_model import export_model as export_model
+    from assay.api.import_model import Imported as Imported
+    from assay.api.import_model import import_model as import_model
+    from assay.api.inspect import Inspection as Inspection
+    from assay.api.inspect import OperatorSummary as OperatorSummary
+    from assay.api.inspect import PortSummary as PortSummary
+    from assay.api.inspect import inspect as inspect
+    from assay.api.run import ModelRun as ModelRun
+    from assay.api.run import run as run
+    from assay.api.session import Session as Session
+    from assay.api.store import collect_garbage as collect_garbage
+    from assay.api.store import verify_store as verify_store
+    from assay.api.trace import Trace as Trace
+    from assay.api.trace import trace as trace
     from assay.errors import AssayError as AssayError
     from assay.errors import InvalidModelError as InvalidModelError
     from assay.errors import StorageError as StorageError
     from assay.errors import UsageError as UsageError
-    from assay.fidelity.accepted import Acceptance as Acceptance
+    from assay.fidelity.history.accepted import Acceptance as Acceptance
     from assay.fidelity.results import Agreement as Agreement
     from assay.fidelity.results import BaselineResult as BaselineResult
     from assay.fidelity.results import ErrorPoint as ErrorPoint
@@ -38,44 +62,14 @@ if TYPE_CHECKING:
     from assay.fidelity.verdicts import Measurement as Measurement
     from assay.fidelity.verdicts import Status as Status
     from assay.fidelity.verdicts import Verdict as Verdict
-    from assay.flows.accepting import accept as accept
-    from assay.flows.bundles import Imported as Imported
-    from assay.flows.bundles import import_model as import_model
-    from assay.flows.checking import check as check
-    from assay.flows.checking import elaborate as elaborate
-    from assay.flows.comparing import Comparison as Comparison
-    from assay.flows.comparing import compare as compare
-    from assay.flows.demo import demo as demo
-    from assay.flows.doctoring import Checkup as Checkup
-    from assay.flows.doctoring import Diagnosis as Diagnosis
-    from assay.flows.doctoring import doctor as doctor
-    from assay.flows.downloading import download as download
-    from assay.flows.exporting import export_model as export_model
-    from assay.flows.inspecting import Inspection as Inspection
-    from assay.flows.inspecting import OperatorSummary as OperatorSummary
-    from assay.flows.inspecting import PortSummary as PortSummary
-    from assay.flows.inspecting import inspect as inspect
+    from assay.flows.cluster.worker import worker as worker
+    from assay.flows.cluster.worker_plan import WorkerPlan as WorkerPlan
     from assay.flows.nightly import nightly as nightly
-    from assay.flows.reporting import make_report as make_report
-    from assay.flows.serving import Schedule as Schedule
-    from assay.flows.serving import Serving as Serving
-    from assay.flows.serving import serve as serve
-    from assay.flows.sessions import Session as Session
-    from assay.flows.single import ModelRun as ModelRun
-    from assay.flows.single import run as run
-    from assay.flows.tracing import Trace as Trace
-    from assay.flows.tracing import trace as trace
-    from assay.flows.upkeep import collect_garbage as collect_garbage
-    from assay.flows.upkeep import verify_store as verify_store
-    from assay.flows.upload_results import Download as Download
-    from assay.flows.upload_results import DownloadedFile as DownloadedFile
-    from assay.flows.upload_results import FileFailure as FileFailure
-    from assay.flows.upload_results import Upload as Upload
-    from assay.flows.upload_results import UploadedBundle as UploadedBundle
-    from assay.flows.upload_results import UploadedFile as UploadedFile
-    from assay.flows.uploading import upload as upload
-    from assay.flows.worker_plan import WorkerPlan as WorkerPlan
-    from assay.flows.working import worker as worker
+    from assay.flows.prefect.serve import Schedule as Schedule
+    from assay.flows.prefect.serve import Serving as Serving
+    from assay.flows.prefect.serve import serve as serve
+    from assay.flows.report import make_report as make_report
+    from assay.flows.upload import upload as upload
     from assay.formats.onnx_import.redaction import WeightSummary as WeightSummary
     from assay.protocol.findings import Finding as Finding
     from assay.report.records import AcceptedRegression as AcceptedRegression
@@ -93,7 +87,7 @@ if TYPE_CHECKING:
     from assay.rules.optimize.boundary import BoundaryValue as BoundaryValue
     from assay.rules.optimize.report import QuantizationEntry as QuantizationEntry
     from assay.rules.optimize.report import TargetReport as TargetReport
-    from assay.runtime.wheels import install_runtime as install_runtime
+    from assay.runtime.engines.ort.wheels import install_runtime as install_runtime
     from assay.settings import InputSettings as InputSettings
     from assay.settings import ModelSettings as ModelSettings
     from assay.settings import Settings as Settings
@@ -103,13 +97,19 @@ if TYPE_CHECKING:
     from assay.storage.runs import load_run as load_run
     from assay.storage.verification import StoreFault as StoreFault
     from assay.storage.verification import Verification as Verification
-    from assay.tasks.trace_findings import NodeTime as NodeTime
-    from assay.tasks.trace_findings import NonFinite as NonFinite
+    from assay.tasks.trace.findings import NodeTime as NodeTime
+    from assay.tasks.trace.findings import NonFinite as NonFinite
+    from assay.tasks.upload.results import Download as Download
+    from assay.tasks.upload.results import DownloadedFile as DownloadedFile
+    from assay.tasks.upload.results import FileFailure as FileFailure
+    from assay.tasks.upload.results import Upload as Upload
+    from assay.tasks.upload.results import UploadedBundle as UploadedBundle
+    from assay.tasks.upload.results import UploadedFile as UploadedFile
 
 # Each name is imported on first use, so that `assay --help` and `assay check` start without Dask.
 _EXPORTS = {
     "errors": ["AssayError", "InvalidModelError", "StorageError", "UsageError"],
-    "fidelity.accepted": ["Acceptance"],
+    "fidelity.history.accepted": ["Acceptance"],
     "fidelity.results": [
         "Agreement",
         "BaselineResult",
@@ -126,25 +126,25 @@ _EXPORTS = {
         "TargetResult",
     ],
     "fidelity.verdicts": ["Measurement", "Status", "Verdict"],
-    "flows.accepting": ["accept"],
-    "flows.bundles": ["Imported", "import_model"],
-    "flows.checking": ["check", "elaborate"],
-    "flows.comparing": ["Comparison", "compare"],
-    "flows.demo": ["demo"],
-    "flows.doctoring": ["Checkup", "Diagnosis", "doctor"],
-    "flows.exporting": ["export_model"],
-    "flows.inspecting": ["Inspection", "OperatorSummary", "PortSummary", "inspect"],
+    "api.accept": ["accept"],
+    "api.import_model": ["Imported", "import_model"],
+    "api.check": ["check", "elaborate"],
+    "api.compare": ["Comparison", "compare"],
+    "api.demo.nights": ["demo"],
+    "api.doctor": ["Checkup", "Diagnosis", "doctor"],
+    "api.export_model": ["export_model"],
+    "api.inspect": ["Inspection", "OperatorSummary", "PortSummary", "inspect"],
     "flows.nightly": ["nightly"],
-    "flows.reporting": ["make_report"],
-    "flows.serving": ["Schedule", "Serving", "serve"],
-    "flows.worker_plan": ["WorkerPlan"],
-    "flows.working": ["worker"],
-    "flows.sessions": ["Session"],
-    "flows.single": ["ModelRun", "run"],
+    "flows.report": ["make_report"],
+    "flows.prefect.serve": ["Schedule", "Serving", "serve"],
+    "flows.cluster.worker_plan": ["WorkerPlan"],
+    "flows.cluster.worker": ["worker"],
+    "api.session": ["Session"],
+    "api.run": ["ModelRun", "run"],
     "formats.onnx_import.redaction": ["WeightSummary"],
-    "flows.downloading": ["download"],
-    "flows.upkeep": ["collect_garbage", "verify_store"],
-    "flows.upload_results": [
+    "api.download": ["download"],
+    "api.store": ["collect_garbage", "verify_store"],
+    "tasks.upload.results": [
         "Download",
         "DownloadedFile",
         "FileFailure",
@@ -152,8 +152,8 @@ _EXPORTS = {
         "UploadedBundle",
         "UploadedFile",
     ],
-    "flows.uploading": ["upload"],
-    "flows.tracing": ["Trace", "trace"],
+    "flows.upload": ["upload"],
+    "api.trace": ["Trace", "trace"],
     "protocol.findings": ["Finding"],
     "report.records": ["AcceptedRegression", "Event", "FleetSummary", "Report", "Unjudged"],
     "rules.check": ["CheckReport"],
@@ -162,13 +162,13 @@ _EXPORTS = {
     "rules.optimize.blockers": ["Blocker"],
     "rules.optimize.boundary": ["Boundary", "BoundaryValue"],
     "rules.optimize.report": ["QuantizationEntry", "TargetReport"],
-    "runtime.wheels": ["install_runtime"],
+    "runtime.engines.ort.wheels": ["install_runtime"],
     "settings": ["InputSettings", "ModelSettings", "Settings", "TargetSettings"],
     "settings_file": ["load_settings"],
     "storage.collection": ["Collection"],
     "storage.runs": ["load_run"],
     "storage.verification": ["StoreFault", "Verification"],
-    "tasks.trace_findings": ["NodeTime", "NonFinite"],
+    "tasks.trace.findings": ["NodeTime", "NonFinite"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

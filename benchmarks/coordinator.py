@@ -12,9 +12,9 @@ import psutil
 from distributed import LocalCluster
 
 import assay
-from assay.flows.cluster import open_cluster
+from assay.flows.cluster.dispatch import open_cluster
 from assay.runtime.machine import with_peak_memory
-from assay.storage.backend import Entry
+from assay.storage.backends.base import Entry
 from assay.tasks.records import Case, Found
 
 

@@ -44,8 +44,8 @@ def with_samples(source: Path, root: Path) -> Path:
     import onnxruntime
 
     from assay.formats.onnx_file import open_model
+    from assay.runtime.inputs.examples import made_up_example
     from assay.settings import Settings
-    from assay.tasks.examples import made_up_example
 
     for path in sorted(source.rglob("*.onnx")):
         folder = root / f"{path.parent.name}-{path.stem}"

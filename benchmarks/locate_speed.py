@@ -28,7 +28,7 @@ from locate_faults import FAULTS
 
 import assay
 from assay.formats.onnx_file import open_model
-from assay.tasks.examples import made_up_example
+from assay.runtime.inputs.examples import made_up_example
 
 _LOADER = "import numpy\ndef load_data():\n    yield dict(numpy.load('baseline/samples.npz'))\n"
 

@@ -13,17 +13,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import assay
-from assay.fidelity.pairing import FormMismatchError, pair_tensors
+from assay.fidelity.metrics.pairs import FormMismatchError, pair_tensors
 from assay.formats.onnx_export import structural_difference
 from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.formats.onnx_import.outline import OUTLINE_FILE
 from assay.formats.values import Array, Example, Value
 from assay.protocol.bundle import PRIVATE_FOLDER
-from assay.runtime.session import Session, Target
-from assay.storage.backend import open_backend
-from assay.tasks.discovery import discover
-from assay.tasks.examples import choose_samples, made_up_example, sample_examples
+from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.inputs.examples import choose_samples, made_up_example, sample_examples
+from assay.storage.backends.base import open_backend
+from assay.tasks.ingest.discovery import discover
 from assay.tasks.records import Found
 
 IDENTICAL, MISSED, NOT_RUN = "identical", "missed", "not run by ONNX Runtime"

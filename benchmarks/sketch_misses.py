@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay.fidelity.drift import gap_from, gap_from_sketch, sketch_of
+from assay.fidelity.metrics.tolerances import gap_from, gap_from_sketch, sketch_of
 from assay.formats.values import Array
 
 Random = np.random.Generator

@@ -12,16 +12,16 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from assay.api.run import one_model
 from assay.errors import AssayError
-from assay.fidelity.judging import judge_example
+from assay.fidelity.judge import judge_example
 from assay.fidelity.verdicts import Status
-from assay.flows.single import one_model
 from assay.formats.onnx_file import open_model
 from assay.formats.values import tensors_of
-from assay.runtime.sandbox import Limits, Sandbox
-from assay.runtime.session import Session, Target
+from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.inputs.examples import choose_samples, sample_examples
+from assay.runtime.sandbox.parent import Limits, Sandbox
 from assay.settings import ModelSettings, Settings
-from assay.tasks.examples import choose_samples, sample_examples
 from assay.tasks.records import Found
 from assay.tracing import RuntimeContext
 

@@ -9,12 +9,11 @@ import msgspec
 
 from assay.errors import StorageError
 from assay.fidelity.results import Run
-from assay.flows.stages import MODEL_STAGES
-from assay.flows.tracking import Track, run_flow
-from assay.flows.workers import Progress, Workers, open_workers
+from assay.flows.cluster.pool import Progress, Workers, open_workers
+from assay.flows.prefect.tracking import Track, run_flow
 from assay.report.markdown import render_markdown
 from assay.report.records import report_of
-from assay.runtime.session import Target
+from assay.runtime.engines.ort.session import Target
 from assay.settings import Settings
 from assay.storage.fleets import list_fleets
 from assay.storage.history import History
@@ -22,14 +21,15 @@ from assay.storage.leases import Lease, writing
 from assay.storage.runs import next_run_id
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import open_source
-from assay.tasks.fleet_choice import choose_history, known_fleet
-from assay.tasks.ingest import ingest
+from assay.tasks.cache.keys import environment_stamp
+from assay.tasks.cache.reuse import Reuse
+from assay.tasks.convert.provenance import with_history
+from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
+from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
-from assay.tasks.provenance import with_history
+from assay.tasks.pipeline import MODEL_STAGES
 from assay.tasks.record import record
 from assay.tasks.records import Case, Job
-from assay.tasks.reuse import Reuse
-from assay.tasks.stamps import environment_stamp
 from assay.text import storable
 
 

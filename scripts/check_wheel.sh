@@ -28,7 +28,7 @@ for module in pkgutil.walk_packages(assay.__path__, "assay."):
             importlib.import_module(module.name)
         except ModuleNotFoundError as error:
             # Only the inner modules of torch_graphs may need the extra.
-            if error.name != "torch" or not module.name.startswith("assay.runtime.torch_graphs."):
+            if error.name != "torch" or not module.name.startswith("assay.runtime.engines.torch."):
                 raise
 PYTHON
 

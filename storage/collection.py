@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from assay.errors import DamagedError, NotFoundError
 from assay.protocol.hashing import digests_in
-from assay.storage.backend import Entry, Unfinished
+from assay.storage.backends.base import Entry, Unfinished
+from assay.storage.backends.parallel import all_of, each
 from assay.storage.fleets import list_fleets
 from assay.storage.leases import BusyError, Lease, collecting
 from assay.storage.ledger import release_results
-from assay.storage.parallel import all_of, each
 from assay.storage.references import (
     FINISHED_RECORDS,
     Inventory,

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from assay.errors import DamagedError, NotFoundError
+from assay.storage.backends.parallel import all_of, each
 from assay.storage.ledger import read_pointer
-from assay.storage.parallel import all_of, each
 from assay.storage.runs import (
     fleet_key_in,
     history_key,

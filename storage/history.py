@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError
-from assay.fidelity.history import judge_history
-from assay.fidelity.regressed import with_own_statuses
+from assay.fidelity.history.regressed import with_own_statuses
+from assay.fidelity.history.regressions import judge_history
+from assay.fidelity.history.twins import identity_of
 from assay.fidelity.results import Run
-from assay.fidelity.twins import identity_of
 from assay.storage.fleets import Fleet, list_fleets
 from assay.storage.ledger import (
     Decision,

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from assay.errors import AssayError, OutageError, StorageError
-from assay.storage.backend import Entry
-from assay.storage.disk import shown
+from assay.storage.backends.base import Entry
+from assay.storage.backends.disk import shown
 from assay.storage.store import Store
 
 LEASES = "leases"

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from assay.errors import DamagedError, NotFoundError, UsageError
-from assay.fidelity.accepted import Acceptance, Accepted
+from assay.fidelity.history.accepted import Acceptance, Accepted
 from assay.fidelity.results import Run
 from assay.storage.runs import fleet_key_in, next_id
 from assay.storage.store import Store

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from assay.errors import DamagedError, NotFoundError, UsageError
 from assay.protocol.hashing import PREFIX, is_digest
-from assay.storage.disk import shown
+from assay.storage.backends.disk import shown
 from assay.storage.revisions import key_part
 from assay.storage.store import Store
 from assay.text import some, suggestion

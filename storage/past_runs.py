@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError
+from assay.fidelity.history.trends import ModelPoint, Night, sampled
 from assay.fidelity.results import Run
-from assay.fidelity.trends import ModelPoint, Night, sampled
 from assay.fidelity.verdicts import Status
 from assay.storage.fleets import Fleet
 from assay.storage.metrics_reading import read_worst_sqnr

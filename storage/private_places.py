@@ -2,7 +2,7 @@
 
 from assay.errors import StorageError
 from assay.protocol.bundle_layout import REQUEST_FILE, folders_above_private, leads_to_private
-from assay.storage.backend import Backend, Entry, open_backend
+from assay.storage.backends.base import Backend, Entry, open_backend
 
 
 def is_private_place(location: str) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 
 from assay.errors import DamagedError
 from assay.protocol.hashing import digests_in, is_digest
-from assay.storage.backend import Entry
-from assay.storage.disk import shown
+from assay.storage.backends.base import Entry
+from assay.storage.backends.disk import shown
 from assay.storage.leases import LEASES
 from assay.storage.manifests import MANIFEST_KIND, TAGS, UPLOADS
 from assay.storage.store import BLOBS, MARKER, Store, digest_in

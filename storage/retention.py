@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Struct
 
 from assay.errors import DamagedError, UsageError
-from assay.storage.backend import Entry
-from assay.storage.disk import shown
+from assay.storage.backends.base import Entry
+from assay.storage.backends.disk import shown
 from assay.storage.fleets import Fleet, fleet_called
 from assay.storage.ledger import Decision, read_ledger
 from assay.storage.manifests import TAGS, UPLOADS

@@ -10,10 +10,10 @@ from typing import Self
 
 from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
-from assay.storage.backend import Backend, Entry, open_backend
-from assay.storage.disk import explained, shown, temporary_path
-from assay.storage.parallel import all_of, each
-from assay.storage.payload import OnBytes, open_payload, uncounted
+from assay.storage.backends.base import Backend, Entry, open_backend
+from assay.storage.backends.disk import explained, shown, temporary_path
+from assay.storage.backends.parallel import all_of, each
+from assay.storage.backends.payload import OnBytes, open_payload, uncounted
 
 FORMAT = 2
 """Format 2 adds to the records of format 1, which are read as they are. Only the marker is rewritten."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.runtime.tracing.events import Event, EventAction
-from assay.storage.disk import replacing
+from assay.storage.backends.disk import replacing
 
 
 def write_parquet(events: Iterable[Event], path: str | os.PathLike[str]) -> None:

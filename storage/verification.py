@@ -9,12 +9,12 @@ from functools import cache
 from typing import Literal
 
 from assay.errors import ChangedError, DamagedError, NotFoundError, OutageError, StorageError
-from assay.storage.backend import Entry
+from assay.storage.backends.base import Entry
+from assay.storage.backends.parallel import all_of, each
 from assay.storage.companions import companions_of
 from assay.storage.leases import is_in_use
 from assay.storage.manifests import UPLOADS
 from assay.storage.metrics_reading import require_whole
-from assay.storage.parallel import all_of, each
 from assay.storage.references import (
     FINISHED_RECORDS,
     Inventory,

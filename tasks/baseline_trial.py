@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from assay.errors import MissingValueError
-from assay.fidelity.baselines import Compared, compare_outputs
-from assay.fidelity.judging import Outputs
-from assay.fidelity.metrics import is_float
+from assay.fidelity.history.agreements import Compared, compare_outputs
+from assay.fidelity.judge import Outputs
+from assay.fidelity.metrics.tensors import is_float
+from assay.fidelity.privacy import without_exact_sizes
 from assay.fidelity.results import ExampleResult, inputs_key
 from assay.formats.values import Example, Value
-from assay.tasks.example_privacy import without_exact_sizes
-from assay.tasks.stored_values import Blobs
-from assay.tasks.subjects import Subject
+from assay.runtime.models.onnx import Subject
+from assay.tasks.worker.blobs import Blobs
 from assay.text import some
 
 

@@ -1,12 +1,12 @@
 """Run a bundle's examples and judge the outputs. All of this happens in the sandbox."""
 
 from assay.errors import AssayError
-from assay.fidelity.judging import Judgement, Outputs
+from assay.fidelity.checks.bundle_reference import judge_bundle_example
+from assay.fidelity.checks.reference import Phase, Trial, verdict_on_failure
+from assay.fidelity.judge import Judgement, Outputs
 from assay.formats.values import Example
-from assay.runtime.sandbox_child import checkpoint
-from assay.tasks.bundle_judging import judge_bundle_example
-from assay.tasks.bundle_subject import BundleSubject
-from assay.tasks.trial import Phase, Trial, verdict_on_failure
+from assay.runtime.models.bundle import BundleSubject
+from assay.runtime.sandbox.child import checkpoint
 
 
 def try_bundle(subject: BundleSubject, trial: Trial) -> Trial:

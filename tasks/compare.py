@@ -1,8 +1,8 @@
 """Compare: hold each model's outputs against its accepted ones, and each variant's against its baseline's."""
 
-from assay.tasks.baselines import compare_with_baseline, pairings
 from assay.tasks.drift import measure_drift, needs_second_look, settle_by_digest
-from assay.tasks.locating import locate_regressions
+from assay.tasks.ingest.baselines import compare_with_baseline, pairings
+from assay.tasks.locate import locate_regressions
 from assay.tasks.records import Case, Job, Spread, advance
 from assay.tasks.targets import compare_targets
 

@@ -7,24 +7,24 @@ from functools import cached_property
 from pathlib import Path
 
 from assay.errors import InvalidModelError
-from assay.fidelity.judging import Outputs
-from assay.fidelity.locating.alignment import paired_names
-from assay.fidelity.locating.pieces import Loaded
-from assay.fidelity.locating.precision import HALF, QUANTIZED, narrow_forms, narrow_forms_named
-from assay.fidelity.locating.search import side_of
-from assay.fidelity.locating.walking import Side
-from assay.fidelity.locating.wiring import Wiring
+from assay.fidelity.judge import Outputs
+from assay.fidelity.locate.alignment import paired_names
+from assay.fidelity.locate.precision import HALF, QUANTIZED, narrow_forms, narrow_forms_named
+from assay.fidelity.locate.search import side_of
+from assay.fidelity.locate.stepwise import Side
+from assay.fidelity.locate.subgraphs import Loaded
+from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_export import export_onnx
 from assay.formats.values import Example, Value
 from assay.protocol.model.bodies import GraphBody
-from assay.runtime.generators import generate
+from assay.runtime.engines.ort.session import Target
+from assay.runtime.inputs.examples import choose_samples
+from assay.runtime.inputs.generators import generate
+from assay.runtime.models.bundle import BundleSubject
+from assay.runtime.models.onnx import OnnxSubject, Subject
 from assay.runtime.randomness import SEEDED, random_operators
-from assay.runtime.session import Target
 from assay.tasks.baseline_trial import fitted
-from assay.tasks.bundle_subject import BundleSubject
-from assay.tasks.examples import choose_samples
 from assay.tasks.records import Claim
-from assay.tasks.subjects import OnnxSubject, Subject
 
 
 @dataclass

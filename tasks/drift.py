@@ -10,16 +10,16 @@ from assay.errors import (
     RunError,
     UnsupportedModelError,
 )
-from assay.fidelity.causes import changes_between
+from assay.fidelity.checks.drift import Excuse, Look, Plan, Terms, look_again
+from assay.fidelity.history.causes import changes_between
+from assay.fidelity.history.twins import has_private_inputs
+from assay.fidelity.outbox import empty_outbox
 from assay.fidelity.results import ExampleResult, inputs_key
-from assay.fidelity.twins import has_private_inputs
 from assay.fidelity.verdicts import Measurement, Status, Verdict
-from assay.runtime.sandbox import SandboxError
+from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.execute import run_contained, subject_of
-from assay.tasks.outbox import empty_outbox
 from assay.tasks.records import Case, Job
-from assay.tasks.second_look import Excuse, Look, Plan, Terms, look_again
-from assay.tasks.stored_values import Blobs, fetched
+from assay.tasks.worker.blobs import Blobs, fetched
 
 # One run on the accepted inputs, and three that measure noise.
 _RUNS = 4

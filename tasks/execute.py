@@ -7,23 +7,23 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from assay.errors import AssayError, UsageError
-from assay.fidelity.targets import placement_of, placement_warnings
+from assay.fidelity.checks.reference import ASK_FOR_SAMPLES, Phase, Trial
+from assay.fidelity.history.targets import placement_of, placement_warnings
+from assay.fidelity.noise import on_threads_that_agree
+from assay.fidelity.outbox import empty_outbox
 from assay.fidelity.verdicts import Status, Verdict, worst
-from assay.runtime.devices import Choice, choose_device
+from assay.runtime.engines.ort.devices import Choice, choose_device
+from assay.runtime.engines.ort.placement import watched
 from assay.runtime.machine import describe_device, with_peak_memory
-from assay.runtime.sandbox import SandboxError
-from assay.runtime.watching import watched
+from assay.runtime.models.bundle import bundle_subject
+from assay.runtime.models.onnx import Subject, onnx_subject
+from assay.runtime.sandbox.parent import SandboxError
 from assay.settings import Device, ModelSettings
-from assay.tasks.bundle_subject import bundle_subject
 from assay.tasks.bundle_trial import try_bundle
-from assay.tasks.near_misses import on_threads_that_agree
+from assay.tasks.cache.resume import note_executed
 from assay.tasks.onnx_trial import try_onnx
-from assay.tasks.outbox import empty_outbox
-from assay.tasks.progress import note_executed
 from assay.tasks.records import Case, Job, Spread, advance
-from assay.tasks.subjects import Subject, onnx_subject
-from assay.tasks.trial import ASK_FOR_SAMPLES, Phase, Trial
-from assay.tasks.workspace import limits_for, workspace_of
+from assay.tasks.worker.workspace import limits_for, workspace_of
 
 Result = TypeVar("Result")
 

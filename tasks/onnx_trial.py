@@ -3,12 +3,12 @@
 from functools import partial
 
 from assay.errors import AssayError
-from assay.fidelity.judging import BannedShare, Judgement, Outputs, judge_example
+from assay.fidelity.checks.reference import Phase, Trial, verdict_on_failure
+from assay.fidelity.judge import BannedShare, Judgement, Outputs, judge_example
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.values import Example
-from assay.runtime.sandbox_child import checkpoint
-from assay.tasks.subjects import OnnxSubject
-from assay.tasks.trial import Phase, Trial, verdict_on_failure
+from assay.runtime.models.onnx import OnnxSubject
+from assay.runtime.sandbox.child import checkpoint
 
 
 def try_onnx(subject: OnnxSubject, trial: Trial) -> Trial:

@@ -5,17 +5,17 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from assay._version import __version__
-from assay.fidelity.history import judge_history, with_nodes
-from assay.fidelity.regressed import with_regressed_statuses
+from assay.fidelity.history.regressed import with_regressed_statuses
+from assay.fidelity.history.regressions import judge_history, with_nodes
 from assay.fidelity.results import Run
 from assay.storage.history import History, restore_pointers
 from assay.storage.ledger import store_ledger, write_pointer
 from assay.storage.metrics_table import metrics_key, write_metrics
 from assay.storage.runs import history_key, write_run
 from assay.storage.uploaded_tree import UploadedTree
-from assay.tasks.progress import clear_progress
+from assay.tasks.cache.resume import clear_progress
+from assay.tasks.cache.reuse import Reuse
 from assay.tasks.records import Case, Job
-from assay.tasks.reuse import Reuse
 from assay.text import storable
 
 

@@ -15,7 +15,7 @@ from assay.errors import (
     MissingValueError,
     UnsupportedModelError,
 )
-from assay.fidelity.accepted import Accepted
+from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import (
     BaselineResult,
     ExampleResult,
@@ -27,9 +27,9 @@ from assay.fidelity.results import (
 )
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.samples import SampleSet
-from assay.runtime.session import Target
+from assay.runtime.engines.ort.session import Target
 from assay.settings import Settings
-from assay.storage.backend import Entry, Source
+from assay.storage.backends.base import Entry, Source
 from assay.storage.revisions import Revision
 from assay.storage.store import Store
 from assay.tasks.outside_faults import outside_fault_in, raise_if_outside_fault

@@ -6,10 +6,9 @@ from dataclasses import replace
 import msgspec
 
 from assay.errors import AssayError, StorageError, UsageError
-from assay.fidelity.baselines import with_history_limits
-from assay.fidelity.drift import Gap, is_loud
-from assay.fidelity.results import Agreement, TargetResult, inputs_key
-from assay.fidelity.targets import (
+from assay.fidelity.checks.target import Sides, Terms, try_target
+from assay.fidelity.history.agreements import with_history_limits
+from assay.fidelity.history.targets import (
     held_to,
     is_vouched_for,
     placement_of,
@@ -17,18 +16,19 @@ from assay.fidelity.targets import (
     target_named,
     verdicts_of,
 )
+from assay.fidelity.metrics.tolerances import Gap, is_loud
+from assay.fidelity.privacy import without_exact_sizes
+from assay.fidelity.results import Agreement, TargetResult, inputs_key
 from assay.fidelity.verdicts import Status, Verdict, worst
-from assay.runtime.devices import Obstacle, obstacle_to
+from assay.runtime.engines.ort.devices import Obstacle, obstacle_to
+from assay.runtime.engines.ort.placement import Seen, watched
+from assay.runtime.engines.ort.session import Target
 from assay.runtime.machine import describe_device
-from assay.runtime.sandbox import SandboxError
-from assay.runtime.session import Target
-from assay.runtime.watching import Seen, watched
+from assay.runtime.sandbox.parent import SandboxError
 from assay.settings import ModelSettings, Settings
-from assay.tasks.example_privacy import without_exact_sizes
 from assay.tasks.execute import run_contained, subject_of
 from assay.tasks.records import Case, Job, Spread, advance, verdict_for
-from assay.tasks.target_trial import Sides, Terms, try_target
-from assay.tasks.workspace import workspace_of
+from assay.tasks.worker.workspace import workspace_of
 
 # The CPU, the target, and up to four runs that measure noise.
 _RUNS = 6

@@ -7,13 +7,13 @@ from assay.errors import AssayError, InvalidModelError, RunError
 from assay.protocol.bundle import OBJECTS_FOLDER, PRIVATE_FOLDER
 from assay.protocol.findings import Finding
 from assay.rules.check import CheckReport, check, check_bundle
-from assay.runtime.sandbox import SandboxError
+from assay.runtime.sandbox.parent import SandboxError
 from assay.settings import Settings
-from assay.tasks.checkout import with_verification
-from assay.tasks.drafts import Draft, WrittenBundle, workload_of
-from assay.tasks.provenance import bundle_traits
+from assay.tasks.convert.drafts import Draft, WrittenBundle, workload_of
+from assay.tasks.convert.provenance import bundle_traits
 from assay.tasks.records import Case, Job, Spread, advance
-from assay.tasks.workspace import workspace_of
+from assay.tasks.worker.checkout import with_verification
+from assay.tasks.worker.workspace import workspace_of
 
 
 def validate(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:

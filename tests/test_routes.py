@@ -7,9 +7,9 @@ import pytest
 
 import assay
 from assay import ModelSettings, Settings, TargetSettings
-from assay.runtime.sandbox import Sandbox
-from assay.tasks.subjects import OnnxSubject
-from tests.fidelity.locating.networks import INPUTS, TEXT, W, halved, network
+from assay.runtime.models.onnx import OnnxSubject
+from assay.runtime.sandbox.parent import Sandbox
+from tests.fidelity.locate.networks import INPUTS, TEXT, W, halved, network
 from tests.fleets import save
 
 pytestmark = pytest.mark.xfail(reason="The routes do not share one comparison yet.")

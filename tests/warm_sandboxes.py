@@ -2,7 +2,7 @@
 
 import pytest
 
-from assay.runtime import sandbox
+from assay.runtime.sandbox import parent as sandbox
 
 
 @pytest.fixture(scope="module")

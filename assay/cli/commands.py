@@ -28,7 +28,7 @@ def report_command(arguments: Namespace) -> bool:
 
 
 def nightly_command(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox import head_start
+    from assay.runtime.sandbox.parent import head_start
 
     with head_start("assay.tasks.execute"):
         from assay.cli import terminal
@@ -70,7 +70,7 @@ def accept_command(arguments: Namespace) -> bool:
 
 
 def run_command(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox import head_start
+    from assay.runtime.sandbox.parent import head_start
 
     with head_start("assay.tasks.execute"):
         outcome = assay.run(

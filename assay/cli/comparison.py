@@ -5,7 +5,7 @@ from argparse import Namespace
 import assay
 from assay.cli.plain import one_line, print_json
 from assay.errors import UsageError
-from assay.runtime.sandbox import head_start
+from assay.runtime.sandbox.parent import head_start
 
 _MOST_OUTPUTS = 20
 
@@ -13,7 +13,7 @@ _MOST_OUTPUTS = 20
 def compare(arguments: Namespace, settings: "assay.Settings") -> bool:
     if any(not limit.strip() for limit in arguments.limit or ()):
         raise UsageError('--limit is empty. Write one such as "cosine >= 0.99".')
-    with head_start("assay.tasks.contest"):
+    with head_start("assay.fidelity.checks.baseline"):
         comparison = assay.compare(
             arguments.baseline,
             arguments.candidate,

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from assay.cli.plain import one_line
-from assay.fidelity.events import group_by_event
+from assay.fidelity.history.events import group_by_event
 from assay.fidelity.results import Regression
 from assay.text import counted, some
 

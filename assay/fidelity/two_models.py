@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from assay.fidelity.baselines import compare_outputs
-from assay.fidelity.drift import Gap, closeness_for, gap_from, is_loud, noise_explains
-from assay.fidelity.judging import BannedShare, Judgement, has_only_bans
-from assay.fidelity.metrics import nonfinite_fraction
+from assay.fidelity.history.agreements import compare_outputs
+from assay.fidelity.judge import BannedShare, Judgement, has_only_bans
+from assay.fidelity.metrics.tensors import nonfinite_fraction
+from assay.fidelity.metrics.tolerances import Gap, closeness_for, gap_from, is_loud, noise_explains
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.values import Example, Value
 from assay.protocol.tolerances import elementwise

@@ -9,7 +9,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from assay.fidelity.trends import Night
+from assay.fidelity.history.trends import Night
 from assay.fidelity.verdicts import Measurement
 from assay.report import wording
 from assay.report.page_data import ErrorPlot, page_data

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from assay.fidelity.profiles import ErrorProfile
+from assay.fidelity.history.trends import RECENT_RUNS, THINNED_RUNS, Night
+from assay.fidelity.metrics.profiles import ErrorProfile
 from assay.fidelity.results import ModelResult
-from assay.fidelity.trends import RECENT_RUNS, THINNED_RUNS, Night
 from assay.fidelity.verdicts import Measurement, Status
 from assay.report import wording
 from assay.report.records import Report

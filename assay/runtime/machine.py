@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import psutil
 
-from assay.runtime.cuda import CudaFacts, cuda_facts
-from assay.runtime.sandbox import Limits, Sandbox, SandboxError
+from assay.runtime.engines.ort.cuda import CudaFacts, cuda_facts
+from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
 
 Result = TypeVar("Result")
 

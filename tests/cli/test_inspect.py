@@ -12,7 +12,7 @@ from assay.cli import main
 from tests.fleets import save, write
 from tests.formats.neataptic.networks import Network
 from tests.graph.test_lineage import DECODER
-from tests.runtime.made_up.trials import TREE, model, weights
+from tests.runtime.inputs.made_up.trials import TREE, model, weights
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from tests.fleets import X, save, write
 def test_a_session_that_fell_back_is_refused(blind):
     done = blind.python(
         "-c",
-        "import onnxruntime; from assay.runtime.session import *; from tests.fleets import model;"
+        "import onnxruntime; from assay.runtime.engines.ort.session import *; from tests.fleets import model;"
         "print(CUDA in onnxruntime.get_available_providers());"
         "Session(model().SerializeToString(), Target('cuda'))",
     )

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from assay.graph import values
-from tests.runtime.made_up.trials import model
+from tests.runtime.inputs.made_up.trials import model
 
 BRANCHING = """(float[2] x, bool c) => (float[2] y) {
     a = Neg(x)

@@ -5,7 +5,7 @@ import pytest
 
 from assay import graph as g
 from tests.graph.graphs import Built, names
-from tests.runtime.made_up.trials import outputs
+from tests.runtime.inputs.made_up.trials import outputs
 
 X = np.array([1, -2], np.float32)
 CHAIN = "(float[2] x) => (float[2] y) { a = Neg(x) b = Abs(a) c = Mul(b, w) y = Add(c, w) }"

@@ -5,7 +5,7 @@ import pytest
 
 from assay import UsageError
 from assay.graph import Constraint, classify_capture, infer_lineage
-from tests.runtime.made_up.trials import made_up, model, outputs, weights
+from tests.runtime.inputs.made_up.trials import made_up, model, outputs, weights
 
 DECODER = """(float[b,s,4] x, float[b,past,4] cache, float[b,1,total] mask) => (float[] y) {
     q = MatMul(x, w)

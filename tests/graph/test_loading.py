@@ -3,7 +3,7 @@ import pytest
 from assay.graph.loading import MAX_INLINED_NODES, load_graph
 from assay.graph.nodes import attribute, constant_numbers
 from assay.graph.routes import trace_uses
-from tests.runtime.made_up.trials import made_up, model, weights
+from tests.runtime.inputs.made_up.trials import made_up, model, weights
 
 LOCAL = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
 

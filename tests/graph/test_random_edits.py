@@ -11,7 +11,7 @@ import pytest
 
 from assay import graph as g
 from tests.graph.graphs import Built, names
-from tests.runtime.made_up.trials import outputs
+from tests.runtime.inputs.made_up.trials import outputs
 
 SEEDS, STEPS = range(30), 40
 X = np.array([0.5, -0.25], np.float32)

@@ -8,8 +8,8 @@ from assay.graph.extents import evaluate, symbol
 from assay.graph.loading import load_graph
 from assay.graph.shapes.facts import Fact
 from assay.graph.shapes.inference import infer_shapes
-from assay.runtime.session import Session, Target
-from tests.runtime.made_up.trials import model, weights
+from assay.runtime.engines.ort.session import Session, Target
+from tests.runtime.inputs.made_up.trials import model, weights
 
 AXES = ("n", "c", "h", "w")
 EXTENTS = [(2, 4, 8, 12), (1, 4, 7, 7), (3, 6, 9, 4), (2, 4, 2, 5), (4, 8, 6, 6)]

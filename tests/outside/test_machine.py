@@ -14,11 +14,11 @@ import pytest
 import assay
 from assay import Settings
 from assay.errors import OutsideFaultError
-from assay.runtime.sandbox import Limits, Sandbox, SandboxError
+from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
 from tests.fleets import X, files_of, model, save, save_with_data, tar_gz, write
 from tests.flows.test_neataptic import TEXT, place
-from tests.flows.test_reuse import linear
 from tests.outside.commands import command, file_size_limit, fresh, obey_file_modes, results_of, unjudged
+from tests.tasks.cache.test_reuse import linear
 
 MIB = 1 << 20
 ONE = Settings(workers=1)
@@ -160,7 +160,7 @@ def fail_with(number):
 
 
 def load_without_descriptors(path):
-    from assay.runtime.session import Session, Target
+    from assay.runtime.engines.ort.session import Session, Target
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
     Session(path, Target())

@@ -10,10 +10,10 @@ from assay.protocol.hashing import digest_file
 from assay.storage.store import blob_key
 from tests.fleets import X, files_of, save, save_with_data, tar_gz, upload, write
 from tests.flows.test_neataptic import place
-from tests.flows.test_reuse import linear
-from tests.flows.test_reuse_unlisted import EXAMPLE
 from tests.outside.commands import command, fresh, unjudged
 from tests.storage.proxy import refusal
+from tests.tasks.cache.test_reuse import linear
+from tests.tasks.cache.test_reuse_unlisted import EXAMPLE
 
 ONE = Settings(workers=1)
 ALWAYS = 10**6

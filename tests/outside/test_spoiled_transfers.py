@@ -7,12 +7,12 @@ import pytest
 
 import assay
 from assay import Settings
-from assay.storage import s3_upload
-from assay.storage.backend import open_backend
+from assay.storage.backends.base import open_backend
+from assay.storage.backends.s3 import upload as s3_upload
 from tests.fleets import X, files_of, save, upload
-from tests.flows.test_reuse import W, linear
 from tests.outside.commands import fresh
 from tests.storage.trees import MIB, digest, plant, true_blobs
+from tests.tasks.cache.test_reuse import W, linear
 
 ONE = Settings(workers=1)
 KMS = {"x-amz-server-side-encryption": "aws:kms"}

@@ -8,7 +8,7 @@ import weakref
 import psutil
 
 from assay.errors import InvalidModelError
-from assay.runtime.sandbox_child import checkpoint
+from assay.runtime.sandbox.child import checkpoint
 
 
 def after_checkpoint(value, fault):

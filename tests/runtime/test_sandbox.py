@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from assay.errors import InvalidModelError
-from assay.runtime.sandbox import Limits, Sandbox, SandboxError
+from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
 from tests.runtime import faults
 
 AMPLE = Limits(seconds=60, memory=2**32)
@@ -70,7 +70,7 @@ def test_the_child_gets_no_aws_keys_and_cannot_write_to_our_output(sandbox, capf
 
 def test_a_busy_child_ends_when_its_parent_is_killed():
     script = (
-        "import os; from assay.runtime.sandbox import *; from tests.runtime import faults\n"
+        "import os; from assay.runtime.sandbox.parent import *; from tests.runtime import faults\n"
         "sandbox, limits = Sandbox(), Limits(60, 2**32)\n"
         "print(sandbox.call(limits, os.getpid), flush=True); sandbox.call(limits, faults.spin)"
     )

@@ -1,7 +1,8 @@
 import pytest
 
-from assay.storage import leases, s3_client
-from assay.storage.backend import open_backend
+from assay.storage import leases
+from assay.storage.backends.base import open_backend
+from assay.storage.backends.s3 import client as s3_client
 from tests.storage.proxy import running_proxy
 
 

@@ -11,8 +11,10 @@ import time
 import pytest
 
 import assay
-from assay.storage import local_staging, s3_unfinished, s3_upload
-from assay.storage.backend import Unfinished, open_backend
+from assay.storage.backends.base import Unfinished, open_backend
+from assay.storage.backends.local import staging as local_staging
+from assay.storage.backends.s3 import unfinished as s3_unfinished
+from assay.storage.backends.s3 import upload as s3_upload
 from tests.fleets import files_of
 from tests.storage.proxy import Reply, refusal
 from tests.storage.trees import MIB, digest, key_of, keys_in, plant, random_files, true_blobs
@@ -24,7 +26,8 @@ PART = 5 * MIB
 UPLOADER = """
 import itertools, os, sys
 import assay
-from assay.storage import local_staging, s3_upload
+from assay.storage.backends.local import staging as local_staging
+from assay.storage.backends.s3 import upload as s3_upload
 s3_upload.PART_SIZE = local_staging.RESUMABLE_SIZE = 5 << 20
 tree, store, unit, limit = *sys.argv[1:4], int(sys.argv[4])
 steps = itertools.count(1)

@@ -14,7 +14,7 @@ from assay.errors import InvalidModelError, RunError, UsageError
 from assay.formats.onnx_file import open_model
 from assay.formats.values import Array, Value
 from assay.graph.loading import MAX_NESTING
-from assay.runtime.session import Target
+from assay.runtime.engines.ort.session import Target
 from assay.runtime.tracing.control_flow import CONTROL_FLOW, Flow
 from assay.runtime.tracing.events import EventAction, EventKind, event_at, now_ns
 from assay.runtime.tracing.functions import bound

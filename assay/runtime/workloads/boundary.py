@@ -25,7 +25,7 @@ from assay.protocol.model.values import TypeFact, ValueDomain
 from assay.protocol.tensor_types import INTEGER_RANGES, parse_type
 from assay.protocol.type_extension import is_type_extension
 from assay.protocol.workload import Workload
-from assay.runtime.generators import integer_limits
+from assay.runtime.inputs.generators import integer_limits
 
 Values = Mapping[str, Value]
 

@@ -19,7 +19,7 @@ from assay.protocol.model import sources
 from assay.protocol.model.values import TypeFact
 from assay.protocol.tensor_types import ELEMENT_BITS, ParsedType, parse_type
 from assay.protocol.workload import Workload
-from assay.runtime.generators import generate
+from assay.runtime.inputs.generators import generate
 
 Extents = Mapping[str, int]
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from assay.formats.values import describe_value
-from assay.runtime.session import Session, Target
+from assay.runtime.engines.ort.session import Session, Target
 from assay.tracing import RunError, RuntimeContext
 from tests.fleets import X, model
 

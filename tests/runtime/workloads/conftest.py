@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from assay.runtime import session
+from assay.runtime.engines.ort import session
 from tests.runtime.workloads.drafting import Draft
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import assay
 from assay.cli import main
-from assay.runtime.generators import uniform
-from assay.tasks.run_evidence import next_version
+from assay.runtime.inputs.generators import uniform
+from assay.tasks.publish.run_evidence import next_version
 from tests import fleets
 from tests.rules.builders import graph_of, register_operators
 from tests.runtime.workloads.drafting import NONE, W, X, generated, layer

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import assay
 from assay.protocol.hashing import digest_bytes
 from assay.protocol.seeds import derive_seed
-from assay.runtime.generators import integer, uniform
+from assay.runtime.inputs.generators import integer, uniform
 from assay.storage.store import Store
 from tests.rules.builders import SOME_DIGEST
 from tests.runtime.workloads.drafting import NONE, W, X, generated, layer, npy, unary

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import assay
 from assay.protocol.seeds import derive_seed
-from assay.runtime.generators import uniform
+from assay.runtime.inputs.generators import uniform
 from tests.rules import builders as b
 from tests.runtime.workloads.drafting import W, X, generated, layer
 

@@ -1,0 +1,1 @@
+"""The public functions that run no flow. Each file is named for its command."""

@@ -1,0 +1,1 @@
+"""`assay demo`: five nights of a small fleet."""

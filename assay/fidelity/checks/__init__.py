@@ -1,0 +1,1 @@
+"""Each check names its two sides and its policy. They all run in the sandbox."""

@@ -1,0 +1,1 @@
+"""Accepted results, and the regressions from them."""

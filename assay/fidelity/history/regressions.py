@@ -1,0 +1,105 @@
+"""The regressions of a run against the accepted results."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from assay.fidelity.history.accepted import Accepted, as_accepted, carried_on
+from assay.fidelity.history.causes import explain
+from assay.fidelity.history.failures import failures_after, unmended
+from assay.fidelity.results import ModelResult, Regression, RegressionKind
+from assay.fidelity.verdicts import Status
+from assay.text import some
+
+
+def judge_history(
+    history: Mapping[str, Accepted], run_id: str, results: Iterable[ModelResult]
+) -> tuple[dict[str, Accepted], list[Regression]]:
+    """The history after this run, and the run's regressions by model."""
+    tonight = {result.model: result for result in results}
+    unread = [model for model, result in tonight.items() if result.outside_fault]
+    after, regressions = dict[str, Accepted](), []
+    for model in sorted(history.keys() | tonight.keys()):
+        accepted, result = history.get(model), tonight.get(model)
+        # An archive that could not be read stands for all the models in it.
+        if result.outside_fault if result else any(model.startswith(f"{one}/") for one in unread):
+            after |= {model: accepted} if accepted else {}
+        elif accepted and (regression := _regression(model, accepted, run_id, result)):
+            regressions.append(regression)
+            still_open = replace(accepted, regressed=(regression.kind, regression.since))
+            after[model] = _with_failures(still_open, accepted, result)
+        elif accepted and result:
+            after[model] = _with_failures(carried_on(accepted, run_id, result), accepted, result)
+        elif result:
+            after[model] = as_accepted(run_id, result)
+    return after, regressions
+
+
+def has_regressed(accepted: Accepted, result: ModelResult) -> bool:
+    """Whether it does worse than it did. A loss of samples does not count here."""
+    return not result.outside_fault and _finding(accepted.result, result)[0] is not None
+
+
+def with_nodes(regressions: Iterable[Regression], results: Iterable[ModelResult]) -> list[Regression]:
+    """Each regression with the node that was located for it. That holds only against the accepted run."""
+    found = {result.model: result.located for result in results}
+    return [
+        replace(one, located=located, message=f"{one.message} {located.message}")
+        if (located := found.get(one.model))
+        else one
+        for one in regressions
+    ]
+
+
+def _with_failures(after: Accepted, before: Accepted, result: ModelResult | None) -> Accepted:
+    return replace(after, failures=failures_after(before.failures, result)) if result else after
+
+
+def _regression(model: str, accepted: Accepted, run_id: str, result: ModelResult | None) -> Regression | None:
+    kind, finding = _finding(accepted.result, result)
+    if result and kind != "status" and (loss := _loss_of_samples(accepted, result)):
+        kind, finding = "status", f"{loss} {finding}".strip()
+    if kind is None:
+        return None
+    cause, event, changes = (
+        explain(kind, accepted.result, accepted.last_good, result)
+        if result
+        else ("model", "the model is gone", "Restore it, or accept its removal.")
+    )
+    return Regression(
+        model=model,
+        kind=kind,
+        cause=cause,
+        message=f"{finding} {changes}",
+        event=event,
+        accepted_run=accepted.run_id,
+        since=accepted.regressed[1] if accepted.regressed and accepted.regressed[0] == kind else run_id,
+    )
+
+
+def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[RegressionKind | None, str]:
+    if result is None:
+        # Removing a file that was never a valid model is not a regression.
+        return (
+            (None, "") if accepted.status is Status.INVALID else ("missing", "It is no longer in the source.")
+        )
+    if result.status.rank < accepted.status.rank:
+        return "status", f"It went from {accepted.status} to {result.status}. {result.message}"
+    if result.drift:
+        return "drift", result.drift
+    if result.baseline and result.baseline.decline:
+        return "fidelity", result.baseline.decline
+    for target in result.targets:
+        if target.decline:
+            return "fidelity", target.decline
+    return None, ""
+
+
+def _loss_of_samples(accepted: Accepted, result: ModelResult) -> str:
+    if result.status.is_bad or not (failures := unmended(accepted.failures, result)):
+        return ""
+    names = some(failure.example or "its samples" for failure in failures)
+    return (
+        f"It failed on {names}, and this run could not repeat that check, so nothing shows that it is "
+        "mended. Restore the samples with their references, or accept the loss."
+    )

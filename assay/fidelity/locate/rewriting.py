@@ -1,0 +1,75 @@
+"""Other forms of a model, in which more of what it does can be seen."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from assay.fidelity.locate.stepwise import Side
+from assay.fidelity.locate.wiring import Wiring
+from assay.formats.onnx_file import OnnxModel, read_structure
+from assay.formats.onnx_import.tensor_data import load_external
+from assay.onnx_walk import all_tensors
+from assay.runtime.engines.ort.session import Session, session_options
+
+# The place of the output's scale among an operator's inputs. Its zero point comes next.
+_OUTPUT_SCALES = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), 6),
+    **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "QLinearReduceMean"), 3),
+    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool"), 3),
+    "QGemm": 7,
+    "QLinearConcat": 0,
+}
+
+
+def with_floats_shown(model: OnnxModel) -> OnnxModel:
+    """Integer operators hand codes to one another. A lossless detour through floats gives values to pair."""
+    graph = model.proto.graph
+    if all(node.op_type not in _OUTPUT_SCALES for node in graph.node):
+        return model
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    names = {name for node in graph.node for name in (*node.input, *node.output)}
+    for node in list(proto.graph.node):
+        place = _OUTPUT_SCALES.get(node.op_type, len(node.input))
+        parameters = node.input[place : place + 2]
+        if len(parameters) == 2 and all(parameters):
+            codes = node.output[0]
+            # ONNX Runtime's quantizer adds this suffix to the name of the float value.
+            floats = plain if (plain := codes.removesuffix("_quantized")) not in names else f"{codes}#float"
+            node.output[0] = f"{codes}#codes"
+            proto.graph.node.append(
+                helper.make_node("DequantizeLinear", [node.output[0], *parameters], [floats])
+            )
+            proto.graph.node.append(helper.make_node("QuantizeLinear", [floats, *parameters], [codes]))
+    return OnnxModel(model.path, proto)
+
+
+def optimized(side: Side, folder: Path) -> Side:
+    """The graph that ONNX Runtime really runs. Asking for inner values would stop it from fusing them."""
+    if not side.target.optimize:
+        return side
+    folder.mkdir(parents=True)
+    options = session_options(side.target)
+    options.optimized_model_filepath = str(folder / "model.onnx")
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    Session(_seeded_copy(side.wiring, folder), side.target, options)
+    return replace(side, wiring=Wiring(read_structure(folder / "model.onnx"), side.inputs))
+
+
+def _seeded_copy(wiring: Wiring, folder: Path) -> Path:
+    if not wiring.draws:
+        return wiring.model.path
+    save_model(wiring.model, wiring.model.proto, folder / "seeded.onnx")
+    return folder / "seeded.onnx"
+
+
+def save_model(model: OnnxModel, proto: onnx.ModelProto, path: Path) -> None:
+    """Write `proto`, whose external data is that of `model`, so that it stands alone."""
+    whole, size = onnx.ModelProto(), 0
+    whole.CopyFrom(proto)
+    for tensor in all_tensors(whole):
+        load_external(model, tensor)
+        size += len(tensor.raw_data)
+    onnx.save(whole, path, save_as_external_data=size > 2**30, location=f"{path.name}.data")

@@ -1,0 +1,119 @@
+"""Run a graph a stretch at a time, so that every value can be seen and few are in memory."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from assay.errors import AssayError
+from assay.fidelity.locate.digests import Digests
+from assay.fidelity.locate.subgraphs import Loaded, piece_of
+from assay.fidelity.locate.wiring import Step, Wiring, tensor_of
+from assay.formats.values import Value, tensors_of
+from assay.runtime.engines.ort.session import Target, session_options
+
+Values = Mapping[str, Value]
+
+_STRETCH_BYTES = 64 * 2**20
+_STRETCH_WEIGHTS = 32 * 2**20
+# Tensors can grow a thousandfold within a stretch, and a session costs little beyond its nodes.
+_MOST_STEPS = 48
+
+
+@dataclass(frozen=True)
+class Side:
+    """One model of the two, ready to run."""
+
+    wiring: Wiring
+    inputs: Values
+    target: Target
+
+    @cached_property
+    def digests(self) -> Digests:
+        return Digests(self.wiring)
+
+
+class Walk:
+    """Nodes run as they are written. One that fails leaves its results out, and those of its readers."""
+
+    def __init__(self, side: Side) -> None:
+        self.failed: set[Step] = set()
+        self._wiring, self._target = side.wiring, replace(side.target, optimize=False)
+        self._alive = dict(side.inputs)
+        self._last_readers = {name: step for step in side.wiring.steps for name in step.reads}
+        self._length = 2
+
+    def __iter__(self) -> Iterator[Values]:
+        return map(self.run, self.stretches())
+
+    def stretches(self) -> Iterator[list[Step]]:
+        """Each is sized by what `run` gave for the one before."""
+        stretch: list[Step] = []
+        weights = 0
+        for step in self._wiring.steps:
+            stretch.append(step)
+            weights += weight_count(self._wiring, step)
+            if len(stretch) >= self._length or weights > _STRETCH_WEIGHTS:
+                yield stretch
+                stretch, weights = [], 0
+        if stretch:
+            yield stretch
+
+    def run(
+        self, stretch: Sequence[Step], forced: Values | None = None, only: Sequence[Step] | None = None
+    ) -> dict[str, Value]:
+        """The stretch's results. Whatever reads a result in `forced` gets that value in its place."""
+        results: dict[str, Value] = {}
+        self._alive.update(forced or {})
+        self._attempt(stretch if only is None else only, forced or {}, results)
+        for step in stretch:
+            for name in (*step.reads, *step.writes):
+                if self._last_readers.get(name, step) is step:
+                    self._alive.pop(name, None)
+        seen = (*results.values(), *(forced or {}).values())
+        sizes = (sum(tensor.nbytes for tensor in tensors_of(value)) for value in seen)
+        self._length = min(2 * self._length, _MOST_STEPS, _STRETCH_BYTES // max([1, *sizes]) or 1)
+        return results
+
+    def _attempt(self, steps: Sequence[Step], forced: Values, results: dict[str, Value]) -> None:
+        ready, made = [], set[str]()
+        for step in steps:
+            if all(
+                name in made or name in self._alive or name in self._wiring.weights for name in step.reads
+            ):
+                ready.append(step)
+                made.update(step.writes)
+        if not ready:
+            return
+        try:
+            computed = self._compute(ready, forced)
+        except AssayError:
+            if len(ready) == 1:
+                self.failed.update(ready)
+            else:
+                self._attempt(ready[: len(ready) // 2], forced, results)
+                self._attempt(ready[len(ready) // 2 :], forced, results)
+            return
+        results.update(computed)
+        self._alive.update({name: value for name, value in computed.items() if name not in forced})
+
+    def _compute(self, steps: Sequence[Step], forced: Values) -> dict[str, Value]:
+        writes = [name for step in steps for name in step.writes]
+        renamed = {name: f"{name}#own" for name in writes if name in forced}
+        feeds = {name: self._alive[name] for step in steps for name in step.reads if name in self._alive}
+        options = session_options(self._target)
+        # Each session runs once, and an arena would outlive it in the arrays that it returns.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        if not any(
+            step.node.domain for step in steps
+        ):  # Unpacked, the runtime's own operators round otherwise.
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        piece = piece_of(self._wiring, steps, feeds, writes, renamed)
+        results = Loaded(self._wiring.model, piece, self._target, options).run(feeds, private=True)
+        return {name: results[renamed.get(name, name)] for name in writes}
+
+
+def weight_count(wiring: Wiring, step: Step) -> int:
+    """The elements of the weights that a step reads itself."""
+    tensors = (tensor_of(wiring.weights[name]) for name in step.reads if name in wiring.weights)
+    return sum(math.prod(tensor.dims) for tensor in tensors if tensor is not None)

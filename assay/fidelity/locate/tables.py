@@ -1,0 +1,138 @@
+"""A small table of a model's digests, which says what changed once the model itself is gone.
+
+A digest gives away a value that can be guessed. Such a tensor is listed by its type and shape alone.
+"""
+
+import zlib
+from array import array
+from collections.abc import Iterator
+
+import onnx
+from msgspec import Struct
+
+from assay.fidelity.locate.digests import Digests, digest_of
+from assay.fidelity.locate.findings import MOST_NAMES
+from assay.fidelity.locate.wiring import Step, Wiring, tensor_of, within
+from assay.fidelity.results import Located
+from assay.formats.onnx_import.tensor_data import stored_tensor
+from assay.onnx_walk import subgraphs_of
+from assay.text import some
+
+# About seven trained float32 numbers.
+_UNGUESSABLE_BYTES = 30
+_LEAST_VARIETY = 16
+# Deflate spells each of them at least once, and no code spells this many in fewer bytes than the above.
+_AMPLE_VARIETY = 48
+_WINDOW = 2048
+_SETTINGS = frozenset({"axis", "axes", "perm", "to", "keepdims", "epsilon", "block_size", "bits"})
+
+
+class DigestTable(Struct, frozen=True, kw_only=True):
+    weights: dict[str, str]
+    """By name."""
+    nodes: list[str]
+    """Of each node's operator, attributes and wiring."""
+    public: bool
+    """Whether even the values that can be guessed were digested."""
+
+
+def table_of(wiring: Wiring, *, public: bool) -> DigestTable:
+    digester = _Digester(wiring, public)
+    weights = {name: digest for name in wiring.weights if (digest := digester.weight(name))}
+    return DigestTable(weights=weights, nodes=sorted(map(digester.step, wiring.steps)), public=public)
+
+
+def changes_since(old: DigestTable, wiring: Wiring) -> Located | None:
+    """The first node that is new or reads a changed weight."""
+    digester, known = _Digester(wiring, old.public), set(old.nodes)
+    weights: dict[str, None] = {}
+    steps = []
+    for step in sorted(wiring.steps, key=lambda one: one.position):
+        read = [name for name in step.reads if name in wiring.weights]
+        changed = [name for name in read if digester.weight(name) != old.weights.get(name, "")]
+        weights |= dict.fromkeys(changed)
+        if changed or digester.step(step) not in known:
+            steps.append(step)
+    if not steps:
+        return None
+    first = steps[0]
+    node = f"{first.label!r} ({first.node.op_type})"
+    message = (
+        f"The first of {len(steps):,} changed nodes is {node}." if steps[1:] else f"The node {node} changed."
+    )
+    return Located(
+        node=first.label,
+        op_type=first.node.op_type,
+        kind="changed",
+        against="accepted",
+        message=message + (f" Changed weights: {some(map(repr, weights), 3)}." if weights else ""),
+        output=first.writes[0],
+        depth=first.depth,
+        aligned=round(1 - len(steps) / len(wiring.steps), 4),
+        changed_weights=tuple(weights)[:MOST_NAMES],
+        changed_nodes=tuple(step.label for step in steps[:MOST_NAMES]),
+    )
+
+
+class _Digester:
+    def __init__(self, wiring: Wiring, public: bool) -> None:
+        self._wiring, self._public, self._digests = wiring, public, Digests(wiring)
+
+    def weight(self, name: str) -> str:
+        """Empty for a Constant node that can be guessed, of which exporters write thousands."""
+        weight = self._wiring.weights[name]
+        tensor = tensor_of(weight)
+        if isinstance(weight, onnx.NodeProto) and tensor is None:
+            is_safe = self._public or any(map(_has_unguessable_numbers, weight.attribute))
+        else:
+            is_safe = self._is_safe(weight.values if isinstance(weight, onnx.SparseTensorProto) else tensor)
+        if is_safe:
+            return self._digests.weight(name)[:8].hex()
+        return f"{weight.data_type}{list(weight.dims)}" if isinstance(weight, onnx.TensorProto) else ""
+
+    def step(self, step: Step) -> str:
+        if self._public:
+            parts: list[bytes | str] = [
+                self._digests.operator(step.node),
+                *step.node.input,
+                *step.node.output,
+            ]
+            return digest_of(parts)[:5].hex()
+        inner = [one for outer in self._digests.inner_nodes(step.node) for one in within(outer)]
+        return digest_of(part for node in (step.node, *inner) for part in self._safe_parts(node))[:5].hex()
+
+    def _safe_parts(self, node: onnx.NodeProto) -> Iterator[bytes | str]:
+        yield from (node.domain, node.op_type, *node.input, *node.output)
+        is_standard = node.domain in ("", "ai.onnx") and node.op_type not in ("Constant", "TfIdfVectorizer")
+        for attribute in sorted(node.attribute, key=lambda one: one.name):
+            yield attribute.name
+            bodies = list(subgraphs_of([attribute]))
+            if attribute.HasField("t") or bodies:
+                tensors = [one for body in bodies for one in body.initializer] if bodies else [attribute.t]
+                yield from (self._digests.tensor(one) for one in tensors if self._is_safe(one))
+                continue
+            # The attributes of other operators may be what the model has learned.
+            if is_standard or attribute.name in _SETTINGS or _has_unguessable_numbers(attribute):
+                yield attribute.SerializeToString()
+
+    def _is_safe(self, tensor: onnx.TensorProto | None) -> bool:
+        if self._public or tensor is None or 0 < len(tensor.raw_data) < _LEAST_VARIETY:
+            return self._public
+        chunks = stored_tensor(self._wiring.model, tensor).chunks()
+        return any(_is_unguessable(bytes(chunk)) for chunk in chunks)
+
+
+def _has_unguessable_numbers(attribute: onnx.AttributeProto) -> bool:
+    return _is_unguessable(array("f", attribute.floats).tobytes())
+
+
+def _is_unguessable(data: bytes) -> bool:
+    """Whether some stretch of it is too irregular to be found by trying."""
+    windows = (data[start : start + _WINDOW] for start in range(0, len(data), max(_WINDOW, len(data) // 16)))
+    return any(map(_is_irregular, windows))
+
+
+def _is_irregular(window: bytes) -> bool:
+    if len(set(window[: 4 * _AMPLE_VARIETY])) >= _AMPLE_VARIETY:
+        return True
+    return len(set(window)) >= _LEAST_VARIETY and len(zlib.compress(window, wbits=-10)) >= _UNGUESSABLE_BYTES

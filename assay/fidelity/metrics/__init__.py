@@ -1,0 +1,1 @@
+"""Numbers for how far one value is from another."""

@@ -1,0 +1,95 @@
+"""Blobs on their way from the sandbox, which has no credentials, to the store."""
+
+import shutil
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from assay.fidelity.metrics.sketches import sealing_key
+from assay.fidelity.metrics.tolerances import sketch_of
+from assay.fidelity.privacy import Privacy, known_weights
+from assay.fidelity.results import StoredValue
+from assay.formats.tensor_files import encode_value
+from assay.formats.values import Example, Value
+from assay.protocol.hashing import digest_bytes
+from assay.tasks.cache.resume import blobs_of
+from assay.tasks.records import Case, Job
+from assay.tasks.worker.workspace import workspace_of
+
+Stored = dict[str, StoredValue]
+
+_MOST_IN_MEMORY = 8 * 2**20
+
+
+@dataclass
+class Outbox:
+    folder: Path | None
+    """Where large blobs wait. None when there is no store, and only digests are wanted."""
+    withheld: frozenset[str] = frozenset()
+    """The digests of values that are known to be private, whatever this model makes of them."""
+    blobs: dict[str, bytes | Path] = field(default_factory=dict)
+    _in_memory: int = 0
+
+    def add(self, data: bytes) -> str:
+        digest = digest_bytes(data)
+        if self.folder is None or digest in self.blobs:
+            return digest
+        if self._in_memory + len(data) <= _MOST_IN_MEMORY:
+            self._in_memory += len(data)
+            self.blobs[digest] = data
+        else:
+            self.folder.mkdir(exist_ok=True)
+            path = self.blobs[digest] = self.folder / str(len(self.blobs))
+            path.write_bytes(data)
+        return digest
+
+    def add_example(
+        self, example: Example, outputs: Mapping[str, Value], privacy: Privacy
+    ) -> tuple[Stored, Stored, Stored]:
+        """Its inputs, references and outputs. Only digests and sketches of private ones leave the sandbox."""
+        inputs, references, stored = (
+            self._add_values(side, side if privacy.everything else private)
+            for side, private in (
+                (example.inputs, privacy.inputs),
+                (example.references, privacy.outputs),
+                (outputs, privacy.outputs),
+            )
+        )
+        if self.folder and (private := [name for name, value in stored.items() if value.private]):
+            key = key_of(example)
+            for name in private:
+                holds_weights = name in privacy.outputs or stored[name].digest in self.withheld
+                sketch = sketch_of(outputs[name], privacy.stated, holds_weights=holds_weights)
+                stored[name] = replace(stored[name], sketch=sketch.sealed(key, stored[name].digest))
+        return inputs, references, stored
+
+    def _add_values(self, values: Mapping[str, Value], names: Container[str]) -> Stored:
+        stored = {}
+        for name, value in values.items():
+            encoded, private = encode_value(value), name in names
+            private = private or (bool(self.withheld) and digest_bytes(encoded.data) in self.withheld)
+            digest = digest_bytes(encoded.data) if private else self.add(encoded.data)
+            stored[name] = StoredValue(digest=digest, format=encoded.format, private=private)
+        return stored
+
+    def deliver(self, job: Job) -> None:
+        if job.store:
+            for blob in self.blobs.values():
+                blobs_of(job, job.store).add(blob)
+
+
+def key_of(example: Example) -> bytes:
+    return sealing_key(encode_value(example.inputs[name]).data for name in sorted(example.inputs))
+
+
+@contextmanager
+def empty_outbox(job: Job, case: Case) -> Iterator[Outbox]:
+    """An outbox to send into the sandbox. The copy that comes back must be delivered within this block."""
+    folder = workspace_of(job.run_id).new_path()
+    try:
+        yield Outbox(folder if job.store else None, known_weights(case.accepted, job.settings))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

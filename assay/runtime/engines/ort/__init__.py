@@ -1,0 +1,1 @@
+"""ONNX Runtime. No other package imports it."""

@@ -1,0 +1,63 @@
+"""Find out which device really works. Call it in a sandbox: a broken driver can crash the process."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from assay.errors import AssayError, UsageError
+from assay.runtime.engines.ort.cuda import INSTALL, cuda_facts
+from assay.runtime.engines.ort.session import CUDA, Session, Target
+from assay.settings import Device
+from assay.text import suggestion
+
+# A convolution needs cuDNN as well as CUDA.
+_PROBE = """
+<ir_version: 8, opset_import: ["" : 18]>
+probe (float[1,1,2,2] x) => (float[1,1,1,1] y) { y = Conv(x, x) }
+"""
+
+
+class Choice(NamedTuple):
+    device: Literal["cpu", "cuda"]
+    version: str
+    """Of ONNX Runtime."""
+    reason: str = ""
+    """Why `auto` took that device."""
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    repair: str
+
+
+def choose_device(wanted: Device) -> Choice:
+    if wanted == "cpu":
+        return Choice("cpu", ort.__version__)
+    obstacle = obstacle_to(Target("cuda"))
+    if obstacle and wanted == "cuda":
+        raise UsageError(f"The device cuda is not usable. {obstacle.cause} {obstacle.repair}")
+    if obstacle:
+        return Choice("cpu", ort.__version__, obstacle.cause)
+    return Choice("cuda", ort.__version__, "A trial convolution ran on CUDA." if wanted == "auto" else "")
+
+
+def obstacle_to(target: Target) -> Obstacle | None:
+    """What keeps the smallest of models from running there."""
+    provider, available = target.provider_name, ort.get_available_providers()
+    if provider not in available:
+        if provider == CUDA:
+            return Obstacle("This is the CPU build of ONNX Runtime.", INSTALL)
+        repair = suggestion(provider, available).strip() or f"It has {', '.join(available)}."
+        return Obstacle(f"This build of ONNX Runtime has no {provider}.", repair)
+    try:
+        session = Session(onnx.parser.parse_model(_PROBE).SerializeToString(), target)
+        session.run({"x": np.ones((1, 1, 2, 2), np.float32)})
+    except AssayError as error:
+        if target.device == "cuda" and (found := cuda_facts().obstacles):
+            return Obstacle(*(" ".join(sentences) for sentences in zip(*found, strict=True)))
+        has_options = target.options or target.session_options
+        repair = "Check its options." if has_options else "Check its driver and its libraries."
+        return Obstacle(str(error).removesuffix(" Mend the export."), repair)
+    return None

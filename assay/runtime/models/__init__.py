@@ -1,0 +1,1 @@
+"""A model as the checks see it, whatever its format."""

@@ -1,0 +1,1 @@
+"""A child process for the work that a bad model can crash."""

@@ -1,0 +1,98 @@
+"""The process inside a `Sandbox`: it calls each function that it is sent, and sends back the outcome."""
+
+import gc
+import os
+import pickle
+import resource
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from assay.errors import AssayError, OutsideFaultError
+from assay.machine_faults import machine_fault_in
+from assay.runtime.sandbox.checkpoint import Slate
+from assay.runtime.sandbox.heap import trim_heap
+
+# Python's own 700 spends a tenth of a small model's time on looking for cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_LARGE_WORK_SECONDS = 0.5
+
+_parent: Connection | None = None
+_slate: Slate | None = None
+
+
+def checkpoint(value: Any) -> None:
+    """Leave a value with the parent, which gets it back if the work then crashes or breaks a limit."""
+    if _parent and _slate and not _slate.write(data := pickle.dumps(value, pickle.HIGHEST_PROTOCOL)):
+        _parent.send(("checkpoint", data))
+
+
+def retire() -> None:
+    """Have the parent replace this process once the present work is done."""
+    if _parent is not None:
+        _parent.send(("retire", None))
+
+
+def serve(connection: Connection, slate: Slate) -> None:
+    global _parent, _slate
+    _parent, _slate = connection, slate
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the model's weights.
+    with suppress(OSError):  # When Linux runs out of memory, it should end this process and not the run.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    with suppress(EOFError):
+        while True:
+            request, started = connection.recv_bytes(), time.monotonic()
+            # Only bytes are kept: an error's traceback would hold the model, and have it frozen below.
+            reply = pickle.dumps(_outcome(slate, request), pickle.HIGHEST_PROTOCOL)
+            if time.monotonic() - started > _LARGE_WORK_SECONDS:  # A child that stays big is replaced.
+                gc.collect()
+                gc.freeze()  # What is left is the modules, which no later collection need walk.
+                trim_heap()
+            connection.send_bytes(reply)
+
+
+def _outcome(slate: Slate, request: bytes) -> tuple[str, Any]:
+    try:
+        function, arguments, tempfile.tempdir = pickle.loads(request)
+    except ImportError as error:
+        return "raised", OutsideFaultError(f"Assay's installation is broken: {error}. Install it again.")
+    slate.wipe(time.monotonic())
+    try:
+        return "returned", function(*arguments)
+    except Exception as error:
+        if fault := machine_fault_in(error):
+            return "raised", fault
+        if isinstance(error, AssayError):
+            return "raised", error
+        # A foreign exception may not pickle, and its text may quote a private value. Its place is enough.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+        return (
+            "broke",
+            f"met an unexpected error ({cause} in {Path(place.filename).name}, line {place.lineno})",
+        )
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    # The work imports this module by name, and must find the copy that holds the connection.
+    from assay.runtime.sandbox import child
+
+    for module in sys.argv[3:]:
+        with suppress(ImportError):  # The work that needs it reports that.
+            import_module(module)
+    child.serve(Connection(int(sys.argv[1])), Slate(int(sys.argv[2])))

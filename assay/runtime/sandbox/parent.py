@@ -1,0 +1,238 @@
+"""A child process that does the risky work, so that a crash, a hang or a leak costs one model alone.
+
+It guards against faults, not attacks: the child has the same rights as its parent.
+"""
+
+import errno
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import psutil
+
+from assay.errors import AssayError, OutsideFaultError, UsageError
+from assay.machine_faults import machine_fault_in, raise_if_machine_fault, scratch_fault
+from assay.runtime.sandbox.checkpoint import Slate, new_slate_file
+
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.02
+# Asking for a child's size costs a tenth of a small model's time, and it cannot grow much in this long.
+_WEIGHING_SECONDS = 0.05
+_START_SECONDS = 300.0
+# A child that a large model left this big is replaced, so that the next model starts with a clean slate.
+_BLOATED_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory: int
+    lasting_bytes: int = 0
+    """What the work leaves in the child for good, as CUDA does its libraries."""
+
+
+class SandboxError(AssayError):
+    """The work crashed, broke a limit or raised a foreign error. The message is a predicate: "timed out"."""
+
+    def __init__(self, cause: str, advice: str, checkpoint: Any, *, crashed: bool = False) -> None:
+        super().__init__(cause)
+        self.advice = advice
+        self.checkpoint = checkpoint
+        """The last value that the work gave to `child.checkpoint`."""
+        self.crashed = crashed
+
+
+class _StartError(OutsideFaultError):
+    """The child ended before it began the work, which is therefore not to blame."""
+
+
+class Sandbox:
+    """One child, kept from call to call and replaced after a fault. For one thread at a time."""
+
+    def __init__(self, scratch: Path | None = None) -> None:
+        """The child's temporary files go in `scratch`, where they are cleared even if it is killed."""
+        self._scratch = scratch and str(scratch)
+        self._child: _Child | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(*arguments)` in the child. What the function raises is raised here.
+
+        A fault of the machine, and a child that does not start, raise `OutsideFaultError`.
+        """
+        was_used = self._child is not None
+        try:
+            return self._attempt(limits, function, arguments)
+        except (SandboxError, _StartError) as fault:
+            if not (was_used and (isinstance(fault, _StartError) or fault.crashed)):
+                raise
+        # An earlier model may have damaged the heap. Only a crash in a fresh child is this work's own.
+        return self._attempt(limits, function, arguments)
+
+    def close(self) -> None:
+        """End the child for good. Another thread may call this to stop work in progress."""
+        self._closed = True
+        self.restart()
+
+    def restart(self) -> None:
+        """Give the next call a fresh child."""
+        child, self._child = self._child, None
+        if child:
+            child.end()
+
+    def _attempt(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        if self._closed:
+            raise UsageError("The run was stopped.")
+        try:
+            child = self._child = self._child or (_spares.pop() if _spares else _Child())
+            succeeded, outcome = child.run(limits, (function, arguments, self._scratch))
+        except OSError as error:
+            self.restart()
+            raise machine_fault_in(error) or _cannot_start(f"failed ({error.strerror})") from None
+        except BaseException:
+            self.restart()
+            raise
+        child.lasting_bytes = max(child.lasting_bytes, limits.lasting_bytes)
+        most = min(_BLOATED_BYTES + child.lasting_bytes, limits.memory // 2)
+        if child.is_retired or child.has_outgrown(most):
+            self.restart()
+        if not succeeded:
+            raise outcome
+        result: Result = outcome
+        return result
+
+
+_spares: list["_Child"] = []
+
+
+@contextmanager
+def head_start(module: str) -> Iterator[None]:
+    """Start a child that imports `module` while this process does, for the next sandbox to take over."""
+    with suppress(OSError):  # The sandbox that needs a child reports that.
+        _spares.append(_Child(module))
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().end()
+
+
+class _Child:
+    def __init__(self, *modules: str) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs, ExitStack() as stack:
+            stack.callback(os.close, slate := new_slate_file())
+            self._slate, handed = Slate(slate), [theirs.fileno(), slate]
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "assay.runtime.sandbox.child", *map(str, handed), *modules],
+                pass_fds=handed,
+                stdin=subprocess.DEVNULL,
+                # What a runtime prints can quote a model's values.
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=_environment(),
+                # Ctrl-C is for the parent, which would otherwise report each child's death as a crash.
+                process_group=0,
+            )
+        self._connection = Connection(ours.detach())
+        self._arrivals = select.poll()
+        self._arrivals.register(self._connection, select.POLLIN)
+        self._usage = psutil.Process(self._process.pid)
+        self.is_retired = False
+        self.lasting_bytes = 0
+        self._weighed_at = time.monotonic()
+
+    def run(self, limits: Limits, request: tuple[Any, ...]) -> tuple[bool, Any]:
+        """Whether the function returned, and what it returned or raised."""
+        large_checkpoint, sent = b"", time.monotonic()
+
+        def fault(cause: str, advice: str, *, crashed: bool = False) -> AssayError:
+            self.end()  # Only then does the slate hold still.
+            if self._process.returncode == -signal.SIGXFSZ:
+                return scratch_fault(os.strerror(errno.EFBIG))
+            if not self._slate.started:
+                return _cannot_start(cause if crashed else f"took more than {_START_SECONDS:g} s")
+            data = self._slate.read() or large_checkpoint
+            return SandboxError(cause, advice, pickle.loads(data) if data else None, crashed=crashed)
+
+        try:
+            self._slate.wipe()
+            self._connection.send_bytes(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
+            while True:
+                if self._arrivals.poll(_POLL_SECONDS * 1000):
+                    kind, content = self._connection.recv()
+                    if kind == "checkpoint":
+                        large_checkpoint = content
+                    elif kind == "retire":
+                        self.is_retired = True
+                    elif kind == "broke":
+                        raise fault(content, "This is a fault in Assay: please report it.")
+                    else:
+                        return kind == "returned", content
+                    continue
+                started = self._slate.started  # Imports come before that, and do not count against the model.
+                if time.monotonic() > (started + limits.seconds if started else sent + _START_SECONDS):
+                    advice = "Look for a loop that never ends, or raise the timeout."
+                    raise fault(f"timed out after {limits.seconds:g} s", advice)
+                if started and self.resident_bytes() > limits.memory:
+                    cause = f"went over its memory limit of {limits.memory / 1e9:.3g} GB"
+                    raise fault(cause, "Use smaller samples, or raise memory_limit.")
+        except (EOFError, OSError) as error:
+            raise_if_machine_fault(error)
+            raise fault(*self._death(), crashed=True) from None
+
+    def has_outgrown(self, size: int) -> bool:
+        if (now := time.monotonic()) - self._weighed_at < _WEIGHING_SECONDS:
+            return False
+        self._weighed_at = now
+        return self.resident_bytes() > size
+
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return int(self._usage.memory_info().rss)
+        return 0
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _death(self) -> tuple[str, str]:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        code = self._process.returncode or 0
+        if code == -signal.SIGKILL:
+            return "was killed, most likely by the system for lack of memory", "Use fewer workers."
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        return f"crashed ({cause})", "Check the export, or try another version of ONNX Runtime."
+
+
+def _cannot_start(cause: str) -> _StartError:
+    return _StartError(
+        f"The process that runs models {cause} as it started. Check this machine's limits and its memory, "
+        "and run `assay doctor`."
+    )
+
+
+def _environment() -> dict[str, str]:
+    secrets = ("AWS_", "ASSAY_WEBHOOK")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(secrets)}
+    # The child imports what the parent would. One thread is enough for numpy's share of the work.
+    return {"OPENBLAS_NUM_THREADS": "1", **environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -1,0 +1,147 @@
+"""The cluster of one nightly, started only when there is work for it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from assay.errors import UsageError
+from assay.runtime.machine import describe_device
+from assay.runtime.sandbox.parent import head_start
+from assay.settings import Settings
+from assay.storage.backends.base import Source
+from assay.storage.store import Store
+from assay.tasks.cache.resume import finish_batch
+from assay.tasks.execute import probe_device
+from assay.tasks.records import Item, Job, Outcome, Spread
+from assay.tasks.targets import probe_targets
+from assay.tasks.worker.workspace import close_workspace
+from assay.text import some
+
+if TYPE_CHECKING:
+    from assay.flows.cluster.dispatch import Cluster
+
+Progress = Callable[[str, int, int], None]
+"""Told the stage's name, how many of its models are done, and how many it has."""
+
+_GLANCE_SECONDS = 2
+_STAGES_THAT_RUN_NO_MODEL = frozenset({"ingest", "convert", "validate", "publish"})
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: Literal["cpu", "cuda"]
+    version: str
+    machines: tuple[str, ...]
+    """A description of each kind of device that a model may run on."""
+    reason: str = ""
+    """Why `auto` took that device."""
+
+
+class Workers:
+    def __init__(
+        self,
+        settings: Settings,
+        run_id: str,
+        progress: Progress | None,
+        stack: ExitStack,
+        places: tuple[Source | None, Store | None],
+    ) -> None:
+        self._settings, self._run_id, self._progress, self._stack = settings, run_id, progress, stack
+        self._places, self._notes = places, list[str]()
+        if not settings.scheduler:  # The probe takes a while, and the listing need not wait for it.
+            pool = stack.enter_context(ThreadPoolExecutor(1))
+            stack.callback(close_workspace, run_id)
+            self._local_probe = pool.submit(probe_runtime, run_id, settings)
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        if not self._settings.scheduler and self._settings.workers != 1:
+            self._stack.enter_context(head_start("assay.tasks.execute"))
+        from assay.flows.cluster.dispatch import (
+            open_cluster,  # Importing Dask takes longer than a quiet night.
+        )
+        from assay.flows.cluster.worker_checks import Needs
+
+        needs = Needs(self._settings.device, *self._places, self._settings)
+        return self._stack.enter_context(open_cluster(self._settings, self._run_id, needs))
+
+    def warnings(self) -> list[str]:
+        """What became of the workers of a user's own cluster."""
+        if not self._settings.scheduler:
+            return []
+        roster = self.cluster.roster
+        lost = f"Workers that left during the run, at no cost to its results: {some(roster.losses)}."
+        return [*self._notes, *roster.refusals, *([lost] if roster.losses else [])]
+
+    def runtime(self) -> Runtime:
+        if self._settings.scheduler:
+            return self._cluster_runtime()
+        return self._local_probe.result()
+
+    def _cluster_runtime(self) -> Runtime:
+        from assay.flows.cluster.membership import GPU, first_few
+
+        roster = self.cluster.roster
+        able = {member: member.abilities for member in roster.usable(gpu=False) if member.abilities}
+        gpus = {found.gpu for found in able.values() if found.gpu}
+        obstacles = {
+            member: f"The worker {member.name} runs no model on a GPU. {found.obstacle}"
+            for member, found in able.items()
+            if found.obstacle
+        }
+        broken = [text for member, text in obstacles.items() if GPU in member.resources]
+        if self._settings.device == "cuda" and not gpus:
+            lack = f"The Dask scheduler at {self._settings.scheduler} has no GPU worker on which CUDA works."
+            causes = first_few([*roster.refusals, *(broken or obstacles.values())])
+            raise UsageError(" ".join([lack, "Start `assay worker` on a machine with a GPU.", *causes]))
+        self._notes += broken
+        machines = gpus or {found.cpu for found in able.values()}
+        version = next(iter(able.values())).runtime_version
+        for member, found in able.items():
+            if found.target_obstacle and (found.gpu or not gpus):
+                raise UsageError(f"On the worker {member.name}: {found.target_obstacle}")
+            machines = machines | set(found.target_devices)
+        reason = "A trial convolution ran on CUDA." if gpus else next(iter(obstacles.values()), "")
+        reason = reason if self._settings.device == "auto" else ""
+        return Runtime("cuda" if gpus else "cpu", version, tuple(sorted(machines)), reason)
+
+    def spread_for(self, stage: str) -> Spread:
+        def on_progress(done: int, total: int) -> None:
+            if self._progress:
+                self._progress(stage, done, total)
+
+        def spread(step: Callable[[Job, Item], Outcome], job: Job, items: Sequence[Item]) -> list[Outcome]:
+            if not items:
+                return []
+            gpu = job.target.device == "cuda" and stage not in _STAGES_THAT_RUN_NO_MODEL
+            return self.cluster.spread(
+                step, job, items, on_progress=on_progress, after_batch=finish_batch, gpu=gpu
+            )
+
+        return spread
+
+
+@contextmanager
+def open_workers(
+    settings: Settings, run_id: str, progress: Progress | None, source: Source, store: Store
+) -> Iterator[Workers]:
+    with ExitStack() as stack:
+        yield Workers(settings, run_id, progress, stack, (source, store))
+
+
+def examine_cluster(settings: Settings, run_id: str) -> tuple[int, str, list[str]]:
+    """How many workers of the user's scheduler are usable, their device, and what is wrong with the rest."""
+    with ExitStack() as stack:
+        workers = Workers(
+            replace(settings, worker_wait=_GLANCE_SECONDS, webhook=None), run_id, None, stack, (None, None)
+        )
+        device = workers.runtime().device
+        return len(workers.cluster.roster.members), device, workers.warnings()
+
+
+def probe_runtime(run_id: str, settings: Settings) -> Runtime:
+    device, version, reason = probe_device(run_id, settings.device)
+    return Runtime(device, version, (describe_device(device), *probe_targets(run_id, settings)), reason)

@@ -1,0 +1,1 @@
+"""All that knows of Prefect: tracking a flow, and serving the flows on a schedule."""

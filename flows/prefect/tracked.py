@@ -1,0 +1,175 @@
+"""The Prefect side of `tracking.run_flow`."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Generic
+from urllib.parse import urlsplit
+from uuid import UUID
+
+from filelock import FileLock
+from prefect import flow, get_client, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
+from prefect.client.schemas.objects import FlowRunPolicy, State
+from prefect.context import FlowRunContext
+from prefect.logging import get_logger
+from prefect.runtime import task_run
+from prefect.settings import get_current_settings, temporary_settings
+from prefect.states import Failed
+
+from assay.errors import AssayError, StorageError, UsageError
+from assay.flows.prefect.states import COULD_NOT, state_of
+from assay.flows.prefect.tracking import Result, Track
+
+_ANSWER_SECONDS = 5
+# The embedded server migrates its database on first start, which takes longer than Prefect waits.
+_EMBEDDED_START_SECONDS = 180
+_RECORDING_SECONDS = 60
+_POLL_SECONDS = 0.1
+
+_is_deployed = ContextVar("is_deployed", default=False)
+
+
+class _Work(Generic[Result]):
+    """A flow's or a task's work. Its result stays out of Prefect, which would search every record of it."""
+
+    def __init__(self, function: Callable[[], Result]) -> None:
+        self._function = function
+        self._outcome: Result | AssayError
+
+    def run_under(
+        self, decorator: Callable[[Callable[[], Any]], Any], ending: Callable[[Result], Any] = lambda _: None
+    ) -> Result:
+        def work() -> Any:
+            try:
+                self._outcome = self._function()
+            except AssayError as error:  # Raised, it would be logged with a traceback.
+                self._outcome = error
+                return Failed(message=str(error))
+            return ending(self._outcome)
+
+        state = decorator(work)(return_state=True)
+        if not hasattr(self, "_outcome"):
+            state.result()  # It raises whatever ended the work.
+        if isinstance(self._outcome, AssayError):
+            raise self._outcome
+        return self._outcome
+
+
+def run_tracked(
+    name: str, run_name: str, body: Callable[[Track], Result], summary: Callable[[Result], str] | None
+) -> Result:
+    tasks: list[UUID] = []
+
+    def summarised() -> Result:
+        result = body(partial(_as_task, tasks))
+        if summary:
+            _leave_artifact(name, summary(result))
+        return result
+
+    if _is_deployed.get():
+        _update_run(name=run_name)
+        return summarised()
+    with ExitStack() as stack:
+        if url := get_current_settings().api.url:
+            require_answer(url, "to run untracked")
+        else:
+            _start_embedded_server(stack)
+            stack.push(lambda kind, *_: None if kind is KeyboardInterrupt else _wait_until_recorded(tasks))
+        as_flow = flow(name=name, flow_run_name=run_name, persist_result=False)
+        return _Work(summarised).run_under(as_flow, state_of)
+
+
+def deployed(command: Callable[[], object], retries: int, retry_seconds: int) -> State[Any]:
+    """Run a command as the flow run that Prefect has started, rather than as a flow inside it."""
+    if _current_run().run_count <= 1:
+        _update_run(empirical_policy=FlowRunPolicy(retries=retries, retry_delay=retry_seconds))
+    token = _is_deployed.set(True)
+    try:
+        state = state_of(command())
+    finally:
+        _is_deployed.reset(token)
+    if state.name == COULD_NOT:
+        raise StorageError(state.message)  # Prefect retries what raises.
+    if state.is_failed():  # A second run would only reach the same verdict.
+        _update_run(empirical_policy=FlowRunPolicy(retries=0))
+    return state
+
+
+def _current_run() -> Any:
+    context = FlowRunContext.get()
+    return context and context.flow_run
+
+
+def _update_run(**changes: Any) -> None:
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(_current_run().id, **changes)
+
+
+def _leave_artifact(key: str, markdown: str) -> None:
+    """The work is done and stored by now, so a refusal must not cost its verdict."""
+    try:
+        create_markdown_artifact(markdown, key=key)
+    except Exception as error:
+        get_run_logger().warning(
+            "Prefect did not take the summary as an artifact (%s).", type(error).__name__
+        )
+
+
+def _as_task(started: list[UUID], name: str, stage: Callable[[], Result]) -> Result:
+    """`started` collects the ids of the task runs."""
+
+    def noted() -> Result:
+        started.append(UUID(task_run.id))
+        return stage()
+
+    return _Work(noted).run_under(task(name=name, cache_policy=NO_CACHE, persist_result=False))
+
+
+def _wait_until_recorded(tasks: list[UUID]) -> None:
+    """Prefect records task runs from a queue of events, and its embedded server drops that queue on exit."""
+    if not tasks or not get_current_settings().server.services.task_run_recorder.enabled:
+        return
+    deadline, ours = time.monotonic() + _RECORDING_SECONDS, TaskRunFilter(id=TaskRunFilterId(any_=tasks))
+    # The work is done and stored by now, so a server that fails must not cost its verdict.
+    with suppress(Exception), get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            recorded = client.read_task_runs(task_run_filter=ours)
+            if sum(bool(run.state and run.state.is_final()) for run in recorded) == len(tasks):
+                return
+            time.sleep(_POLL_SECONDS)
+    get_logger("assay").warning("Prefect's embedded server did not record every stage of this run.")
+
+
+def require_answer(url: str, otherwise: str) -> None:
+    """Prefect itself would retry for a minute or more, and then show a traceback."""
+    patience: dict[Any, Any] = {"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}
+    try:
+        with temporary_settings(patience), get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except Exception as error:
+        host = urlsplit(url).netloc.rpartition("@")[2] or "PREFECT_API_URL"
+        raise UsageError(
+            f"The Prefect API at {host} does not answer or refuses access ({type(error).__name__}). "
+            f"Start it, or unset PREFECT_API_URL {otherwise}."
+        ) from None
+
+
+def _start_embedded_server(stack: ExitStack) -> None:
+    settings: dict[Any, Any] = {
+        "server.ephemeral.enabled": True,
+        "server.ephemeral.startup_timeout_seconds": _EMBEDDED_START_SECONDS,
+    }
+    stack.enter_context(temporary_settings(settings))
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    # Two first starts would race to migrate one database.
+    with FileLock(home / "assay-start.lock"):
+        try:
+            get_client(sync_client=True)
+        except RuntimeError as error:
+            raise UsageError(f"Prefect's embedded server did not start: {error}") from None

@@ -1,0 +1,1 @@
+"""A folder or an S3 prefix, behind one interface."""

@@ -1,0 +1,1 @@
+"""An S3 prefix as a back end."""

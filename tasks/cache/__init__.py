@@ -1,0 +1,1 @@
+"""Carry over the results that nothing has touched."""

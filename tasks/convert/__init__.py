@@ -1,0 +1,1 @@
+"""Convert: state a model file as a workload."""

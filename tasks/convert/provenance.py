@@ -1,0 +1,116 @@
+"""What each result rests on, so that a regression can say which of those changed."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from assay.errors import InvalidModelError
+from assay.machine_faults import machine_fault_in
+from assay.protocol.bundle import read_bundle
+from assay.protocol.canonical import canonical_json
+from assay.protocol.hashing import PREFIX, digest_bytes, digest_file
+from assay.protocol.workload import stated_digests
+from assay.storage.ledger import Ledger
+from assay.tasks.ingest.listing import is_unread_companion
+from assay.tasks.records import Case, Found, Job
+from assay.text import storable
+
+_CHUNK = 1 << 18
+_LARGEST_SEARCHED = 16 << 20
+
+
+def with_history(job: Job, ledger: Ledger, cases: list[Case]) -> list[Case]:
+    return [
+        replace(case, accepted=ledger.models.get(case.found.id)).traced(
+            settings=_settings_of(job, case.found)
+        )
+        for case in cases
+        if case.found.id in ledger.models or not is_unread_companion(case)
+    ]
+
+
+@dataclass(frozen=True)
+class BundleTraits:
+    model: str
+    samples: str
+    baseline: tuple[str, str | None] | None
+
+
+def bundle_traits(request_file: Path) -> BundleTraits:
+    """Of a valid bundle. Its weights count as the model, though the protocol puts them in the examples."""
+    bundle = read_bundle(request_file)
+    request, digests = bundle.request, stated_digests(bundle.request)
+    sources = [
+        one["source"]
+        for example in request["examples"].values()
+        for one in example.get("weights", {}).values()
+    ]
+    weights = {
+        canonical_json([source, request["files"].get(source.get("file"))]).decode() for source in sources
+    }
+    stems = {source["binding"].partition(".")[0] for source in sources if source["kind"] == "local"}
+    folder = bundle.private or request_file.parent
+    private = {path.name for path in folder.iterdir()} if bundle.private else set()
+    own = {name for name in private if name.partition(".")[0] in stems}
+    link = request.get("baseline")
+    return BundleTraits(
+        files_digest(folder, own, digests.contract if digests else None, *sorted(weights)),
+        files_digest(folder, private - own, *sorted(digests.examples.values() if digests else ())),
+        (link["contract"], link["revision"]) if link else None,
+    )
+
+
+def samples_digest(found: Found, folder: Path) -> str:
+    names = [name for samples in found.samples for name in samples.files]
+    return files_digest(folder, filter(None, [*names, found.tolerance_file]))
+
+
+def files_digest(folder: Path, names: Iterable[str], *also: str | None) -> str:
+    """A file that is not there is reported by whoever needs it."""
+    digests = {storable(name): _digest_if_readable(folder / name) for name in names}
+    return digest_bytes(canonical_json([digests, *also]))
+
+
+def scanned(path: Path, mark: bytes = b"") -> tuple[str, bool]:
+    """The file's digest, and whether it may hold `mark`, from one reading. A large one is not searched."""
+    hasher, is_marked, tail = hashlib.sha256(), not mark, b""
+    try:
+        with path.open("rb", buffering=0) as file:
+            is_marked = is_marked or os.fstat(file.fileno()).st_size > _LARGEST_SEARCHED
+            while chunk := file.read(_CHUNK):
+                hasher.update(chunk)
+                is_marked = is_marked or mark in chunk or mark in tail + chunk[: len(mark)]
+                tail = chunk[-len(mark) :]
+        return PREFIX + hasher.hexdigest(), is_marked
+    except OSError as error:
+        if fault := machine_fault_in(error):
+            raise fault from None
+        cause = (
+            "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
+        )
+        raise InvalidModelError(f"{path.name} cannot be read: {cause}.") from None
+
+
+def _digest_if_readable(path: Path) -> str | None:
+    try:
+        return digest_file(path)
+    except OSError as error:
+        if fault := machine_fault_in(error):
+            raise fault from None
+        return None
+
+
+def _settings_of(job: Job, found: Found) -> dict[str, str]:
+    own = job.settings.for_model(found.id)
+    stated = {key.name: getattr(own, key.name) for key in fields(own)}
+    if found.kind == "bundle":
+        stated |= {key: getattr(job.settings, key) for key in ("allow_inline_source", "fetch_urls")}
+    if job.target.device == "cuda":
+        stated |= {key: getattr(job.settings, key) for key in ("tf32", "repeatable")}
+    return {
+        key: f"{value:g}" if isinstance(value, float) else str(value)
+        for key, value in stated.items()
+        if value not in (None, {})
+    }

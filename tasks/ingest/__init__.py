@@ -1,0 +1,1 @@
+"""Ingest: find a source's models, with their samples, their baselines and their fleet."""

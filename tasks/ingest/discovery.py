@@ -1,0 +1,246 @@
+"""Tell from a listing, and what its JSON files hold, which files are models and which belong to each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from assay.formats.archives import is_archive
+from assay.formats.neataptic.recognition import Content, is_json_name
+from assay.formats.samples import TOLERANCE_FILE, is_data_set_file, is_sample_npz, sample_sets
+from assay.protocol.bundle_layout import (
+    OBJECTS_FOLDER,
+    PRIVATE_FOLDER,
+    REQUEST_FILE,
+    bundle_folders,
+    is_private,
+    leads_to_private,
+    owner_of,
+)
+from assay.storage.backends.base import Entry
+from assay.tasks.records import Claim, Found
+from assay.text import storable
+
+# .no_exist is where a Hugging Face cache notes, as empty files, the models that a repository lacks.
+_LITTER_FOLDERS = {".git", ".ipynb_checkpoints", ".no_exist", "__MACOSX"}
+_BUNDLE_FOLDERS = (OBJECTS_FOLDER, PRIVATE_FOLDER)
+_LIKE_A_SAMPLE = re.compile(r".*(sample|test|input|output|expected|reference).*\.(npz|npy|pb)", re.IGNORECASE)
+_COMPANION = re.compile(
+    r"tokenizer|(config|tokens|tokens_map|vocab|labels|classes|metadata|index|template|^data)\.json$",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Discovery:
+    models: list[Found] = field(default_factory=list)
+    archives: list[Entry] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Folder:
+    models: list[Entry] = field(default_factory=list)
+    samples: list[Entry] = field(default_factory=list)
+    tolerances: Entry | None = None
+    unreadable: list[Entry] = field(default_factory=list)
+    """JSON files that are too damaged to say whether they were models."""
+    misnamed: list[Entry] = field(default_factory=list)
+    """Tensor files that were probably meant as samples."""
+
+
+class _Listing(NamedTuple):
+    bundles: list[tuple[Entry, ...]]
+    """The files that each bundle reads, with its request first."""
+    loose: list[Entry]
+    """The files of no bundle."""
+    linked: list[Entry]
+    """Private files under a path that does not show it."""
+
+
+def is_model_name(key: str) -> bool:
+    return (key.lower().endswith(".onnx") or key.rpartition("/")[2] == REQUEST_FILE) and not _is_litter(key)
+
+
+def may_be_neataptic(key: str) -> bool:
+    return is_json_name(key) and _split(key)[1] != REQUEST_FILE and not _is_litter(key)
+
+
+def is_companion(key: str) -> bool:
+    """Whether a JSON file is named like those that lie beside models, such as tokenizer.json."""
+    return _COMPANION.search(_split(key)[1]) is not None
+
+
+def json_files(entries: Iterable[Entry]) -> list[Entry]:
+    """The files whose contents `discover` needs."""
+    return [entry for entry in _split_bundles(list(entries)).loose if may_be_neataptic(entry.key)]
+
+
+def may_hold_parts(folder: str) -> bool:
+    """Whether a folder of this name can hold files of a model that lies beside it, external data aside."""
+    return folder in _BUNDLE_FOLDERS or is_data_set_file(folder, ".pb")
+
+
+def discover(
+    entries: Iterable[Entry], archive: Entry | None = None, contents: Mapping[Entry, Content] | None = None
+) -> Discovery:
+    """The models in a source, or in the unpacked `archive`."""
+    contents = contents or {}
+    discovery = Discovery()
+    folders: defaultdict[str, _Folder] = defaultdict(_Folder)
+    bundles, loose, linked = _split_bundles(list(entries))
+    discovery.warnings += [
+        f"{_id(entry.key, archive)} is also a file of a bundle's private/ folder, by a link, "
+        "so it is left out. If it is public, replace the link with a copy."
+        for entry in linked
+        if _would_be_read(entry.key)
+    ]
+    for files in bundles:
+        key = files[0].key
+        discovery.models.append(
+            Found(id=_id(key, archive), kind="bundle", key=key, archive=archive, files=files)
+        )
+    for entry in loose:
+        folder, name = _split(entry.key)
+        above, parent = _split(folder.removesuffix("/"))
+        if name.lower().endswith(".onnx") or contents.get(entry) is Content.MODEL:
+            folders[folder].models.append(entry)
+        elif contents.get(entry) is Content.UNREADABLE and not is_companion(name):
+            folders[folder].unreadable.append(entry)
+        elif is_data_set_file(parent, name):
+            folders[above].samples.append(entry)
+        elif is_sample_npz(name):
+            folders[folder].samples.append(entry)
+        elif name.lower() == TOLERANCE_FILE:
+            folders[folder].tolerances = entry
+        elif is_archive(name):
+            discovery.archives.append(entry)
+        elif _LIKE_A_SAMPLE.fullmatch(name):
+            folders[folder].misnamed.append(entry)
+    for path, content in folders.items():
+        discovery.warnings += [
+            f"{_id(entry.key, archive)} is empty, cut short or not readable as JSON. "
+            "If it is a NeatapticTS model, upload it again."
+            for entry in _settle_unreadable(content)
+        ]
+        discovery.models.extend(_models_of(path, content, archive))
+        if content.samples and not content.models:
+            sample = _id(content.samples[0].key, archive)
+            discovery.warnings.append(f"{sample} has no model in its folder, so it judges nothing.")
+        if content.misnamed and content.models and not content.samples:
+            discovery.warnings.append(
+                f"{_id(content.misnamed[0].key, archive)} is not read, so it judges nothing. "
+                "Samples are samples*.npz, or test_data_set_N/input_K.pb and output_K.pb."
+            )
+    return discovery
+
+
+def _settle_unreadable(folder: _Folder) -> list[Entry]:
+    """Count as models those that stand where one is expected, and return those that remain in doubt."""
+    named = [entry for entry in folder.unreadable if _split(entry.key)[1].lower() == "model.json"]
+    if _has_onnx(folder):
+        return named
+    expected = named or (folder.unreadable if folder.samples and not folder.models else [])
+    folder.models += expected
+    return [entry for entry in folder.unreadable if entry not in expected]
+
+
+def _has_onnx(folder: _Folder) -> bool:
+    return not all(is_json_name(entry.key) for entry in folder.models)
+
+
+def _models_of(path: str, folder: _Folder, archive: Entry | None) -> Iterator[Found]:
+    samples = sample_sets(entry.key.removeprefix(path) for entry in folder.samples)
+    tolerances = folder.tolerances if samples else None
+    owner = "model.onnx" if _has_onnx(folder) else "model.json"
+    owners = [entry for entry in folder.models if entry.key.removeprefix(path).lower() == owner]
+    for entry in folder.models:
+        others = Claim.BORROWER if owners else Claim.PEER
+        yield Found(
+            id=_id(entry.key, archive),
+            kind="neataptic" if is_json_name(entry.key) else "onnx",
+            key=entry.key,
+            archive=archive,
+            files=(entry, *folder.samples, *filter(None, [tolerances])),
+            samples=samples,
+            tolerance_file=tolerances.key.removeprefix(path) if tolerances else None,
+            claim=Claim.OWNER if entry in owners or len(folder.models) == 1 else others,
+        )
+
+
+def _split_bundles(entries: list[Entry]) -> _Listing:
+    folders = bundle_folders(entry.key for entry in entries)
+    links = _PrivateLinks(entries, folders)
+    listing = _Listing([], [], [])
+    parts: defaultdict[str, list[Entry]] = defaultdict(list)
+    requests = []
+    for entry in (entry for entry in entries if not _is_litter(entry.key)):
+        if folders and (owner := owner_of(entry.key, folders)) is not None:
+            # A bundle reads nothing from deeper folders, and what lies there is no model of the fleet.
+            if _split(entry.key.removeprefix(owner))[0].removesuffix("/") in _BUNDLE_FOLDERS:
+                parts[owner].append(entry)
+        elif links.is_private(entry):
+            listing.linked.append(entry)
+        elif _split(entry.key)[1] == REQUEST_FILE:
+            requests.append(entry)
+        else:
+            listing.loose.append(entry)
+    for request in requests:
+        folder = _split(request.key)[0]
+        if taken := [part for part in parts[folder] if links.is_taken(part, folder)]:
+            listing.linked.extend(taken)
+        else:
+            listing.bundles.append((request, *parts[folder]))
+    return listing
+
+
+class _PrivateLinks:
+    """Equal versions are one file where a link is involved. On S3 they are only equal bytes."""
+
+    def __init__(self, entries: list[Entry], bundles: set[str]) -> None:
+        self._bundles = bundles
+        self._private: defaultdict[str, list[Entry]] = defaultdict(list)
+        for entry in entries if bundles else ():
+            if entry.size and is_private(entry.key, bundles):
+                self._private[entry.version].append(entry)
+
+    def _names_in_private(self, entry: Entry) -> list[str]:
+        same = self._private.get(entry.version, ())
+        return [other.key for other in same if other.linked_path or entry.linked_path]
+
+    def is_taken(self, part: Entry, bundle: str) -> bool:
+        """Whether another bundle's `private/` links to this object, which `read_bundle` cannot see."""
+        owners = {owner_of(key, self._bundles) for key in self._names_in_private(part)} - {bundle}
+        return bool(owners) and not (is_private(part.key, self._bundles) or _leads_to_private(part))
+
+    def is_private(self, entry: Entry) -> bool:
+        return bool(self._names_in_private(entry)) or _leads_to_private(entry)
+
+
+def _leads_to_private(entry: Entry) -> bool:
+    return bool(entry.linked_path) and leads_to_private(entry.linked_path)
+
+
+def _would_be_read(key: str) -> bool:
+    folder, name = _split(key)
+    parent = _split(folder.removesuffix("/"))[1]
+    is_sample = is_sample_npz(name) or is_data_set_file(parent, name)
+    return (
+        is_sample or is_model_name(key) or is_archive(name) or is_json_name(name) or parent == OBJECTS_FOLDER
+    )
+
+
+def _split(key: str) -> tuple[str, str]:
+    """The folder, with its slash, and the name."""
+    cut = key.rfind("/") + 1
+    return key[:cut], key[cut:]
+
+
+def _is_litter(key: str) -> bool:
+    *folders, name = key.split("/")
+    return name.startswith("._") or not _LITTER_FOLDERS.isdisjoint(folders)
+
+
+def _id(key: str, archive: Entry | None) -> str:
+    return storable(f"{archive.key}/{key}" if archive else key)

@@ -1,0 +1,1 @@
+"""Publish: store a workload and the evidence about it."""

@@ -1,0 +1,1 @@
+"""Read a stored run back, and judge it again."""

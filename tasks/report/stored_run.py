@@ -1,0 +1,63 @@
+"""A run as the store holds it, for work that must do without its models."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from assay.errors import DamagedError, InvalidModelError, MissingValueError, NotFoundError
+from assay.fidelity.history.accepted import Accepted
+from assay.fidelity.results import ModelResult, Run, StoredValue
+from assay.formats.tensor_files import Encoded, decode_value
+from assay.formats.values import Value
+from assay.storage.ledger import ledger_left_by
+from assay.storage.metrics_reading import Rows, read_measurements
+from assay.storage.store import Store, blob_key
+
+
+@dataclass
+class StoredRun:
+    store: Store
+    run: Run
+    """Its models have their own statuses, and not `regressed`."""
+    damaged: list[str]
+    """Shared by all the readers of one report."""
+
+    @cached_property
+    def results(self) -> dict[str, ModelResult]:
+        return {result.model: result for result in self.run.models}
+
+    @cached_property
+    def rows(self) -> Rows:
+        try:
+            return read_measurements(self.store, self.run.metrics, self.run.run_id)
+        except DamagedError as error:
+            self.damaged.append(str(error))
+            return {}
+
+    @cached_property
+    def history(self) -> dict[str, Accepted] | None:
+        """The accepted results that the run was compared with. None if they are lost."""
+        try:
+            ledger = ledger_left_by(self.store, self.run)
+        except DamagedError as error:
+            self.damaged.append(str(error))
+            return None
+        return {model: one for model, one in ledger.models.items() if one.run_id != self.run.run_id}
+
+    def accepted(self, model: str) -> ModelResult | None:
+        accepted = (self.history or {}).get(model)
+        return accepted.result if accepted else None
+
+    def read(self, value: StoredValue) -> Value:
+        """Raises `MissingValueError` with a clause that says why not."""
+        if value.private:
+            raise MissingValueError("its values are private")
+        try:
+            return decode_value(Encoded(value.format, self.store.read_blob(value.digest)))
+        except NotFoundError:
+            self.damaged.append(f"{self.store.location}/{blob_key(value.digest)} is missing.")
+        except (DamagedError, InvalidModelError) as error:
+            self.damaged.append(str(error))
+        raise MissingValueError(f"the store has lost {value.digest}")
+
+    def read_all(self, values: dict[str, StoredValue]) -> dict[str, Value]:
+        return {name: self.read(value) for name, value in values.items()}

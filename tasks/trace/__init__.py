@@ -1,0 +1,1 @@
+"""Trace a model's examples, node by node."""

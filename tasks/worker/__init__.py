@@ -1,0 +1,1 @@
+"""What a worker keeps while it works: sandboxes, files and blobs."""
