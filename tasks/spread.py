@@ -1,0 +1,41 @@
+"""How the stages ask for work to be spread over workers, without knowing of Dask."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from assay.errors import AssayError
+from assay.tasks.records import Job
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Step = Callable[[Job, list[Item], list[Result]], list[Result]]
+"""Takes one batch of items, and the results that they need. Gives one result for each item."""
+
+
+@dataclass(frozen=True)
+class Work(Generic[Item]):
+    """An item that goes to one worker whole, alone or in a batch of small ones."""
+
+    name: str
+    item: Item
+    size: int
+    """The bytes of its files."""
+    memory: int = 0
+    """The bytes that it is expected to take."""
+    count: int = 1
+    """How many models or files it stands for, in the figures of progress."""
+    needs: tuple[int, ...] = ()
+    """The places of earlier items in the same list, whose results its step is given."""
+
+
+class Spread(Protocol):
+    """Gives one result for each item, in order.
+
+    An item that the cluster gave up on has the error in its place, and is no result that another is given.
+    """
+
+    def __call__(
+        self, step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]
+    ) -> list[Result | AssayError]: ...
