@@ -18,9 +18,10 @@ from assay.fidelity.judge import judge_example
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_file import open_model
 from assay.formats.values import tensors_of
-from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.engines.ort.session import Session
 from assay.runtime.inputs.examples import choose_samples, sample_examples
 from assay.runtime.sandbox.parent import Limits, Sandbox
+from assay.runtime.target import Target
 from assay.settings import ModelSettings, Settings
 from assay.tasks.records import Found
 from assay.tracing import RuntimeContext

@@ -13,7 +13,7 @@ from assay.flows.cluster.pool import Progress, Workers, open_workers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.report.markdown import render_markdown
 from assay.report.records import report_of
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.fleets import list_fleets
 from assay.storage.history import History

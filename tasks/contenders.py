@@ -17,12 +17,12 @@ from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_export import export_onnx
 from assay.formats.values import Example, Value
 from assay.protocol.model.bodies import GraphBody
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.inputs.examples import choose_samples
 from assay.runtime.inputs.generators import generate
 from assay.runtime.models.bundle import BundleSubject
 from assay.runtime.models.onnx import OnnxSubject, Subject
 from assay.runtime.randomness import SEEDED, random_operators
+from assay.runtime.target import Target
 from assay.tasks.baseline_trial import fitted
 from assay.tasks.records import Claim
 

@@ -27,7 +27,7 @@ from assay.fidelity.results import (
 )
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.samples import SampleSet
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.backends.base import Entry, Source
 from assay.storage.revisions import Revision

@@ -22,9 +22,9 @@ from assay.fidelity.results import Agreement, TargetResult, inputs_key
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.runtime.engines.ort.devices import Obstacle, obstacle_to
 from assay.runtime.engines.ort.placement import Seen, watched
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.machine import describe_device
 from assay.runtime.sandbox.parent import SandboxError
+from assay.runtime.target import Target
 from assay.settings import ModelSettings, Settings
 from assay.tasks.execute import run_contained, subject_of
 from assay.tasks.records import Case, Job, Spread, advance, verdict_for

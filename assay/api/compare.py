@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 from assay.api.run import in_turn, one_model
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.baseline import Outcome, Plan, contest
 from assay.fidelity.results import Located
 from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
-from assay.runtime.engines.ort.session import OPTIMIZERS, Target
 from assay.runtime.models.onnx import Subject
 from assay.runtime.sandbox.parent import SandboxError
+from assay.runtime.target import Optimizer, Target
 from assay.settings import Device, ModelSettings, Settings
 from assay.storage.backends.disk import explained
 from assay.tasks.convert.workloads import convert, with_data_files
@@ -24,8 +24,6 @@ from assay.tasks.records import Case, Job, verdict_for
 from assay.tasks.validate import validate
 from assay.tasks.worker.checkout import checkout
 from assay.tasks.worker.workspace import workspace_of
-
-Optimizer = Literal["off", "basic", "extended", "all"]
 
 # Both models, the runs that measure noise, and then those that locate.
 _RUNS, _RUNS_TO_LOCATE = 4, 8
@@ -67,19 +65,17 @@ def compare(
     folder = None if reproducer is None else Path(reproducer).absolute()
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{reproducer} is in use. Name a new or empty folder, or remove that one first.")
-    for level in {baseline_optimizer, candidate_optimizer} - OPTIMIZERS.keys():
-        raise UsageError(f"The optimizer's levels are {', '.join(OPTIMIZERS)}, not {level!r}.")
+    for level in {baseline_optimizer, candidate_optimizer} - set(get_args(Optimizer)):
+        raise UsageError(f"The optimizer's levels are {', '.join(get_args(Optimizer))}, not {level!r}.")
     devices = [
         replace(settings, device=one or settings.device).device for one in (baseline_device, candidate_device)
     ]
     with _entered(baseline, settings) as (their_job, theirs), _entered(candidate, settings) as (job, ours):
         probed = {device: probe_device(job.run_id, device) for device in devices}
         their_job = replace(
-            their_job, target=Target.of(settings, probed[devices[0]][0], 0, OPTIMIZERS[baseline_optimizer])
+            their_job, target=Target.of(settings, probed[devices[0]][0], 0, baseline_optimizer)
         )
-        job = replace(
-            job, target=Target.of(settings, probed[devices[1]][0], 0, OPTIMIZERS[candidate_optimizer])
-        )
+        job = replace(job, target=Target.of(settings, probed[devices[1]][0], 0, candidate_optimizer))
         scratch = workspace_of(job.run_id).new_path()
         plan = Plan(
             settings=stated.over(job.settings.for_model(ours.found.id)),

@@ -97,7 +97,7 @@ def _runtime(settings: Settings) -> _Found:
 def _runtime_version() -> str:
     try:
         from assay.runtime.engines.ort.devices import choose_device, obstacle_to
-        from assay.runtime.engines.ort.session import Target
+        from assay.runtime.target import Target
     except (ImportError, AttributeError) as error:
         raise UsageError(f"It cannot be imported: {error}.") from None
     if obstacle := obstacle_to(Target()):
@@ -107,8 +107,8 @@ def _runtime_version() -> str:
 
 def _cuda(settings: Settings) -> _Found:
     from assay.runtime.engines.ort.devices import obstacle_to
-    from assay.runtime.engines.ort.session import Target
     from assay.runtime.machine import describe_device
+    from assay.runtime.target import Target
 
     if settings.device == "cpu":
         return "skipped", "The settings choose the CPU.", ""

@@ -13,7 +13,7 @@ from assay.fidelity.verdicts import Measurement, Status
 from assay.formats.archives import is_archive
 from assay.formats.neataptic.recognition import Content
 from assay.protocol.bundle_layout import REQUEST_FILE
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Backend, Entry, Source, open_backend
 from assay.storage.runs import new_run_id

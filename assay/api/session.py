@@ -18,8 +18,8 @@ from assay.protocol.model.bodies import BlackBox
 from assay.protocol.model.sources import NoSource
 from assay.protocol.weight_names import Weight
 from assay.runtime.engines.ort.devices import choose_device
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.models.program import open_program, require_valid
+from assay.runtime.target import Target
 from assay.runtime.workloads.boundary import Boundary
 from assay.runtime.workloads.examples import local_group, slot_supply
 from assay.runtime.workloads.program import Call, Implementation, as_value

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from assay.api.run import in_turn, one_model
 from assay.errors import AssayError, UsageError
 from assay.fidelity.verdicts import Status, Verdict
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.sandbox.parent import SandboxError
+from assay.runtime.target import Target
 from assay.runtime.tracing.context import KernelSource, require_kernels
 from assay.runtime.tracing.events import Event
 from assay.settings import Settings

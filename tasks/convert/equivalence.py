@@ -103,7 +103,8 @@ def _test(conversion: Conversion, examples: Sequence[Example], contain: Callable
 
 
 def _run_both(source: Path, exported: Path, examples: Sequence[Example], operators: str) -> Tally:
-    from assay.runtime.engines.ort.session import Session, Target  # Few conversions need the runtime.
+    from assay.runtime.engines.ort.session import Session
+    from assay.runtime.target import Target
 
     original = Session(source, Target())
     statuses = []

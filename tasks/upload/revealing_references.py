@@ -22,7 +22,7 @@ def revealing_references(bundle: Bundle) -> set[str]:
 
 def _search(bundle: Bundle, names: list[str]) -> set[str]:
     # These import ONNX Runtime, which most uploads do without.
-    from assay.runtime.engines.ort.session import Target
+    from assay.runtime.target import Target
     from assay.runtime.workloads.examples import load_example
     from assay.runtime.workloads.origins import BundleOrigins
     from assay.runtime.workloads.program import Program

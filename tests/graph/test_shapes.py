@@ -8,7 +8,8 @@ from assay.graph.extents import evaluate, symbol
 from assay.graph.loading import load_graph
 from assay.graph.shapes.facts import Fact
 from assay.graph.shapes.inference import infer_shapes
-from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.engines.ort.session import Session
+from assay.runtime.target import Target
 from tests.runtime.inputs.made_up.trials import model, weights
 
 AXES = ("n", "c", "h", "w")

@@ -160,7 +160,8 @@ def fail_with(number):
 
 
 def load_without_descriptors(path):
-    from assay.runtime.engines.ort.session import Session, Target
+    from assay.runtime.engines.ort.session import Session
+    from assay.runtime.target import Target
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
     Session(path, Target())

@@ -6,7 +6,8 @@ from contextlib import suppress
 import numpy as np
 
 from assay.errors import RunError
-from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.engines.ort.session import Session
+from assay.runtime.target import Target
 from tests.fleets import model
 
 FILL = "(int64[1] n) => (float[N] y) { y = ConstantOfShape(n) }"

@@ -167,8 +167,12 @@ class _Contest:
         if any(nudged[name] is not value for name, value in example.inputs.items()):
             yield next(baseline.draws(replace(example, inputs=nudged)))
         # A difference between two optimizer levels would always be explained by switching the optimizer.
-        if target.optimize == self._candidate.subject.target.optimize:
-            yield next(moved(baseline, replace(target, optimize=not target.optimize)).draws(example))
+        if target.optimizer == self._candidate.subject.target.optimizer:
+            yield next(
+                moved(
+                    baseline, replace(target, optimizer="all" if target.optimizer == "off" else "off")
+                ).draws(example)
+            )
         yield next(moved(baseline, replace(target, threads=2 if target.threads == 1 else 1)).draws(example))
 
     def _note(self, doing: str) -> None:

@@ -24,9 +24,9 @@ from assay.fidelity.privacy import without_exact_sizes
 from assay.fidelity.results import ExampleResult, StoredValue
 from assay.fidelity.verdicts import Status
 from assay.formats.values import Example, Value
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.models.onnx import Subject
 from assay.runtime.sandbox.child import checkpoint
+from assay.runtime.target import Target
 from assay.tasks.worker.blobs import Blobs
 
 _ROUNDING_DB = 60.0
@@ -158,7 +158,7 @@ def _weigh_noise(subject: Subject, suspects: list[_Suspect], look: Look, blobs: 
     for probe in (
         target,
         replace(target, threads=2 if target.threads == 1 else 1),
-        replace(target, optimize=False),
+        replace(target, optimizer="off"),
     ):
         subject = subject.on(probe)
         outputs: dict[str, Outputs] = {}
@@ -176,13 +176,13 @@ def _weigh_noise(subject: Subject, suspects: list[_Suspect], look: Look, blobs: 
                 )
                 # Once that run agrees with the accepted one, the noise is the difference itself.
                 sqnr_db = noise.sqnr_db if gap.distance else gap.sqnr_db
-                if not then.breach and not probe.optimize and sqnr_db < _ROUNDING_DB:
+                if not then.breach and probe.optimizer == "off" and sqnr_db < _ROUNDING_DB:
                     # A faulty optimization looks just like noise, except that switching it off mends it.
                     breach = f"{gap.breach}, but agrees with it when ONNX Runtime's optimizer is off"
                     look.gaps[key] = replace(gap, breach=breach)
                 elif excuse := _excuse(suspect, gap, noise, again[suspect.output], terms):
                     look.excuses[key] = excuse
-                elif is_loud(noise) and not probe.optimize:
+                elif is_loud(noise) and probe.optimizer == "off":
                     breach = f"{gap.breach}, though it is so sensitive that a harmless change could do that"
                     look.gaps[key] = replace(gap, breach=breach)
 

@@ -12,9 +12,9 @@ from assay.fidelity.judge import Outputs
 from assay.fidelity.metrics.tolerances import Gap, gap_from, is_loud, noise_explains
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.values import Example, Value
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.models.onnx import Subject
 from assay.runtime.sandbox.child import checkpoint
+from assay.runtime.target import Target
 from assay.tasks.contenders import Contender, contender_of, moved
 
 
@@ -115,8 +115,8 @@ def _harmless_runs(
     ]
     if draws_differ:
         probes.append((reference, _second_draw))
-    if terms.target.optimize is True:  # Otherwise the optimizer is what is on trial, and would excuse itself.
-        probes.append((replace(reference, optimize=False), _first_draw))
+    if terms.target.optimizer == "all":
+        probes.append((replace(reference, optimizer="off"), _first_draw))
     for probe, run in probes:
         model = moved(model, probe)
         for one in held:

@@ -108,7 +108,7 @@ def _rebuilt(candidate: Contender, leads: Leads) -> Contender | None:
 
 def _mended(candidate: Contender, example: Example, leads: Leads) -> Contender | None:
     """The model with no optimizer and no GPU, if that mends it. Otherwise neither is to blame."""
-    plain = moved(candidate, replace(candidate.subject.target, device="cpu", optimize=False))
+    plain = moved(candidate, replace(candidate.subject.target, device="cpu", optimizer="off"))
     outputs = plain.subject.run(example)
     if old := leads.accepted:
         if not leads.blobs.has(

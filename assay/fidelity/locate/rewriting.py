@@ -48,7 +48,7 @@ def with_floats_shown(model: OnnxModel) -> OnnxModel:
 
 def optimized(side: Side, folder: Path) -> Side:
     """The graph that ONNX Runtime really runs. Asking for inner values would stop it from fusing them."""
-    if not side.target.optimize:
+    if side.target.optimizer == "off":
         return side
     folder.mkdir(parents=True)
     options = session_options(side.target)

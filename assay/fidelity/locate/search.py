@@ -16,7 +16,7 @@ from assay.fidelity.locate.subgraphs import Loaded
 from assay.fidelity.locate.wiring import Wiring
 from assay.fidelity.results import Against, Located
 from assay.formats.onnx_file import open_model
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 
 
 def side_of(path: Path, inputs: Values, target: Target) -> Side:
@@ -51,7 +51,7 @@ def _forms(
     baseline: Side, candidate: Side, scratch: Path, outputs_differ: bool
 ) -> Iterator[tuple[Side, Side]]:
     yield baseline, candidate
-    if outputs_differ and (baseline.target.optimize or candidate.target.optimize):
+    if outputs_differ and {baseline.target.optimizer, candidate.target.optimizer} != {"off"}:
         yield optimized(baseline, scratch / "baseline"), optimized(candidate, scratch / "candidate")
 
 

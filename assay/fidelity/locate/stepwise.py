@@ -10,7 +10,8 @@ from assay.fidelity.locate.digests import Digests
 from assay.fidelity.locate.subgraphs import Loaded, piece_of
 from assay.fidelity.locate.wiring import Step, Wiring, tensor_of
 from assay.formats.values import Value, tensors_of
-from assay.runtime.engines.ort.session import Target, session_options
+from assay.runtime.engines.ort.session import session_options
+from assay.runtime.target import Target
 
 Values = Mapping[str, Value]
 
@@ -38,7 +39,7 @@ class Walk:
 
     def __init__(self, side: Side) -> None:
         self.failed: set[Step] = set()
-        self._wiring, self._target = side.wiring, replace(side.target, optimize=False)
+        self._wiring, self._target = side.wiring, replace(side.target, optimizer="off")
         self._alive = dict(side.inputs)
         self._last_readers = {name: step for step in side.wiring.steps for name in step.reads}
         self._length = 2

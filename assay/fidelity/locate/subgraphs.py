@@ -15,7 +15,8 @@ from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import load_external
 from assay.formats.values import Array, Value
 from assay.onnx_walk import all_nodes, all_tensors
-from assay.runtime.engines.ort.session import Session, Target, session_options
+from assay.runtime.engines.ort.session import Session, session_options
+from assay.runtime.target import Target
 from assay.runtime.tracing.names import call_key, function_key
 from assay.runtime.tracing.value_types import type_of
 

@@ -15,8 +15,8 @@ from assay.fidelity.privacy import Privacy
 from assay.formats.values import Example
 from assay.protocol.bundle import read_bundle
 from assay.protocol.model.functions import Function
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.models.program import open_program
+from assay.runtime.target import Target
 from assay.runtime.workloads.examples import BundleExample, load_example
 from assay.runtime.workloads.origins import BundleOrigins
 from assay.runtime.workloads.program import Program

@@ -15,9 +15,10 @@ from assay.fidelity.privacy import Privacy
 from assay.formats.onnx_file import OnnxModel, read_structure
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example
-from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.engines.ort.session import Session
 from assay.runtime.inputs.examples import made_up_example, sample_examples
 from assay.runtime.randomness import random_operators
+from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.tasks.convert.drafts import Draft, draft_of, has_private_data
 from assay.tasks.convert.onnx_form import onnx_checkout

@@ -15,7 +15,7 @@ from assay.protocol.model.request import Request
 from assay.protocol.model.sources import FileSource
 from assay.protocol.workload import Workload, load_workload
 from assay.rules.check import check_bundle
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from assay.runtime.workloads.program import Program
 from assay.runtime.workloads.sources import Sources
 from assay.settings import Settings

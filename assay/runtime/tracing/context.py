@@ -14,7 +14,7 @@ from assay.errors import InvalidModelError, RunError, UsageError
 from assay.formats.onnx_file import open_model
 from assay.formats.values import Array, Value
 from assay.graph.loading import MAX_NESTING
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from assay.runtime.tracing.control_flow import CONTROL_FLOW, Flow
 from assay.runtime.tracing.events import EventAction, EventKind, event_at, now_ns
 from assay.runtime.tracing.functions import bound
@@ -68,7 +68,7 @@ class RuntimeContext(ValueStore):
             model = onnx.ModelProto(ir_version=10, opset_import=imports)
         source = model if isinstance(model, onnx.ModelProto) else open_model(Path(model))
         self._model = source if isinstance(source, onnx.ModelProto) else source.proto
-        self._kernels = _kernels_class(kernels, device)(source, Target(device, optimize=False))
+        self._kernels = _kernels_class(kernels, device)(source, Target(device, optimizer="off"))
         self.kernels: Final = kernels
         stated = {domain_name(domain): version for domain, version in (opsets or {}).items()}
         self.opsets = {DEFAULT_DOMAIN: 1} | opsets_of(self._model) | stated

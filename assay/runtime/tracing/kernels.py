@@ -19,8 +19,9 @@ from assay.formats.safetensors_file import dense_array
 from assay.formats.tensor_protos import array_from_proto, proto_from_array
 from assay.formats.values import Array, Value, tensors_of
 from assay.onnx_walk import all_nodes, all_tensors, subgraphs_of
-from assay.runtime.engines.ort.session import Session, Target, session_options
+from assay.runtime.engines.ort.session import Session, session_options
 from assay.runtime.sandbox.heap import Heap
+from assay.runtime.target import Target
 from assay.runtime.tracing.names import (
     DEFAULT_DOMAIN,
     call_key,

@@ -12,7 +12,8 @@ from onnx import TensorProto
 
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Array, Value
-from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.engines.ort.session import Session
+from assay.runtime.target import Target
 from assay.runtime.tracing.kernels import Kernels, Runner, Values
 from assay.scratch import ScratchFolder
 

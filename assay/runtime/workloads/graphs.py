@@ -13,8 +13,8 @@ from assay.protocol.model.graph import TorchSystem
 from assay.protocol.model.operators import TorchApi
 from assay.protocol.model.quantization import StaticParameters
 from assay.protocol.workload import Workload
-from assay.runtime.engines.ort.session import Target
 from assay.runtime.engines.torch import compile_torch_graph
+from assay.runtime.target import Target
 from assay.runtime.workloads.affine import Affine, dynamic_round_trip
 from assay.runtime.workloads.onnx_graphs import OnnxGraph
 from assay.runtime.workloads.sources import Extents

@@ -21,8 +21,9 @@ from assay.protocol.model.bodies import GraphBody
 from assay.protocol.model.functions import Function
 from assay.protocol.tensor_types import parse_type
 from assay.protocol.workload import Workload
-from assay.runtime.engines.ort.session import Session, Target, session_options
+from assay.runtime.engines.ort.session import Session, session_options
 from assay.runtime.randomness import random_operators
+from assay.runtime.target import Target
 from assay.runtime.workloads.affine import Affine
 from assay.runtime.workloads.overlay_nodes import add_value_overlays
 from assay.runtime.workloads.sources import Extents

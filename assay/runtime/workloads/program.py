@@ -19,7 +19,7 @@ from assay.protocol.model.quantization import QuantizationOverlay, QuantizedWeig
 from assay.protocol.steps import ordered_steps
 from assay.protocol.weight_names import Weight
 from assay.protocol.workload import Workload
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from assay.runtime.workloads.boundary import Boundary, Values, unsupported_extension
 from assay.runtime.workloads.graphs import Graph, compile_graph
 from assay.runtime.workloads.overlay_tensors import OverlayTensors

@@ -5,7 +5,7 @@ import onnx
 from onnx import numpy_helper
 
 from assay.fidelity.locate.search import locate, side_of
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from tests.fleets import model, write
 
 WIDTH = 24
@@ -84,9 +84,9 @@ def quantized(proto, folder, form="dynamic"):
     return onnx.load(target)
 
 
-def located(folder, baseline, candidate, inputs=INPUTS, *, levels=(True, True), differ=True, **more):
+def located(folder, baseline, candidate, inputs=INPUTS, *, levels=("all", "all"), differ=True, **more):
     sides = [
-        side_of(write(folder / f"{name}.onnx", proto), inputs, Target(optimize=level))
+        side_of(write(folder / f"{name}.onnx", proto), inputs, Target(optimizer=level))
         for name, proto, level in zip("ab", (baseline, candidate), levels, strict=True)
     ]
     return locate(*sides, folder / "scratch", outputs_differ=differ, **more)

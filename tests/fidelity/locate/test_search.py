@@ -5,7 +5,7 @@ import pytest
 from assay.fidelity.locate import stepwise
 from assay.fidelity.locate.distances import APART, distance
 from assay.fidelity.locate.search import locate, side_of
-from assay.runtime.engines.ort.session import Target
+from assay.runtime.target import Target
 from tests.fidelity.locate.networks import (
     INPUTS,
     W,
@@ -187,7 +187,7 @@ def test_a_fusion_that_changes_the_result_is_found_between_optimizer_levels(tmp_
     weights = {"k": np.ones((1, 1, 1)), "low": [-(2.0**26)], "high": [[2.0**26]]}
     proto = named(model(text, **{name: np.float32(value) for name, value in weights.items()}))
     inputs = {"x": np.float32([[[0.25, 0.5, 1, 1.5]]])}
-    found = located(tmp_path, proto, proto, inputs, levels=(False, "basic"))
+    found = located(tmp_path, proto, proto, inputs, levels=("off", "basic"))
     assert (found.kind, found.node, found.baseline_node) == ("fault", "node-c", "node-a")
 
 

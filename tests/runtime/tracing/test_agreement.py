@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_equal
 
 from assay.formats.values import describe_value
-from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.engines.ort.session import Session
+from assay.runtime.target import Target
 from assay.tracing import RunError, RuntimeContext
 from tests.fleets import X, model
 

@@ -8,7 +8,8 @@ import onnxruntime as ort
 
 from assay.errors import AssayError, UsageError
 from assay.runtime.engines.ort.cuda import INSTALL, cuda_facts
-from assay.runtime.engines.ort.session import CUDA, Session, Target
+from assay.runtime.engines.ort.session import Session
+from assay.runtime.target import CUDA, Target
 from assay.settings import Device
 from assay.text import suggestion
 

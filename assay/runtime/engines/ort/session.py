@@ -1,9 +1,8 @@
 """One model loaded in ONNX Runtime, on the device that was asked for and no other."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any
 
 import onnxruntime as ort
 
@@ -14,78 +13,25 @@ from assay.runtime.engines.ort import values as ort_values
 from assay.runtime.engines.ort.cuda import preload
 from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure
 from assay.runtime.engines.ort.placement import note_fault, note_placement
-from assay.settings import Settings, TargetSettings
+from assay.runtime.target import CPU, CUDA, Target
 from assay.text import is_storable
 
-Level = bool | Literal["basic", "extended"]
-
-CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-OPTIMIZERS: Mapping[str, Level] = {"off": False, "basic": "basic", "extended": "extended", "all": True}
-_SUFFIX = "ExecutionProvider"
-_ON_NVIDIA = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 _FATAL_ONLY = 4
 _LEVELS = {
-    False: "ORT_DISABLE_ALL",
+    "off": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
-    True: "ORT_ENABLE_ALL",
+    "all": "ORT_ENABLE_ALL",
 }
 # Accepted outputs depend on it, so it can never change.
 _SEED = 1
-
-
-@dataclass(frozen=True)
-class Target:
-    device: Literal["cpu", "cuda"] = "cpu"
-    threads: int = 1
-    """0 is one a core."""
-    optimize: Level = True
-    """ONNX Runtime's optimizer: off, one of its middle levels, or all of it."""
-    tf32: bool = False
-    repeatable: bool = True
-    provider: str | None = None
-    """In place of the device's own."""
-    options: tuple[tuple[str, str], ...] = ()
-    session_options: tuple[tuple[str, str], ...] = ()
-
-    @classmethod
-    def of(
-        cls, settings: Settings, device: Literal["cpu", "cuda"], threads: int = 1, optimize: Level = True
-    ) -> Self:
-        return cls(device, threads, optimize, settings.tf32, settings.repeatable)
-
-    @classmethod
-    def named(cls, settings: Settings, stated: TargetSettings, threads: int = 1) -> Self:
-        provider = {"cpu": CPU, "cuda": CUDA}.get(stated.provider.lower(), stated.provider)
-        provider = provider.removesuffix(_SUFFIX) + _SUFFIX
-        return cls(
-            "cuda" if provider in _ON_NVIDIA else "cpu",
-            threads,
-            OPTIMIZERS[stated.optimizer],
-            settings.tf32,
-            settings.repeatable,
-            provider,
-            _as_text(stated.options),
-            _as_text(stated.session_options),
-        )
-
-    @property
-    def provider_name(self) -> str:
-        return self.provider or (CUDA if self.device == "cuda" else CPU)
-
-
-def _as_text(options: Mapping[str, str | int | float]) -> tuple[tuple[str, str], ...]:
-    """Of the spellings of true and false, every provider takes 1 and 0."""
-    return tuple(
-        (key, str(int(one) if isinstance(one, bool) else one)) for key, one in sorted(options.items())
-    )
 
 
 def session_options(target: Target) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = target.threads
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[target.optimize])
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[target.optimizer])
     # Other workers share these cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if target.provider_name != CPU:
@@ -144,7 +90,7 @@ class Session:
             # The GPU build quietly takes the CPU when it finds no GPU, even with the fallback off.
             if self._session.get_providers()[0] != provider:
                 note_fault()
-                raise RunError(f"ONNX Runtime could not start {provider.removesuffix(_SUFFIX)}.")
+                raise RunError(f"ONNX Runtime could not start {provider.removesuffix('ExecutionProvider')}.")
             note_placement(self._session)
         self._output_types = {output.name: output.type for output in self._session.get_outputs()}
 

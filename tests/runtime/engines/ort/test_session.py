@@ -6,7 +6,8 @@ import pytest
 
 from assay.errors import InvalidModelError, RunError, UnsupportedModelError, UsageError
 from assay.runtime.engines.ort.devices import choose_device
-from assay.runtime.engines.ort.session import CUDA, Session, Target
+from assay.runtime.engines.ort.session import Session
+from assay.runtime.target import CUDA, Target
 from tests.fleets import DOUBLE, model
 
 ML = ', "ai.onnx.ml" : 3'

@@ -6,8 +6,9 @@ import numpy as np
 
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import tensors_of
-from assay.runtime.engines.ort.session import Session, Target
+from assay.runtime.engines.ort.session import Session
 from assay.runtime.inputs.made_up import make_up_inputs
+from assay.runtime.target import Target
 from tests import fleets
 
 TREE = """ai.onnx.ml.TreeEnsembleRegressor<

@@ -1,0 +1,63 @@
+"""How to run a model. A target is plain data, so it can travel and be stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from assay.settings import Settings, TargetSettings
+
+Optimizer = Literal["off", "basic", "extended", "all"]
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_SUFFIX = "ExecutionProvider"
+_ON_NVIDIA = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+
+
+@dataclass(frozen=True)
+class Target:
+    device: Literal["cpu", "cuda"] = "cpu"
+    threads: int = 1
+    """0 is one a core."""
+    optimizer: Optimizer = "all"
+    tf32: bool = False
+    repeatable: bool = True
+    provider: str | None = None
+    """In place of the device's own."""
+    options: tuple[tuple[str, str], ...] = ()
+    session_options: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        device: Literal["cpu", "cuda"],
+        threads: int = 1,
+        optimizer: Optimizer = "all",
+    ) -> Self:
+        return cls(device, threads, optimizer, settings.tf32, settings.repeatable)
+
+    @classmethod
+    def named(cls, settings: Settings, stated: TargetSettings, threads: int = 1) -> Self:
+        provider = {"cpu": CPU, "cuda": CUDA}.get(stated.provider.lower(), stated.provider)
+        provider = provider.removesuffix(_SUFFIX) + _SUFFIX
+        return cls(
+            "cuda" if provider in _ON_NVIDIA else "cpu",
+            threads,
+            stated.optimizer,
+            settings.tf32,
+            settings.repeatable,
+            provider,
+            _as_text(stated.options),
+            _as_text(stated.session_options),
+        )
+
+    @property
+    def provider_name(self) -> str:
+        return self.provider or (CUDA if self.device == "cuda" else CPU)
+
+
+def _as_text(options: Mapping[str, str | int | float]) -> tuple[tuple[str, str], ...]:
+    """Of the spellings of true and false, every provider takes 1 and 0."""
+    return tuple(
+        (key, str(int(one) if isinstance(one, bool) else one)) for key, one in sorted(options.items())
+    )
