@@ -1,7 +1,7 @@
-"""The nightly: every model of a source goes through the stages, and the store gets one new run."""
+"""The nightly: ingest a source, check its models on a cluster, and record one new run."""
 
-import dataclasses
 import os
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -23,13 +23,14 @@ from assay.storage.store import Store
 from assay.storage.uploaded_tree import open_source
 from assay.tasks.cache.keys import environment_stamp
 from assay.tasks.cache.reuse import Reuse
-from assay.tasks.convert.provenance import with_history
 from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
-from assay.tasks.pipeline import MODEL_STAGES
+from assay.tasks.pipeline import Checked, Group, check_batch
+from assay.tasks.plan import outcomes_of, plan, plan_awaited, with_history
 from assay.tasks.record import record
-from assay.tasks.records import Case, Job
+from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.spread import Work
 from assay.text import storable
 
 
@@ -50,7 +51,7 @@ def nightly(
     """
     settings = settings or Settings()
     # A job travels to Dask's scheduler and workers with its settings, and this URL is a secret.
-    webhook, settings = settings.webhook, dataclasses.replace(settings, webhook=None)
+    webhook, settings = settings.webhook, replace(settings, webhook=None)
     started_at = datetime.now(UTC)
     backend = open_source(os.fspath(source), os.fspath(store))
     backend.check(write=False)
@@ -64,17 +65,27 @@ def nightly(
             run_id=run_id,
             started_at=started_at,
             source=backend,
-            store=opened_store,
             settings=settings,
-            target=Target(),
-            runtime_version="",
+            history=opened_store,
+            sink=opened_store,
             full=full,
         )
         body = _Night(job, opened_store, lease, workers, webhook).run
         return run_flow("assay-nightly", run_id, body, embedded=settings.prefect, summary=_summary)
 
 
-@dataclasses.dataclass
+@dataclass(frozen=True)
+class _Ingested:
+    ids: list[str]
+    due: list[FleetModel]
+    carried: dict[str, Outcome]
+    """The outcomes that an earlier run left, for the models that need not run."""
+    history: History
+    reuse: Reuse
+    warnings: list[str]
+
+
+@dataclass
 class _Night:
     job: Job
     store: Store
@@ -83,42 +94,53 @@ class _Night:
     webhook: str | None
 
     def run(self, track: Track) -> Run:
-        cases, warnings, history, reuse = track("ingest", self._ingest)
-        job = reuse.job
-        if any(case.reused is None for case in cases):
-            job = dataclasses.replace(
-                job, target=dataclasses.replace(job.target, threads=self.workers.cluster.threads)
+        ingested = track("ingest", self._ingest)
+        job, due, outcomes = ingested.reuse.job, ingested.due, ingested.carried
+        if due:
+            job = replace(job, target=replace(job.target, threads=self.workers.cluster.threads))
+        awaiting = track("check", partial(self._check, "check", job, plan(due, outcomes), outcomes))
+        if awaiting:
+            work = plan_awaited(job, awaiting, outcomes)
+            track("baselines", partial(self._check, "baselines", job, work, outcomes))
+        in_order = [outcomes[model] for model in ingested.ids]
+        if all(outcome.result.outside_fault for outcome in in_order):
+            raise StorageError(
+                f"No model of {job.source.location} could be judged. {in_order[0].result.message}"
             )
-        for stage in MODEL_STAGES:
-            cases = track(stage.__name__, partial(stage, job, self.workers.spread_for(stage.__name__), cases))
-        if all(case.outside_fault for case in cases):
-            first = cases[0].result()
-            raise StorageError(f"No model of {job.source.location} could be judged. {first.message}")
         self.lease.confirm()
-        warnings += self.workers.warnings()
-        run = track("record", partial(record, job, history, reuse, cases, warnings))
+        warnings = ingested.warnings + self.workers.warnings()
+        run = track("record", partial(record, job, ingested.history, ingested.reuse, in_order, warnings))
         faults = track("notify", partial(notify, self.webhook, run)) if self.webhook else []
         return msgspec.structs.replace(run, warnings=(*run.warnings, *faults))
 
-    def _ingest(self) -> tuple[list[Case], list[str], History, Reuse]:
+    def _ingest(self) -> _Ingested:
         listing = {entry.key: entry for entry in self.job.source.list()}
         fleets, source = list_fleets(self.store), storable(self.job.source.location)
         runtime = self.workers.runtime()
-        job = dataclasses.replace(
-            self.job,
-            target=Target.of(self.job.settings, runtime.device),
-            runtime_version=runtime.version,
-            device_reason=runtime.reason,
-        )
+        target = Target.of(self.job.settings, runtime.device)
+        job = replace(self.job, target=target, runtime_version=runtime.version, device_reason=runtime.reason)
         reuse, name = Reuse(job, environment_stamp(job, runtime.machines)), job.settings.fleet
         reuse.recall(self.store, known := known_fleet(fleets, name, source))
-        cases, warnings = ingest(job, self.workers.spread_for("ingest"), listing.values(), reuse.findings)
-        history = choose_history(self.store, fleets, name, source, {case.found.id for case in cases})
-        reuse.job = job = dataclasses.replace(job, fleet=history.fleet.key)
+        models, warnings = ingest(job, self.workers.spread_for("ingest"), listing.values(), reuse.findings)
+        history = choose_history(self.store, fleets, name, source, {model.id for model in models})
+        reuse.job = replace(job, fleet=history.fleet.key)
         if history.fleet != known:  # Only its models could tell which fleet this is.
             reuse.recall(self.store, history.fleet)
-        cases = reuse.applied_to(with_history(job, history.ledger, cases), listing)
-        return cases, history.warnings + warnings, history, reuse
+        models = with_history(job, history.ledger, models)
+        due, carried = reuse.applied_to(models, listing)
+        return _Ingested(
+            [model.id for model in models], due, carried, history, reuse, history.warnings + warnings
+        )
+
+    def _check(
+        self, phase: str, job: Job, work: list[Work[Group]], outcomes: dict[str, Outcome]
+    ) -> list[Group]:
+        """Add to `outcomes`, and return the groups that await a baseline."""
+        awaiting = []
+        for one, checked in zip(work, self.workers.spread_for(phase)(check_batch, job, work), strict=True):
+            outcomes |= {outcome.model.id: outcome for outcome in outcomes_of(job, one.item, checked)}
+            awaiting += [one.item] if isinstance(checked, Checked) and checked.awaits_baseline else []
+        return awaiting
 
 
 def _summary(run: Run) -> str:

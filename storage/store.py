@@ -150,6 +150,10 @@ class BlobBatch:
             self.flush()
         return digest
 
+    def waiting(self, digest: str) -> bytes | None:
+        """A blob that has been added and not yet flushed."""
+        return self._waiting.get(digest)
+
     def flush(self) -> None:
         """Store all that any thread has added. After a fault, the blobs go on waiting."""
         with self._flushing:

@@ -15,12 +15,12 @@ from assay.storage.runs import history_key, write_run
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.cache.resume import clear_progress
 from assay.tasks.cache.reuse import Reuse
-from assay.tasks.records import Case, Job
+from assay.tasks.records import Job, Outcome
 from assay.text import storable
 
 
-def record(job: Job, history: History, reuse: Reuse, cases: list[Case], warnings: list[str]) -> Run:
-    results, fleet = [case.result() for case in cases], history.fleet
+def record(job: Job, history: History, reuse: Reuse, outcomes: list[Outcome], warnings: list[str]) -> Run:
+    results, fleet = [outcome.result for outcome in outcomes], history.fleet
     accepted, regressions = judge_history(history.ledger.models, job.run_id, results)
     run = Run(
         run_id=job.run_id,
@@ -36,17 +36,17 @@ def record(job: Job, history: History, reuse: Reuse, cases: list[Case], warnings
         device_reason=job.device_reason,
         metrics=metrics_key(job.run_id, job.started_at),
         history=history_key(fleet.key, job.run_id),
-        ledger=store_ledger(job.store, replace(history.ledger, models=accepted)) if job.store else None,
+        ledger=store_ledger(job.sink, replace(history.ledger, models=accepted)) if job.sink else None,
         warnings=tuple(map(storable, warnings)),
         models=tuple(results),
         regressions=tuple(with_nodes(regressions, results)),
     )
     run = with_regressed_statuses(run)
-    if job.store:
-        restore_pointers(job.store, history, reread=job.full)
+    if job.sink:
+        restore_pointers(job.sink, history, reread=job.full)
         # In this order a stopped run leaves no metrics alone, which would be the sign of a lost history.
-        write_pointer(job.store, run, reuse.left_by(cases, accepted))
-        write_metrics(job.store, run, {case.found.id: case.measurements for case in cases})
-        write_run(job.store, run)
-        clear_progress(job.store, fleet.key, run.run_id)
+        write_pointer(job.sink, run, reuse.left_by(outcomes, accepted))
+        write_metrics(job.sink, run, {outcome.model.id: outcome.measurements for outcome in outcomes})
+        write_run(job.sink, run)
+        clear_progress(job.sink, fleet.key, run.run_id)
     return run

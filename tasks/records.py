@@ -1,38 +1,22 @@
-"""The small frozen records that pass from stage to stage, and between machines."""
+"""The frozen records that travel between the coordinator and its workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import Enum, auto
-from itertools import compress
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Self
 
-import msgspec
+from msgspec import structs
 
-from assay.errors import (
-    AssayError,
-    InvalidModelError,
-    MissingValueError,
-    UnsupportedModelError,
-)
+from assay.errors import AssayError
 from assay.fidelity.history.accepted import Accepted
-from assay.fidelity.results import (
-    BaselineResult,
-    ExampleResult,
-    Located,
-    ModelResult,
-    Placement,
-    Provenance,
-    TargetResult,
-)
-from assay.fidelity.verdicts import Measurement, Status, Verdict
-from assay.formats.samples import SampleSet
+from assay.fidelity.results import ModelResult
+from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for, worst
+from assay.outside_faults import outside_fault_in
+from assay.runtime.inputs.examples import Samples
 from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.backends.base import Entry, Source
-from assay.storage.revisions import Revision
 from assay.storage.store import Store
-from assay.tasks.outside_faults import outside_fault_in, raise_if_outside_fault
 from assay.text import storable
 
 
@@ -43,13 +27,13 @@ class Job:
     run_id: str
     started_at: datetime
     source: Source
-    store: Store | None
-    """None when the outcome is only reported."""
     settings: Settings
-    target: Target
-    runtime_version: str
-    files_store: Store | None = None
-    """Where `stored` files are, for a job that has no store to write to."""
+    history: Store | None = None
+    """Where accepted values and `stored` files are read. Nothing is written there."""
+    sink: Store | None = None
+    """Where results are written. None when they are only reported."""
+    target: Target = field(default_factory=Target)
+    runtime_version: str = ""
     device_reason: str = ""
     fleet: str = ""
     """The key of the fleet whose history judges the run."""
@@ -57,20 +41,24 @@ class Job:
     """Take nothing on trust: reuse no result, and read back the blobs that the store already has."""
 
 
-class Claim(Enum):
-    """A model's claim on the samples in its folder."""
+@dataclass(frozen=True)
+class Problem:
+    """An error that ended the work on a model."""
 
-    OWNER = auto()
-    """The only model there, or `model.onnx`. Every sample must fit it."""
-    BORROWER = auto()
-    """Beside `model.onnx`. It takes the inputs that fit, and no reference."""
-    PEER = auto()
-    """One of several, none of them `model.onnx`. What fits decides."""
+    verdict: Verdict
+    is_outside_fault: bool = False
+    is_transient: bool = False
+
+    @classmethod
+    def of(cls, error: AssayError) -> Self:
+        if fault := outside_fault_in(error):
+            return cls(Verdict(Status.SKIPPED, str(fault)), is_outside_fault=True, is_transient=True)
+        return cls(verdict := verdict_for(error), is_transient=verdict.status is Status.ERROR)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Found:
-    """A model, and the files beside it."""
+class FleetModel:
+    """A worker's input: a model, the files beside it, and what it is held against."""
 
     id: str
     kind: Literal["onnx", "neataptic", "bundle", "archive"]
@@ -79,9 +67,16 @@ class Found:
     archive: Entry | None = None
     files: tuple[Entry, ...] = ()
     """The model's own file first, then those that it needs."""
-    samples: tuple[SampleSet, ...] = ()
-    tolerance_file: str | None = None
-    claim: Claim = Claim.OWNER
+    samples: Samples = field(default_factory=Samples)
+    data_keys: tuple[str, ...] = ()
+    """The external data that it names, whether or not the source has it. Only reading the model tells."""
+    problem: Problem | None = None
+    """Why ingest could not open it."""
+    baseline: str | None = None
+    """The id of the model that its name or the settings make its baseline."""
+    accepted: Accepted | None = None
+    cache_key: str = ""
+    """See `cache.keys.setup_keys`."""
 
     @property
     def folder(self) -> str:
@@ -94,190 +89,94 @@ class Found:
         return self.id.rpartition("/")[0]
 
     @property
-    def file_name(self) -> str:
-        return self.key.removeprefix(self.folder)
+    def size(self) -> int:
+        return sum(entry.size for entry in self.files)
+
+    @property
+    def is_unread(self) -> bool:
+        return bool(self.problem and self.problem.is_outside_fault)
 
 
 @dataclass(frozen=True)
-class SampleUse:
-    """How a model uses one set of samples."""
+class Outcome:
+    """A worker's output: a model's result, its measurements, and whether a later night may reuse them."""
 
-    samples: SampleSet
-    inputs: bool = True
-    references: bool = True
-    contested: bool = False
-    """The references fit other models in the folder just as well."""
-    misfit: str = ""
-    """Why it does not use all of them."""
-
-
-@dataclass(frozen=True)
-class Case:
-    """One model on its way through the stages."""
-
-    found: Found
-    verdict: Verdict | None = None
-    warnings: tuple[str, ...] = ()
-    uses: tuple[SampleUse, ...] = ()
-    converted: bool = False
-    """Whether there is a workload for it."""
-    model_digest: str | None = None
-    contract_digest: str | None = None
-    revision_digest: str | None = None
-    name: str | None = None
-    version: str | None = None
-    workload: str | None = None
-    files: tuple[tuple[str, str], ...] = ()
-    examples: tuple[ExampleResult, ...] = ()
+    model: FleetModel
+    result: ModelResult
     measurements: tuple[Measurement, ...] = ()
-    accepted: Accepted | None = None
-    replays: tuple[ExampleResult, ...] = ()
-    drift: str = ""
-    baseline_link: tuple[str, str | None] | None = None
-    """The contract and the revision that a bundle names as its baseline."""
-    baseline: BaselineResult | None = None
-    provenance: Provenance = field(default_factory=Provenance)
-    latency_seconds: float | None = None
-    peak_memory_bytes: int | None = None
-    digests: str | None = None
-    located: Located | None = None
-    placement: Placement | None = None
-    targets: tuple[TargetResult, ...] = ()
-    claim: Revision | None = None
-    """The version that `publish` is about to claim for it."""
-    data_keys: tuple[str, ...] = ()
-    """The external data that the model names, whether or not the source has it."""
+    is_judged: bool = False
+    """Until then, the result's status only says that no stage reached a verdict."""
+    has_workload: bool = False
+    is_transient: bool = False
+    """Something that may not happen again shaped it, such as a time limit."""
+    is_unverified: bool = False
+    """Some file of it was downloaded with nothing to verify it by."""
     stored_files: tuple[tuple[str, int], ...] = ()
     """The digest and size of each file that a bundle takes from the store."""
-    setup: str = ""
-    """See `stamps.setup_stamps`."""
-    ran_at: datetime | None = None
-    cached: bool = False
-    reused: ModelResult | None = None
-    """The whole result, from an earlier run."""
-    unsettled: bool = False
-    """Something that may not happen again shaped its result, such as a time limit."""
-    outside_fault: bool = False
-    unverified: bool = False
-    """Some file of it was downloaded with nothing to verify it by."""
+    baseline_link: tuple[str, str | None] | None = None
+    """The contract and the revision that a bundle names as its baseline."""
+
+    @property
+    def has_outputs(self) -> bool:
+        return any(example.outputs for example in self.result.examples)
+
+    @property
+    def has_bad_finding(self) -> bool:
+        result = self.result
+        has_moved = result.drift or (result.baseline and result.baseline.decline)
+        return self.is_judged and bool(result.status.is_bad or has_moved)
 
     @property
     def is_lasting(self) -> bool:
         """Whether its result stands for as long as its files do. A linked baseline is not among those."""
-        has_erred = self.verdict is None or self.verdict.status is Status.ERROR
-        is_clean = self.verdict and self.verdict.status is Status.PASS and not self.has_bad_finding
-        return not (has_erred or self.unsettled or self.baseline_link or (self.unverified and not is_clean))
+        is_clean = self.result.status is Status.PASS and not self.has_bad_finding
+        is_doubtful = self.is_transient or self.baseline_link or (self.is_unverified and not is_clean)
+        return self.result.status is not Status.ERROR and not is_doubtful
 
-    @property
-    def has_bad_finding(self) -> bool:
-        is_bad = self.verdict is not None and self.verdict.status.is_bad
-        return is_bad or bool(self.drift or (self.baseline and self.baseline.decline))
+    def noting(self, **fields: Any) -> Self:
+        """With these fields of its result set."""
+        return replace(self, result=structs.replace(self.result, **fields))
 
-    @property
-    def known_digests(self) -> str | None:
-        """The accepted result's table of digests, if it is of this very file."""
-        accepted = self.accepted.result if self.accepted else None
-        return accepted.digests if accepted and accepted.model_digest == self.model_digest else None
+    def with_provenance(self, **fields: Any) -> Self:
+        return self.noting(provenance=structs.replace(self.result.provenance, **fields))
 
-    @property
-    def entries(self) -> dict[str, Entry]:
-        return {entry.key: entry for entry in self.found.files}
-
-    @property
-    def size(self) -> int:
-        return sum(entry.size for entry in self.found.files)
+    def measured(self, rows: Iterable[Measurement]) -> Self:
+        return replace(self, measurements=(*self.measurements, *rows))
 
     def warned(self, *warnings: str) -> Self:
-        return replace(self, warnings=(*self.warnings, *warnings))
+        return self.noting(warnings=(*self.result.warnings, *map(storable, warnings))) if warnings else self
 
-    def shaken(self, *warnings: str) -> Self:
-        return replace(self.warned(*warnings), unsettled=True)
+    def transient(self, *warnings: str) -> Self:
+        return replace(self.warned(*warnings), is_transient=True)
 
-    def traced(self, **provenance: Any) -> Self:
-        return replace(self, provenance=msgspec.structs.replace(self.provenance, **provenance))
+    def judged(self, *verdicts: Verdict) -> Self:
+        """Its status is the worst of these and of all before them."""
+        earlier = [Verdict(self.result.status, self.result.message)] if self.is_judged else []
+        return self._with(worst([*earlier, *verdicts])) if verdicts else self
 
-    def ended_by(self, error: AssayError) -> Self:
+    def ended_by(self, cause: AssayError | Problem) -> Self:
         """An outside fault leaves the model unjudged, unless it has been found bad already."""
-        if (fault := outside_fault_in(error)) is None:
-            return replace(self, verdict=verdict_for(error))
+        problem = cause if isinstance(cause, Problem) else Problem.of(cause)
+        outcome = self.transient() if problem.is_transient else self
+        if not problem.is_outside_fault:
+            return outcome.judged(problem.verdict)
         if self.has_bad_finding:
-            return self.shaken(f"Not all the work on it could be done. {fault}")
-        # With no outputs and no workload, no later stage has anything to judge or to publish.
-        bare = replace(self, converted=False, examples=(), replays=(), measurements=(), targets=())
-        return replace(bare, verdict=Verdict(Status.SKIPPED, str(fault)), outside_fault=True, unsettled=True)
+            return outcome.warned(f"Not all the work on it could be done. {problem.verdict.message}")
+        bare = outcome.noting(examples=(), replays=(), targets=(), compared=False, outside_fault=True)
+        return replace(bare, measurements=(), has_workload=False)._with(problem.verdict)
 
-    def result(self) -> ModelResult:
-        if self.reused:
-            return msgspec.structs.replace(self.reused, cached=True)
-        verdict = self.verdict or Verdict(Status.ERROR, "No stage reached a verdict. Please report this.")
-        return ModelResult(
-            model=self.found.id,
-            status=verdict.status,
-            message=storable(verdict.message),
-            compared=any(row.comparison == "reference" for row in self.measurements),
-            cached=self.cached,
-            warnings=tuple(map(storable, self.warnings)),
-            model_digest=self.model_digest,
-            contract_digest=self.contract_digest,
-            revision_digest=self.revision_digest,
-            name=self.name,
-            version=self.version,
-            workload=self.workload,
-            files=dict(self.files),
-            examples=self.examples,
-            replays=self.replays,
-            drift=storable(self.drift),
-            baseline=self.baseline,
-            provenance=self.provenance,
-            latency_seconds=self.latency_seconds,
-            peak_memory_bytes=self.peak_memory_bytes,
-            digests=self.digests,
-            located=self.located,
-            placement=self.placement,
-            targets=self.targets,
-            outside_fault=self.outside_fault,
-        )
+    def _with(self, verdict: Verdict) -> Self:
+        result = structs.replace(self.result, status=verdict.status, message=storable(verdict.message))
+        return replace(self, result=result, is_judged=True)
 
 
-_STATUSES = {
-    InvalidModelError: Status.INVALID,
-    UnsupportedModelError: Status.UNSUPPORTED,
-    MissingValueError: Status.SKIPPED,
-}
+@dataclass(frozen=True)
+class Baseline:
+    """What a variant's baseline turned out to be."""
 
-
-def verdict_for(error: AssayError) -> Verdict:
-    """An outside fault is no verdict, and is raised."""
-    raise_if_outside_fault(error)
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), Status.ERROR)
-    return Verdict(status, str(error))
-
-
-class Weighed(Protocol):
-    @property
-    def size(self) -> int: ...
-
-
-Item = TypeVar("Item", bound=Weighed)
-Outcome = TypeVar("Outcome")
-
-
-class Spread(Protocol):
-    """Applies a step to each item, wherever there is a free worker, and keeps their order."""
-
-    def __call__(
-        self, step: Callable[[Job, Item], Outcome], job: Job, items: Sequence[Item]
-    ) -> list[Outcome]: ...
-
-
-def advance(
-    spread: Spread,
-    step: Callable[[Job, Case], Case],
-    job: Job,
-    cases: list[Case],
-    due: Callable[[Case], bool],
-) -> list[Case]:
-    """The cases, with `step` applied to those that are `due` and have met no outside fault."""
-    chosen = [not case.outside_fault and due(case) for case in cases]
-    done = iter(spread(step, job, list(compress(cases, chosen))))
-    return [next(done) if is_chosen else case for case, is_chosen in zip(cases, chosen, strict=True)]
+    name: str
+    """An id, or a contract digest."""
+    result: ModelResult | None = None
+    """None when no model has that name."""
+    outcome: Outcome | None = None
+    """None for a model that only the store knows."""

@@ -2,31 +2,30 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from assay.api.run import in_turn, one_model
+from assay.api.one_model import OneModel, one_model, require_no_outside_fault
 from assay.errors import AssayError, StorageError, UsageError
-from assay.fidelity.checks.baseline import Outcome, Plan, contest
+from assay.fidelity.checks.candidate import Judged, Request, check_candidate
 from assay.fidelity.results import Located
-from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
-from assay.runtime.models.onnx import Subject
+from assay.fidelity.side_by_side import RUNS, Compared, Role
+from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for, worst
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Optimizer, Target
 from assay.settings import Device, ModelSettings, Settings
 from assay.storage.backends.disk import explained
-from assay.tasks.convert.workloads import convert, with_data_files
-from assay.tasks.execute import probe_device, run_contained, subject_of
-from assay.tasks.records import Case, Job, verdict_for
+from assay.tasks.convert.workloads import find_data_files
+from assay.tasks.pipeline import run_stages
+from assay.tasks.provenance import first_outcome
+from assay.tasks.records import Outcome
 from assay.tasks.validate import validate
-from assay.tasks.worker.checkout import checkout
-from assay.tasks.worker.workspace import workspace_of
+from assay.tasks.worker.checkout import require_unchanged
+from assay.tasks.worker.devices import probe_device
+from assay.tasks.worker.local_model import LocalModel
 
-# Both models, the runs that measure noise, and then those that locate.
-_RUNS, _RUNS_TO_LOCATE = 4, 8
+_RUNS_TO_LOCATE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,78 +69,79 @@ def compare(
     devices = [
         replace(settings, device=one or settings.device).device for one in (baseline_device, candidate_device)
     ]
-    with _entered(baseline, settings) as (their_job, theirs), _entered(candidate, settings) as (job, ours):
-        probed = {device: probe_device(job.run_id, device) for device in devices}
-        their_job = replace(
-            their_job, target=Target.of(settings, probed[devices[0]][0], 0, baseline_optimizer)
+    with (
+        one_model(os.fspath(baseline), settings) as first,
+        one_model(os.fspath(candidate), settings) as second,
+    ):
+        probed = {device: probe_device(second.job.run_id, device) for device in devices}
+        theirs, their_outcome = _opened(
+            first, Target.of(settings, probed[devices[0]][0], 0, baseline_optimizer)
         )
-        job = replace(job, target=Target.of(settings, probed[devices[1]][0], 0, candidate_optimizer))
-        scratch = workspace_of(job.run_id).new_path()
-        plan = Plan(
-            settings=stated.over(job.settings.for_model(ours.found.id)),
-            same_model=(their_job.source.location, theirs.found.id) == (job.source.location, ours.found.id),
-            locate=locate or folder is not None,
-            scratch=scratch,
+        ours, outcome = _opened(second, Target.of(settings, probed[devices[1]][0], 0, candidate_optimizer))
+        scratch = ours.scratch()
+        request = Request(
+            settings=stated.over(ours.own_settings),
+            same_model=(theirs.job.source.location, theirs.model.id)
+            == (ours.job.source.location, ours.model.id),
+            scratch=scratch if locate or folder else None,
             reproducer=scratch / "reproducer" if folder else None,
         )
-        outcome = _held(their_job, theirs, job, ours, plan)
-        if folder and plan.reproducer and outcome.located:
+        judged = _judged({"baseline": (theirs, their_outcome), "candidate": (ours, outcome)}, request)
+        if folder and request.reproducer and judged.located:
             with explained("write", folder):
-                shutil.copytree(plan.reproducer, folder, dirs_exist_ok=True)
+                shutil.copytree(request.reproducer, folder, dirs_exist_ok=True)
         elif folder:
-            outcome.warnings.append("No reproducer was written, since no node was located.")
-    verdict = worst(outcome.verdicts)
+            judged.warnings.append("No reproducer was written, since no node was located.")
+    verdict = worst(judged.verdicts)
     return Comparison(
         status=verdict.status,
         message=verdict.message,
-        warnings=tuple(dict.fromkeys([*theirs.warnings, *ours.warnings, *outcome.warnings])),
-        baseline_device=their_job.target.device,
-        candidate_device=job.target.device,
+        warnings=tuple(
+            dict.fromkeys([*their_outcome.result.warnings, *outcome.result.warnings, *judged.warnings])
+        ),
+        baseline_device=theirs.job.target.device,
+        candidate_device=ours.job.target.device,
         runtime_version=probed[devices[1]][1],
-        metrics=tuple(outcome.measurements),
-        located=outcome.located,
-        reproducer=folder if outcome.located else None,
+        metrics=tuple(judged.measurements),
+        located=judged.located,
+        reproducer=folder if judged.located else None,
     )
 
 
-@contextmanager
-def _entered(location: str | os.PathLike[str], settings: Settings) -> Iterator[tuple[Job, Case]]:
+def _opened(one: OneModel, target: Target) -> tuple[LocalModel, Outcome]:
     """An ONNX model needs no workload here, and making one would take longer than all the rest."""
-    with one_model(os.fspath(location), settings) as (job, cases, index):
-        case = cases[index]
-        if case.found.kind == "bundle":
-            (case,) = validate(job, in_turn, convert(job, in_turn, [case]))
-        elif not case.verdict and not case.found.archive and not job.source.local_path(case.found.key):
-            try:
-                with checkout(job, case.found) as path:
-                    case = with_data_files(job, case, path)
-            except AssayError as error:
-                case = replace(case, verdict=verdict_for(error))
-        yield job, case
+    job = replace(one.job, target=target)
+    if one.model.kind == "bundle":
+        local, outcome = one.converted(job)
+        return local, require_no_outside_fault(run_stages(local, outcome, validate))
+    local, outcome = LocalModel(job, one.model, one.stack), first_outcome(job, one.model)
+    if not (outcome.is_judged or one.model.archive or job.source.local_path(one.model.key)):
+        try:
+            find_data_files(local)
+        except AssayError as error:
+            outcome = outcome.judged(verdict_for(error))
+    return local, outcome
 
 
-def _held(their_job: Job, theirs: Case, job: Job, ours: Case, plan: Plan) -> Outcome:
+def _judged(sides: dict[Role, tuple[LocalModel, Outcome]], request: Request) -> Judged:
+    models, ((theirs, _), (ours, _)) = [], sides.values()
     try:
-        with ExitStack() as stack:
-            subjects: list[Subject] = []
-            for role, own_job, case in (("baseline", their_job, theirs), ("candidate", job, ours)):
-                if case.verdict:
-                    return _ended(role, case.verdict)
-                subjects.append(stack.enter_context(subject_of(own_job, case)))
-            runs = _RUNS + _RUNS_TO_LOCATE * plan.locate
-            return run_contained(job, ours, contest, *subjects, plan, runs=runs)
+        for role, (local, outcome) in sides.items():
+            if outcome.is_judged:
+                return Judged([Verdict(outcome.result.status, f"The {role}: {outcome.result.message}")])
+            models.append(local.open())
+        with require_unchanged(theirs.job, theirs.model):
+            return ours.run(
+                check_candidate, *models, request, runs=RUNS + _RUNS_TO_LOCATE * bool(request.scratch)
+            )
     except SandboxError as fault:
-        outcome = fault.checkpoint or Outcome()
-        if outcome.doing:
-            outcome.verdicts.append(Verdict(Status.ERROR, f"{outcome.doing} {fault}. {fault.advice}"))
-        else:
-            outcome.warnings.append(f"Locating {fault}. {fault.advice}")
-        return outcome
+        if isinstance(judged := fault.checkpoint, Judged):
+            return replace(judged, warnings=[*judged.warnings, f"Locating {fault}. {fault.advice}"])
+        running = isinstance(judged, Compared) and judged.running
+        doing = f"Running the {running}" if running else "Comparing the outputs"
+        return Judged([Verdict(Status.ERROR, f"{doing} {fault}. {fault.advice}")])
     except (StorageError, UsageError):
         raise
     except AssayError as error:
-        return _ended(role, verdict_for(error))
-
-
-def _ended(role: str, verdict: Verdict) -> Outcome:
-    return Outcome(verdicts=[Verdict(verdict.status, f"The {role}: {verdict.message}")])
+        verdict = verdict_for(error)
+        return Judged([Verdict(verdict.status, f"The {role}: {verdict.message}")])

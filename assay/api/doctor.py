@@ -124,7 +124,7 @@ def _cuda(settings: Settings) -> _Found:
 
 
 def _targets(settings: Settings) -> _Found:
-    from assay.tasks.targets import probe_targets
+    from assay.tasks.worker.devices import probe_targets
     from assay.tasks.worker.workspace import close_workspace
 
     if not settings.targets or settings.scheduler:

@@ -3,21 +3,21 @@
 import os
 from dataclasses import dataclass, field, replace
 
-from assay.api.run import in_turn, one_model
+from assay.api.one_model import one_model, require_no_outside_fault
 from assay.errors import AssayError, UsageError
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.execution import verdict_on_crash
+from assay.fidelity.verdicts import Status, Verdict, verdict_for
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.runtime.tracing.context import KernelSource, require_kernels
 from assay.runtime.tracing.events import Event
 from assay.settings import Settings
-from assay.tasks.convert.workloads import convert
-from assay.tasks.execute import probe_device, run_contained, subject_of, verdict_on_fault
-from assay.tasks.records import Case, Job, verdict_for
+from assay.tasks.pipeline import run_stages
 from assay.tasks.trace.examples import Traced, TraceRequest, trace_examples
 from assay.tasks.trace.findings import NodeTime, NonFinite, node_times
 from assay.tasks.validate import validate
-from assay.tasks.worker.workspace import workspace_of
+from assay.tasks.worker.devices import probe_device
+from assay.tasks.worker.local_model import LocalModel
 from assay.text import storable
 
 
@@ -56,21 +56,26 @@ def trace(
     """
     settings = settings or Settings()
     require_kernels(kernels, "cpu" if settings.device == "auto" else settings.device)
-    with one_model(os.fspath(path), settings) as (job, cases, index):
+    with one_model(os.fspath(path), settings) as one:
         device, runtime_version, _ = probe_device(
-            job.run_id, "cpu" if kernels == "reference" else settings.device
+            one.job.run_id, "cpu" if kernels == "reference" else settings.device
         )
-        job = replace(job, target=Target(device), runtime_version=runtime_version)
-        case = convert(job, in_turn, cases)[index]
-        if case.found.kind == "bundle":
-            (case,) = validate(job, in_turn, [case])
-        request = TraceRequest(workspace_of(job.run_id).new_path(), example, kernels, record_values)
-        traced = Traced(case.verdict) if case.verdict else _contained(job, case, request)
+        local, outcome = one.converted(
+            replace(one.job, target=Target(device), runtime_version=runtime_version)
+        )
+        if one.model.kind == "bundle":
+            outcome = require_no_outside_fault(run_stages(local, outcome, validate))
+        request, result = TraceRequest(local.scratch(), example, kernels, record_values), outcome.result
+        traced = (
+            Traced(Verdict(result.status, result.message))
+            if outcome.is_judged
+            else _contained(local, request)
+        )
     return Trace(
-        model=case.found.id,
+        model=result.model,
         status=traced.verdict.status,
         message=storable(traced.verdict.message),
-        warnings=tuple(map(storable, case.warnings)),
+        warnings=result.warnings,
         example=traced.example,
         made_up=traced.made_up,
         device=device,
@@ -84,13 +89,12 @@ def trace(
     )
 
 
-def _contained(job: Job, case: Case, request: TraceRequest) -> Traced:
+def _contained(local: LocalModel, request: TraceRequest) -> Traced:
     request.scratch.mkdir()
     try:
-        with subject_of(job, case) as subject:
-            return run_contained(job, case, trace_examples, subject, request)
+        return local.run(trace_examples, local.open(), request)
     except SandboxError as fault:
-        verdict, node = verdict_on_fault(fault), request.last_node()
+        verdict, node = verdict_on_crash(fault), request.last_node()
         where = f" The last node to start was {node!r}." if node else ""
         return Traced(Verdict(verdict.status, verdict.message + where), failed_node=node)
     except UsageError:

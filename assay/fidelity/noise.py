@@ -1,43 +1,89 @@
-"""Keep Assay's own choice of threads from failing a model.
+"""The one measurement of noise: run a model again in ways that should not matter, and compare."""
 
-ONNX Runtime sums in another order on another number of threads, and a deep model can turn that into more
-than its tolerance. The nightly gives a model few threads, and most references were made on one a core.
-"""
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
 
-from collections.abc import Callable
-from dataclasses import replace
+import numpy as np
 
-from assay.fidelity.metrics.tolerances import QUIET_DB
-from assay.fidelity.verdicts import Status
-from assay.tasks.records import Case, Job
+from assay.errors import AssayError
+from assay.fidelity.compare import compare
+from assay.fidelity.diffs import Mismatch, Noise, OutputDiff, Rerun
+from assay.fidelity.judge import Policy, judge
+from assay.formats.values import Example, Value
+from assay.runtime.models.base import Model
+from assay.runtime.target import Target
 
-_THREADS = {0: "one thread a core", 1: "one thread"}
-
-
-def on_threads_that_agree(job: Job, attempt: Callable[[Job], Case]) -> Case:
-    """The first attempt, unless it misses by little and one on other threads does not miss at all."""
-    first = attempt(job)
-    if job.target.device != "cpu" or not (missed := _near_misses(first)):
-        return first
-    for threads, words in _THREADS.items():
-        if threads != job.target.threads:
-            again = attempt(replace(job, target=replace(job.target, threads=threads)))
-            passed = {example.name for example in again.examples if example.status is Status.PASS}
-            if missed <= passed and again.verdict and not again.verdict.status.is_bad:
-                return again.warned(
-                    f"{min(missed)}: it meets its tolerance on {words}, and just misses it on another "
-                    "number of threads. Loosen the tolerance, or another machine may fail it."
-                )
-            if again.unsettled:
-                first = first.shaken()
-    return first
+# ONNX Runtime sums in another order on another number of threads. 0 is one a core, as most references had.
+_THREADS = (0, 1, 2)
+# A coin-flip output repeats itself this many times by chance once in 65,536 examples.
+_REDRAWS_FOR_A_LIMIT = 16
+_REDRAWS_FOR_A_SIZE = 5
 
 
-def _near_misses(case: Case) -> set[str]:
-    """The examples that miss their references, if rounding could be all that is wrong with the model."""
-    rows = [row for row in case.measurements if row.comparison == "reference"]
-    broken = {(row.example, row.output) for row in rows if row.passed is False}
-    near = {(row.example, row.output) for row in rows if row.metric == "sqnr_db" and row.value >= QUIET_DB}
-    missed = {example for example, _ in broken}
-    failed = {example.name for example in case.examples if example.status.is_bad}
-    return missed if broken <= near and failed <= missed and not case.unsettled else set()
+@dataclass
+class Suspect:
+    """An output that noise may yet explain, as the model that is to be run again knows it."""
+
+    diff: OutputDiff
+    example: Example
+    output: str
+    value: Value
+
+    def noise_from(self, rerun: Rerun, again: Value) -> Noise:
+        check = self.diff.check or "reference"
+        return Noise(rerun, compare(check, self.example, self.output, again, self.value, self.diff.tolerance))
+
+
+def on_other_threads(target: Target) -> Iterator[Target]:
+    return (replace(target, threads=threads) for threads in _THREADS if threads != target.threads)
+
+
+def measure_noise(model: Model, suspects: Sequence[Suspect], reruns: Iterable[Rerun], policy: Policy) -> None:
+    """Add to each suspect's diff. A rerun is made only while the judge leaves some output unexplained."""
+
+    def is_open(suspect: Suspect) -> bool:
+        is_absent = suspect.diff.mismatch in (Mismatch.MISSING, Mismatch.LOST)
+        return not is_absent and judge(suspect.diff, policy).is_unexplained
+
+    redraws = _REDRAWS_FOR_A_LIMIT if policy.excuses == "randomness" else _REDRAWS_FOR_A_SIZE
+    for rerun in reruns:
+        for varied in _varied(model, rerun) if any(map(is_open, suspects)) else ():
+            for _, alike in groupby(filter(is_open, suspects), key=lambda suspect: id(suspect.example)):
+                group = list(alike)
+                example = _nudged(group[0].example) if rerun is Rerun.NUDGE else group[0].example
+                if rerun is Rerun.NUDGE and example is group[0].example:
+                    continue
+                with suppress(AssayError):  # A rerun that fails excuses nothing.
+                    for _ in range(redraws if rerun is Rerun.REDRAW else 1):
+                        outputs = varied.draw(example) if rerun is Rerun.REDRAW else varied.run(example)
+                        for suspect in group:
+                            noise = suspect.noise_from(rerun, outputs[suspect.output])
+                            suspect.diff = replace(suspect.diff, noise=(*suspect.diff.noise, noise))
+                        if not (group := list(filter(is_open, group))):
+                            break
+            if varied is not model:
+                varied.release()
+
+
+def _varied(model: Model, rerun: Rerun) -> Iterator[Model]:
+    target = model.target
+    if rerun is Rerun.NEW_SESSION:
+        yield model.on(target)
+    elif rerun is Rerun.THREADS:
+        yield from map(model.on, on_other_threads(target))
+    elif rerun is Rerun.OPTIMIZER:
+        yield model.on(replace(target, optimizer="all" if target.optimizer == "off" else "off"))
+    elif rerun is Rerun.NUDGE or model.random_operators:
+        yield model
+
+
+def _nudged(example: Example) -> Example:
+    """Moved by one rounding step. Whole numbers stay, since they may be masks, counts or codes."""
+    moved = {
+        name: np.where(value == np.round(value), value, np.nextafter(value, value.dtype.type(0)))
+        for name, value in example.inputs.items()
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    }
+    return replace(example, inputs={**example.inputs, **moved}) if moved else example

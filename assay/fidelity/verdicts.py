@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from assay.errors import AssayError, InvalidModelError, MissingValueError, UnsupportedModelError
+from assay.outside_faults import raise_if_outside_fault
+
 
 class Status(StrEnum):
     """Worst first."""
@@ -29,6 +32,11 @@ class Status(StrEnum):
 
 
 _RANKS = {status: rank for rank, status in enumerate(Status)}
+_OF_ERRORS = {
+    InvalidModelError: Status.INVALID,
+    UnsupportedModelError: Status.UNSUPPORTED,
+    MissingValueError: Status.SKIPPED,
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,13 @@ class Measurement:
     passed: bool | None = None
     target: str | None = None
     """Of a `device` comparison, the name that the settings give its target."""
+
+
+def verdict_for(error: AssayError) -> Verdict:
+    """An outside fault is no verdict, and is raised."""
+    raise_if_outside_fault(error)
+    status = next((status for kind, status in _OF_ERRORS.items() if isinstance(error, kind)), Status.ERROR)
+    return Verdict(status, str(error))
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+
+from assay.protocol.tolerances import Closeness
 
 Array: TypeAlias = NDArray[Any]
 Value: TypeAlias = "Array | list[Value] | dict[Any, Value] | None"
@@ -14,6 +17,7 @@ Value: TypeAlias = "Array | list[Value] | dict[Any, Value] | None"
 
 Strings are `str` in arrays of dtype `object`. Types that numpy lacks use the dtypes of `ml_dtypes`.
 """
+Outputs: TypeAlias = Mapping[str, Value]
 
 MASK = -9900.0
 """A score this low is there to be ignored. Models write -1e4, -65504, -1e9 or the least float."""
@@ -39,6 +43,22 @@ def tensors_of(value: Value) -> Iterator[Array]:
     elif value is not None:
         for member in value.values() if isinstance(value, dict) else value:
             yield from tensors_of(member)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """True for real and complex floats of every width, those of ml_dtypes included."""
+    return "float" in dtype.name or dtype.kind == "c"
+
+
+def default_closeness(dtype: np.dtype[Any]) -> Closeness:
+    if not is_float(dtype) or dtype.itemsize > 2:
+        return Closeness(rtol=1e-3, atol=1e-5)
+    if dtype == np.float16:
+        return Closeness(rtol=1e-2, atol=1e-3)
+    if dtype == ml_dtypes.bfloat16:
+        return Closeness(rtol=5e-2, atol=1e-2)
+    step = float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+    return Closeness(rtol=min(step, 0.25), atol=1e-3)
 
 
 def element_name(dtype: np.dtype[Any]) -> str:

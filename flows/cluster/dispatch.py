@@ -32,9 +32,9 @@ from assay.flows.cluster.batches import Backlog, Ticket, cache_key, cases_in, ti
 from assay.flows.cluster.connect import connect
 from assay.flows.cluster.membership import GPU, MEMORY, Member, Roster
 from assay.flows.cluster.worker_checks import LostError, Needs
+from assay.outside_faults import outside_fault_in
 from assay.scratch import ScratchFolder
 from assay.settings import Settings
-from assay.tasks.outside_faults import outside_fault_in
 from assay.tasks.records import Item, Job, Outcome
 from assay.tasks.worker.workspace import close_workspace
 

@@ -14,9 +14,8 @@ from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import Store
 from assay.tasks.cache.resume import finish_batch
-from assay.tasks.execute import probe_device
 from assay.tasks.records import Item, Job, Outcome, Spread
-from assay.tasks.targets import probe_targets
+from assay.tasks.worker.devices import probe_device, probe_targets
 from assay.tasks.worker.workspace import close_workspace
 from assay.text import some
 

@@ -22,7 +22,7 @@ from assay.flows.cluster.membership import GPU, MEMORY
 from assay.flows.cluster.worker_plan import VISIBLE, WorkerPlan, plan_workers
 from assay.scratch import ScratchFolder
 from assay.settings import Settings
-from assay.tasks.execute import probe_device
+from assay.tasks.worker.devices import probe_device
 from assay.tasks.worker.workspace import close_workspace
 
 _JOIN_SECONDS = 120

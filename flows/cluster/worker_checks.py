@@ -18,8 +18,7 @@ from assay.settings import Device, Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import MARKER, Store
 from assay.tasks.cache.keys import software_stamp
-from assay.tasks.execute import probe_device
-from assay.tasks.targets import probe_targets
+from assay.tasks.worker.devices import probe_device, probe_targets
 from assay.tasks.worker.workspace import close_workspace
 
 MEMORY = MEMORY_LIMIT * 3 // 4

@@ -4,7 +4,8 @@ import hashlib
 import os
 import platform
 import sys
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from functools import cache
 from importlib import metadata
@@ -15,10 +16,10 @@ import msgspec
 from assay import _version
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import ModelResult
-from assay.storage.backends.base import Entry, Source
+from assay.storage.backends.base import Source
 from assay.storage.revisions import revision_key
 from assay.storage.store import Store, blob_key
-from assay.tasks.records import Case, Claim, Found, Job
+from assay.tasks.records import FleetModel, Job
 
 _LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
 # A setting that is not listed here is taken to bear on every result.
@@ -58,40 +59,46 @@ def software_stamp() -> str:
     return stamp_of(code.hexdigest(), sys.version_info[:2], platform.system(), versions)
 
 
-def setup_stamps(job: Job, environment: str, models: Iterable[Found]) -> dict[str, str]:
+def setup_keys(job: Job, environment: str, models: Sequence[FleetModel]) -> dict[str, str]:
     """By id: all that decides how a model runs, except its external data, which only its bytes name."""
-    models = list(models)
-    peers: dict[str, list[Found]] = {}
-    for found in models:
-        if found.claim is Claim.PEER:
-            peers.setdefault(found.place, []).append(found)
-    shared = {folder: stamp_of(group) for folder, group in peers.items()}
+    own = {
+        one.id: stamp_of(one.id, one.kind, one.key, one.archive, one.files, one.samples, one.problem)
+        for one in models
+    }
+    peers = defaultdict[str, list[str]](list)
+    for model in models:
+        if model.samples.are_shared:
+            peers[model.place].append(own[model.id])
+    shared = {place: stamp_of(group) for place, group in peers.items()}
     return {
-        found.id: stamp_of(
+        model.id: stamp_of(
             environment,
-            found,
-            shared[found.place] if found.claim is Claim.PEER and found.samples else None,
-            job.settings.for_model(found.id),
-            job.settings.models.get(found.id),
+            own[model.id],
+            shared[model.place] if model.samples.are_shared else None,
+            job.settings.for_model(model.id),
+            job.settings.models.get(model.id),
         )
-        for found in models
+        for model in models
     }
 
 
-def run_stamp(case: Case, source: Source, entries: Mapping[str, Entry]) -> str:
-    """Whether external data may be read depends on where the links to it, and to its model, lead."""
-    if case.found.archive or not case.data_keys:  # An archive's own entry covers all that is in it.
-        return stamp_of(case.setup)
-    paths = filter(None, map(source.local_path, (case.found.key, *case.data_keys)))
-    return stamp_of(case.setup, [entries.get(key) for key in case.data_keys], [*map(os.path.realpath, paths)])
-
-
-def result_stamp(own: str, baseline: str | None, accepted: Accepted | None) -> str:
-    """`own` and `baseline` are run stamps."""
+def result_stamp(
+    source: Source, model: FleetModel, baseline: FleetModel | None, accepted: Accepted | None
+) -> str:
+    """Both models have their external data among their files."""
     held_to = (
         accepted and hashlib.sha256(msgspec.json.encode(accepted.result, order="deterministic")).hexdigest()
     )
-    return stamp_of(own, baseline, held_to)
+    return stamp_of(_files_stamp(source, model), baseline and _files_stamp(source, baseline), held_to)
+
+
+def _files_stamp(source: Source, model: FleetModel) -> object:
+    """Whether external data may be read depends on where the links to it, and to its model, lead."""
+    if model.archive or not model.data_keys:  # An archive's own entry covers all that is in it.
+        return model.cache_key
+    entries = {entry.key: entry for entry in model.files}
+    paths = filter(None, map(source.local_path, (model.key, *model.data_keys)))
+    return model.cache_key, [entries.get(key) for key in model.data_keys], [*map(os.path.realpath, paths)]
 
 
 def published_stamps(store: Store | None, results: Iterable[ModelResult]) -> dict[str, str]:

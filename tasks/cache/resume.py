@@ -1,64 +1,50 @@
-"""What a worker has done and not yet stored, and what a stopped nightly left for the next one."""
+"""The outcomes that a nightly stores as it goes, so that the next one can carry on if it is killed."""
 
-import threading
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import datetime
 from uuid import uuid4
 
 import msgspec
 
 from assay.errors import NotFoundError, StorageError
 from assay.storage.references import PROGRESS
-from assay.storage.store import MARKER, BlobBatch, Store
-from assay.tasks.records import Case, Job
+from assay.storage.store import Store
+from assay.tasks.cache.keys import result_stamp
+from assay.tasks.records import Job, Outcome
 
 
-class _Pending(threading.local):
-    """One thread works through one batch of models at a time."""
-
-    def __init__(self) -> None:
-        self.run_id = ""
-        self.blobs: BlobBatch | None = None
-        self.executed: list[Case] = []
+@dataclass(frozen=True)
+class Finished:
+    stamp: str
+    ran_at: datetime
+    outcome: Outcome
 
 
-_pending = _Pending()
-
-
-def blobs_of(job: Job, store: Store) -> BlobBatch:
-    """What is added here is durable once `finish_batch` has returned."""
-    if _pending.blobs is None or _pending.run_id != job.run_id:
-        # Reading a blob back costs little on a disk, and a request on S3.
-        blobs = store.batch(reread=job.full or store.backend.local_path(MARKER) is not None)
-        _pending.run_id, _pending.blobs, _pending.executed = job.run_id, blobs, []
-    return _pending.blobs
-
-
-def note_executed(job: Job, case: Case) -> None:
-    if job.store and case.is_lasting:
-        blobs_of(job, job.store)
-        _pending.executed.append(replace(case, accepted=None))
-
-
-def finish_batch(job: Job) -> None:
-    if job.store is None:
-        return
-    blobs, executed, _pending.blobs = blobs_of(job, job.store), _pending.executed, None
-    blobs.flush()
-    if executed:
+def save_progress(job: Job, store: Store, outcomes: Iterable[Outcome], fleet: Mapping[str, Outcome]) -> None:
+    """For outcomes whose files are durable. `fleet` has their baselines."""
+    finished = []
+    for outcome in (one for one in outcomes if one.is_lasting):
+        model, baseline = outcome.model, fleet.get(outcome.model.baseline or "")
+        stamp = result_stamp(job.source, model, baseline.model if baseline else None, model.accepted)
+        finished.append(
+            Finished(stamp, job.started_at, replace(outcome, model=replace(model, accepted=None)))
+        )
+    if finished:
         with suppress(UnicodeError):  # A file's name need not be Unicode. Such a batch is done again.
             key = f"{_folder(job.fleet)}/{job.run_id}/{uuid4().hex}.msgpack"
-            job.store.backend.create(key, msgspec.msgpack.encode(executed))
+            store.backend.create(key, msgspec.msgpack.encode(finished))
 
 
-def read_progress(store: Store, fleet: str) -> dict[str, list[Case]]:
-    """The cases that are executed, and yet to be compared and published. By their setup stamp."""
-    progress: dict[str, list[Case]] = {}
-    for entry in store.backend.list(_folder(fleet)):
+def read_progress(store: Store, fleet: str) -> dict[str, Finished]:
+    """The latest of each model, by its cache key."""
+    progress: dict[str, Finished] = {}
+    for key in sorted(entry.key for entry in store.backend.list(_folder(fleet))):
         # Another release may have written it, and another nightly may have cleared it.
         with suppress(msgspec.DecodeError, NotFoundError):
-            for case in msgspec.msgpack.decode(store.backend.read(entry.key), type=list[Case]):
-                progress.setdefault(case.setup, []).append(case)
+            batch = msgspec.msgpack.decode(store.backend.read(key), type=list[Finished])
+            progress |= {one.outcome.model.cache_key: one for one in batch}
     return progress
 
 

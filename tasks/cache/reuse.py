@@ -1,6 +1,6 @@
 """Carry over the results that nothing has touched: those of the last run, and of one that was stopped."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ from assay.errors import DamagedError, NotFoundError, UsageError
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.history.regressed import with_own_statuses
 from assay.fidelity.results import ModelResult
-from assay.fidelity.verdicts import Measurement, Verdict
+from assay.fidelity.verdicts import Measurement
 from assay.formats.neataptic.recognition import Content
 from assay.storage.backends.base import Entry
 from assay.storage.fleets import Fleet
@@ -22,11 +22,10 @@ from assay.storage.metrics_reading import read_measurements
 from assay.storage.runs import history_key, read_run
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import UploadedTree
-from assay.tasks.cache.keys import published_stamps, result_stamp, run_stamp, setup_stamps
-from assay.tasks.cache.resume import read_progress
-from assay.tasks.ingest.baselines import Baselines
+from assay.tasks.cache.keys import published_stamps, result_stamp, setup_keys
+from assay.tasks.cache.resume import Finished, read_progress
 from assay.tasks.ingest.listing import Findings
-from assay.tasks.records import Case, Claim, Job
+from assay.tasks.records import FleetModel, Job, Outcome
 from assay.text import is_storable
 
 
@@ -36,7 +35,7 @@ class _Stamp(Struct, frozen=True, array_like=True):
     data_keys: tuple[str, ...]
     stored_files: tuple[tuple[str, int], ...]
     published: str
-    """See `published_stamps`."""
+    """See `published_stamps`. Empty for an outcome of a run that was killed."""
 
 
 class _Stamps(Struct, frozen=True):
@@ -45,7 +44,7 @@ class _Stamps(Struct, frozen=True):
     environment: str
     models: dict[str, _Stamp] = {}
     contents: dict[str, Content] = {}
-    archives: dict[str, tuple[list[Case], list[str]]] = {}
+    archives: dict[str, tuple[list[FleetModel], list[str]]] = {}
 
 
 @dataclass
@@ -54,16 +53,18 @@ class Reuse:
     environment: str
     findings: Findings = field(default_factory=Findings)
     """For `ingest` to consult and renew."""
-    _executed: Mapping[str, Sequence[Case]] = field(default_factory=dict)
+    _finished: Mapping[str, Finished] = field(default_factory=dict)
     _stamps: Mapping[str, _Stamp] = field(default_factory=dict)
     _results: Mapping[str, ModelResult] = field(default_factory=dict)
     _measurements: Mapping[str, Sequence[Measurement]] = field(default_factory=dict)
+    _kept: dict[str, _Stamp] = field(default_factory=dict)
+    """Of the models that are carried over."""
 
     def recall(self, store: Store, fleet: Fleet | None) -> None:
         """What is damaged or gone is only work to do again."""
         if self.job.full or fleet is None:
             return
-        self._executed = read_progress(store, fleet.key)
+        self._finished = read_progress(store, fleet.key)
         if not fleet.run_ids:
             return
         with suppress(DamagedError, NotFoundError, UsageError, msgspec.DecodeError, UnicodeDecodeError):
@@ -76,134 +77,107 @@ class Reuse:
                 self._measurements = read_measurements(store, run.metrics, run.run_id)
                 self._stamps, self._results = stamps.models, {one.model: one for one in run.models}
 
-    def applied_to(self, cases: list[Case], listing: Mapping[str, Entry]) -> list[Case]:
-        setups = setup_stamps(self.job, self.environment, (case.found for case in cases))
-        cases = [replace(case, setup=setups[case.found.id], ran_at=self.job.started_at) for case in cases]
-        known = [
-            replace(case, data_keys=old.data_keys) if (old := self._stamps.get(case.found.id)) else case
-            for case in cases
-        ]
-        stamps = self._result_stamps(
-            known, lambda case: listing, {case.found.id: case.accepted for case in cases}
-        )
-        carried = [
-            self._reused(case, stamps[case.found.id], listing) or self._resumed(fresh, listing)
-            for case, fresh in zip(known, cases, strict=True)
-        ]
-        carried = self._with_their_blobs(carried)
-        spoiled = self._spoiled_in_store([case for case in carried if case and case.reused])
-        carried = [None if case and case.found.id in spoiled else case for case in carried]
-        cases = [
-            self._with_table_checked(one) if self.job.full or one.found.id in spoiled else one
-            for one in cases
-        ]
+    def applied_to(
+        self, models: list[FleetModel], listing: Mapping[str, Entry]
+    ) -> tuple[list[FleetModel], dict[str, Outcome]]:
+        """The models that must run, and the outcomes of the others by id."""
+        keys = setup_keys(self.job, self.environment, models)
+        models = [replace(model, cache_key=keys[model.id]) for model in models]
+        whole = {model.id: self._with_data_files(model, listing) for model in models}
+        carried = {}
+        for model in whole.values():
+            stamp = result_stamp(self.job.source, model, whole.get(model.baseline or ""), model.accepted)
+            if outcome := self._reused(model, stamp) or self._resumed(model, stamp):
+                carried[model.id] = outcome.noting(cached=True)
+        spoiled = self._spoiled_in_store(carried)
+        due = (whole.keys() - carried.keys()) | spoiled | self._without_their_blobs(carried)
         # Whose samples are whose is settled among all the peers of a folder, so they run together.
-        unsettled = {
-            case.found.place for case, old in zip(cases, carried, strict=True) if _contends(case) and not old
-        }
-        return [
-            old if old and not (_contends(case) and case.found.place in unsettled) else case
-            for case, old in zip(cases, carried, strict=True)
-        ]
-
-    def left_by(self, cases: list[Case], history: Mapping[str, Accepted]) -> bytes:
-        """Stamped with the history as this run leaves it, since that is what the next one starts from."""
-        stamps = self._result_stamps(cases, lambda case: case.entries, history)
-        kept = {case.found.id: case for case in cases if _may_be_kept(case)}
-        published = {model: self._stamps[model].published for model, case in kept.items() if case.reused}
-        published |= published_stamps(
-            self.job.store, (one.result() for one in kept.values() if not one.reused)
+        places = {model.place for model in models if model.samples.are_shared and model.id in due}
+        due |= {model.id for model in models if model.samples.are_shared and model.place in places}
+        self._kept = {model: old for model, old in self._kept.items() if model not in due}
+        checked = (
+            self._with_table_checked(one) if self.job.full or one.id in spoiled else one for one in models
         )
-        models = {
-            model: _Stamp(stamps[model], case.ran_at, case.data_keys, case.stored_files, published[model])
-            for model, case in kept.items()
-            if case.ran_at
-        }
+        return [one for one in checked if one.id in due], {one: carried[one] for one in carried.keys() - due}
+
+    def left_by(self, outcomes: list[Outcome], history: Mapping[str, Accepted]) -> bytes:
+        """Stamped with the history as this run leaves it, since that is what the next one starts from."""
+        fleet = {outcome.model.id: outcome.model for outcome in outcomes}
+        kept = [one for one in outcomes if one.is_lasting and all(map(is_storable, one.model.data_keys))]
+        published = {model: old.published for model, old in self._kept.items() if old.published}
+        published |= published_stamps(
+            self.job.sink, (one.result for one in kept if one.model.id not in published)
+        )
+        models = {}
+        for outcome in kept:
+            model = outcome.model
+            stamp = result_stamp(
+                self.job.source, model, fleet.get(model.baseline or ""), history.get(model.id)
+            )
+            ran_at = self._kept[model.id].ran_at if model.id in self._kept else self.job.started_at
+            models[model.id] = _Stamp(
+                stamp, ran_at, model.data_keys, outcome.stored_files, published[model.id]
+            )
         archives = {key: found for key, found in self.findings.archives.items() if _encodes(found)}
         return msgspec.json.encode(
             _Stamps(self.environment, models, self.findings.contents, archives), order="deterministic"
         )
 
-    def _with_their_blobs(self, carried: list[Case | None]) -> list[Case | None]:
-        """A file that is read from the store can be lost while the listing stays the same."""
-        needs = [self._blobs_read_by(case) if case else {} for case in carried]
-        wanted = {digest for need in needs for digest in need}
-        sizes = self.job.store.blob_sizes(wanted) if self.job.store and wanted else {}
-        return [
-            case if need.items() <= sizes.items() else None for case, need in zip(carried, needs, strict=True)
-        ]
+    def _with_data_files(self, model: FleetModel, listing: Mapping[str, Entry]) -> FleetModel:
+        """With the external data that it had when it last ran, as the source has that now."""
+        finished, last = self._finished.get(model.cache_key), self._stamps.get(model.id)
+        if not (
+            data_keys := finished.outcome.model.data_keys if finished else last.data_keys if last else ()
+        ):
+            return model
+        data = (listing[key] for key in data_keys if key in listing and not model.archive)
+        return replace(model, files=(*model.files, *data), data_keys=data_keys)
 
-    def _spoiled_in_store(self, reused: list[Case]) -> set[str]:
-        """The models whose files in the store were lost or cut. Running them again heals those."""
-        now = published_stamps(self.job.store, (case.result() for case in reused))
-        return {model for model, stamp in now.items() if stamp != self._stamps[model].published}
-
-    def _with_table_checked(self, case: Case) -> Case:
-        """A model's table of digests is made only once, unless the store has lost it."""
-        if self.job.store and case.accepted and case.accepted.result.digests:
-            try:
-                self.job.store.read_blob(case.accepted.result.digests)
-            except (DamagedError, NotFoundError):
-                result = msgspec.structs.replace(case.accepted.result, digests=None)
-                return replace(case, accepted=msgspec.structs.replace(case.accepted, result=result))
-        return case
-
-    def _blobs_read_by(self, case: Case) -> dict[str, int]:
-        entries = (case.found.archive,) if case.found.archive else case.found.files
-        uploaded = entries if isinstance(self.job.source, UploadedTree) else ()
-        return dict(case.stored_files) | {entry.version: entry.size for entry in uploaded}
-
-    def _result_stamps(
-        self,
-        cases: list[Case],
-        entries_of: Callable[[Case], Mapping[str, Entry]],
-        history: Mapping[str, Accepted | None],
-    ) -> dict[str, str]:
-        own = {case.found.id: run_stamp(case, self.job.source, entries_of(case)) for case in cases}
-        baselines = Baselines(self.job.settings, own)
-        return {
-            model: result_stamp(stamp, own.get(baselines.of(model) or ""), history.get(model))
-            for model, stamp in own.items()
-        }
-
-    def _reused(self, case: Case, stamp: str, listing: Mapping[str, Entry]) -> Case | None:
-        model = case.found.id
-        old, result = self._stamps.get(model), self._results.get(model)
+    def _reused(self, model: FleetModel, stamp: str) -> Outcome | None:
+        old, result = self._stamps.get(model.id), self._results.get(model.id)
         if not (old and result and old.stamp == stamp and self._is_recent(old.ran_at)):
             return None
-        data = tuple(listing[key] for key in case.data_keys if key in listing and not case.found.archive)
-        return replace(
-            case,
-            found=replace(case.found, files=(*case.found.files, *data)),
-            verdict=Verdict(result.status, result.message),
-            reused=result,
-            cached=True,
-            accepted=None,
-            ran_at=old.ran_at,
-            stored_files=old.stored_files,
-            contract_digest=result.contract_digest,
-            measurements=tuple(self._measurements.get(model, ())),
-        )
+        self._kept[model.id] = old
+        rows = tuple(self._measurements.get(model.id, ()))
+        return Outcome(model, result, rows, is_judged=True, stored_files=old.stored_files)
 
-    def _resumed(self, case: Case, listing: Mapping[str, Entry]) -> Case | None:
-        for old in self._executed.get(case.setup, ()):
-            is_same = old.found.archive or all(
-                old.entries.get(key) == listing.get(key) for key in old.data_keys
-            )
-            if is_same and old.ran_at and self._is_recent(old.ran_at):
-                return replace(old, accepted=case.accepted, cached=True)
-        return None
+    def _resumed(self, model: FleetModel, stamp: str) -> Outcome | None:
+        old = self._finished.get(model.cache_key)
+        if not (old and old.stamp == stamp and self._is_recent(old.ran_at)):
+            return None
+        self._kept[model.id] = _Stamp(stamp, old.ran_at, model.data_keys, old.outcome.stored_files, "")
+        return old.outcome
 
     def _is_recent(self, ran_at: datetime) -> bool:
         return abs(self.job.started_at - ran_at) < timedelta(days=min(self.job.settings.reuse_days, 10**6))
 
+    def _without_their_blobs(self, carried: Mapping[str, Outcome]) -> set[str]:
+        """A file that is read from the store can be lost while the listing stays the same."""
+        needs = {model: self._blobs_read_by(outcome) for model, outcome in carried.items()}
+        wanted = {digest for need in needs.values() for digest in need}
+        sizes = self.job.history.blob_sizes(wanted) if self.job.history and wanted else {}
+        return {model for model, need in needs.items() if not need.items() <= sizes.items()}
 
-def _may_be_kept(case: Case) -> bool:
-    return case.is_lasting and all(map(is_storable, case.data_keys))
+    def _blobs_read_by(self, outcome: Outcome) -> dict[str, int]:
+        entries = (outcome.model.archive,) if outcome.model.archive else outcome.model.files
+        uploaded = entries if isinstance(self.job.source, UploadedTree) else ()
+        return dict(outcome.stored_files) | {entry.version: entry.size for entry in uploaded}
 
+    def _spoiled_in_store(self, carried: Mapping[str, Outcome]) -> set[str]:
+        """The models whose files in the store were lost or cut. Running them again heals those."""
+        reused = (outcome.result for model, outcome in carried.items() if self._kept[model].published)
+        now = published_stamps(self.job.history, reused)
+        return {model for model, stamp in now.items() if stamp != self._kept[model].published}
 
-def _contends(case: Case) -> bool:
-    return case.found.claim is Claim.PEER and bool(case.found.samples)
+    def _with_table_checked(self, model: FleetModel) -> FleetModel:
+        """A model's table of digests is made only once, unless the store has lost it."""
+        if self.job.history and model.accepted and model.accepted.result.digests:
+            try:
+                self.job.history.read_blob(model.accepted.result.digests)
+            except (DamagedError, NotFoundError):
+                result = msgspec.structs.replace(model.accepted.result, digests=None)
+                return replace(model, accepted=msgspec.structs.replace(model.accepted, result=result))
+        return model
 
 
 def _encodes(record: Any) -> bool:

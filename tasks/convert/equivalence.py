@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from assay._version import __version__
 from assay.errors import AssayError
-from assay.fidelity.judge import Randomness, judge_example
+from assay.fidelity.checks.reference import check_references
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_export import export_onnx, structural_difference
 from assay.formats.onnx_export.equivalence import computation_of
 from assay.formats.onnx_import import Conversion
 from assay.formats.values import Example
+from assay.outside_faults import raise_if_outside_fault
 from assay.protocol.bundle import read_bundle
 from assay.protocol.findings import DocumentError
 from assay.protocol.workload import stated_digests
 from assay.runtime.inputs.examples import tolerance_for
-from assay.runtime.randomness import random_operators
+from assay.runtime.models.onnx import OnnxFile
+from assay.runtime.target import Target
 from assay.scratch import ScratchFolder
-from assay.tasks.outside_faults import raise_if_outside_fault
 
 ENTRY = "source_equivalence"
 
@@ -92,36 +92,29 @@ def with_source_evidence(
 def _test(conversion: Conversion, examples: Sequence[Example], contain: Callable[..., Tally]) -> Tally:
     with ScratchFolder("export") as scratch:
         bundle, exported = scratch / "bundle", scratch / "model.onnx"
-        operators = ", ".join(random_operators(conversion.model.proto))
         try:
             conversion.write(bundle)
             export_onnx(read_bundle(bundle), exported)
-            return contain(_run_both, conversion.model.path, exported, examples, operators)
+            return contain(_run_both, conversion.model.path, exported, examples)
         except AssayError as error:
             raise_if_outside_fault(error)
             return Tally()
 
 
-def _run_both(source: Path, exported: Path, examples: Sequence[Example], operators: str) -> Tally:
-    from assay.runtime.engines.ort.session import Session
-    from assay.runtime.target import Target
-
-    original = Session(source, Target())
-    statuses = []
-    for example in examples:
-        run_source = partial(original.run, example.inputs, private=True)
+def _run_both(source: Path, exported: Path, examples: Sequence[Example]) -> Tally:
+    original, copy, statuses = OnnxFile(source, Target()), OnnxFile(exported, Target()), []
+    original.load()
+    for example in (replace(one, private=True) for one in examples):
         try:
-            references = run_source()
+            references = original.run(example)
         except AssayError:
             continue
         tolerances = {name: tolerance_for(value, {}) for name, value in references.items()}
-        expected = Example(example.name, example.inputs, references, tolerances)
+        expected = Example(example.name, example.inputs, references, tolerances, private=True)
         try:
-            rerun = partial(Session(exported, Target()).run, example.inputs, private=True)
             # The copy of an output that the source lists twice has no counterpart.
-            outputs = {name: value for name, value in rerun().items() if name in references}
-            judgement = judge_example(expected, outputs, Randomness(operators, rerun) if operators else None)
-            statuses.append(judgement.verdict.status)
+            outputs = {name: value for name, value in copy.run(expected).items() if name in references}
+            statuses.append(check_references(copy, expected, outputs)[0].status)
         except AssayError:
             statuses.append(Status.FAIL)
     return Tally(len(statuses) - statuses.count(Status.INCONCLUSIVE), statuses.count(Status.PASS))

@@ -18,8 +18,9 @@ from assay.protocol.bundle_layout import (
     leads_to_private,
     owner_of,
 )
+from assay.runtime.inputs.examples import Claim, Samples
 from assay.storage.backends.base import Entry
-from assay.tasks.records import Claim, Found
+from assay.tasks.records import FleetModel
 from assay.text import storable
 
 # .no_exist is where a Hugging Face cache notes, as empty files, the models that a repository lacks.
@@ -34,7 +35,7 @@ _COMPANION = re.compile(
 
 @dataclass
 class Discovery:
-    models: list[Found] = field(default_factory=list)
+    models: list[FleetModel] = field(default_factory=list)
     archives: list[Entry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -99,7 +100,7 @@ def discover(
     for files in bundles:
         key = files[0].key
         discovery.models.append(
-            Found(id=_id(key, archive), kind="bundle", key=key, archive=archive, files=files)
+            FleetModel(id=_id(key, archive), kind="bundle", key=key, archive=archive, files=files)
         )
     for entry in loose:
         folder, name = _split(entry.key)
@@ -150,22 +151,21 @@ def _has_onnx(folder: _Folder) -> bool:
     return not all(is_json_name(entry.key) for entry in folder.models)
 
 
-def _models_of(path: str, folder: _Folder, archive: Entry | None) -> Iterator[Found]:
+def _models_of(path: str, folder: _Folder, archive: Entry | None) -> Iterator[FleetModel]:
     samples = sample_sets(entry.key.removeprefix(path) for entry in folder.samples)
     tolerances = folder.tolerances if samples else None
     owner = "model.onnx" if _has_onnx(folder) else "model.json"
     owners = [entry for entry in folder.models if entry.key.removeprefix(path).lower() == owner]
     for entry in folder.models:
         others = Claim.BORROWER if owners else Claim.PEER
-        yield Found(
+        claim = Claim.OWNER if entry in owners or len(folder.models) == 1 else others
+        yield FleetModel(
             id=_id(entry.key, archive),
             kind="neataptic" if is_json_name(entry.key) else "onnx",
             key=entry.key,
             archive=archive,
             files=(entry, *folder.samples, *filter(None, [tolerances])),
-            samples=samples,
-            tolerance_file=tolerances.key.removeprefix(path) if tolerances else None,
-            claim=Claim.OWNER if entry in owners or len(folder.models) == 1 else others,
+            samples=Samples(samples, tolerances.key.removeprefix(path) if tolerances else None, claim),
         )
 
 

@@ -3,16 +3,26 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
-from assay.errors import FileOutageError, InvalidModelError, OutsideFaultError, RunError, UsageError
+from assay.errors import (
+    AssayError,
+    FileOutageError,
+    InvalidModelError,
+    OutsideFaultError,
+    RunError,
+    UsageError,
+)
 from assay.formats.neataptic.recognition import Content
+from assay.outside_faults import outside_fault_in
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Entry, open_backend
 from assay.tasks.ingest.discovery import discover, is_companion, json_files
 from assay.tasks.ingest.json_contents import content_of
-from assay.tasks.records import Case, Found, Job, Spread
-from assay.tasks.worker.checkout import is_unverified, reading_source, unpacked
+from assay.tasks.records import FleetModel, Job, Problem
+from assay.tasks.spread import Spread, Work
+from assay.tasks.worker.checkout import reading_source, unpacked
+from assay.tasks.worker.workspace import workspace_of
 from assay.text import storable, suggestion
 
 # Looking into this many files is quicker than starting a cluster to do it.
@@ -26,13 +36,13 @@ class Findings:
     """What files that had to be opened turned out to hold, by `_mark`. It spares the next run the look."""
 
     contents: dict[str, Content] = field(default_factory=dict)
-    archives: dict[str, tuple[list[Case], list[str]]] = field(default_factory=dict)
+    archives: dict[str, tuple[list[FleetModel], list[str]]] = field(default_factory=dict)
 
 
 def ingest(
     job: Job, spread: Spread, listing: Iterable[Entry], findings: Findings | None = None
-) -> tuple[list[Case], list[str]]:
-    """A case for each model, and warnings that concern no one model. `findings` is brought up to date."""
+) -> tuple[list[FleetModel], list[str]]:
+    """The models, and warnings that concern no one model. `findings` is brought up to date."""
     entries, findings = list(listing), findings or Findings()
 
     seen = _recalled(findings.contents, json_files(entries), partial(_look_inside_all, job, spread))
@@ -44,9 +54,9 @@ def ingest(
     # A file that could not be read keeps its claim on the samples beside it.
     likely = {file: Content.MODEL for file in unread if not is_companion(file.key)}
     discovery = discover(entries, None, contents | likely)
-    opened = _recalled(findings.archives, discovery.archives, partial(spread, _open_archive, job))
+    opened = _recalled(findings.archives, discovery.archives, partial(_each, job, spread, _open_archive))
     archives = {
-        file: ([_case_of(file, "archive").ended_by(held)], [])
+        file: ([_unopened(file, "archive", Problem.of(held))], [])
         if isinstance(held, OutsideFaultError)
         else held
         for file, held in opened.items()
@@ -54,28 +64,28 @@ def ingest(
     findings.archives = {
         _mark(file): held
         for file, held in archives.items()
-        if all(one.is_lasting for one in held[0] if one.verdict)
+        if not any(model.problem and model.problem.is_transient for model in held[0])
     }
-    cases, warnings = [Case(found) for found in discovery.models], discovery.warnings
-    if unread:
-        cases += (_case_of(file, "neataptic") for file in unread if file not in likely)
-        faults = {file.key: fault for file, fault in unread.items()}
-        cases = [one.ended_by(faults[one.found.key]) if one.found.key in faults else one for one in cases]
-        warnings += (str(fault) for file, fault in unread.items() if file not in likely)
-    for inner_cases, inner_warnings in archives.values():
-        cases += inner_cases
+    problems = {file.key: Problem.of(fault) for file, fault in unread.items()}
+    models = [
+        replace(one, problem=problems[one.key]) if one.key in problems else one for one in discovery.models
+    ]
+    models += (_unopened(file, "neataptic", problems[file.key]) for file in unread if file not in likely)
+    warnings = discovery.warnings + [str(fault) for file, fault in unread.items() if file not in likely]
+    for inner_models, inner_warnings in archives.values():
+        models += inner_models
         warnings += inner_warnings
-    if not cases:
+    if not models:
         raise UsageError(
             f"{job.source.location} holds no model: no .onnx file, NeatapticTS JSON or workload.json, "
             f"even in an archive. {' '.join(warnings[:1])}".rstrip()
         )
-    return cases, warnings + idle_patterns(job.settings, [case.found.id for case in cases])
+    return models, warnings + idle_patterns(job.settings, [model.id for model in models])
 
 
-def is_unread_companion(case: Case) -> bool:
+def is_unread_companion(model: FleetModel) -> bool:
     """A JSON file such as tokenizer.json that could not be read. Only a history can show it to be a model."""
-    return case.outside_fault and case.found.kind == "neataptic" and is_companion(case.found.key)
+    return model.is_unread and model.kind == "neataptic" and is_companion(model.key)
 
 
 def look_inside(job: Job, file: Entry) -> Content | OutsideFaultError:
@@ -93,12 +103,36 @@ def _look_inside_all(job: Job, spread: Spread, files: list[Entry]) -> list[Conte
         except FileOutageError as error:
             return OutsideFaultError(str(error))
 
-    return spread(look_inside, job, files) if len(files) > _FEW_FILES else list(map(look, files))
+    return _each(job, spread, look_inside, files) if len(files) > _FEW_FILES else list(map(look, files))
 
 
-def _case_of(file: Entry, kind: Literal["archive", "neataptic"]) -> Case:
+def _each(
+    job: Job, spread: Spread, read: Callable[[Job, Entry], _Known], files: list[Entry]
+) -> list[_Known | OutsideFaultError]:
+    results = spread(partial(_read_batch, read), job, [Work(file.key, file, file.size) for file in files])
+    for file, result in zip(files, results, strict=True):
+        if isinstance(result, AssayError) and not isinstance(result, OutsideFaultError):
+            raise UsageError(f"{file.key} cannot be read: {result}")
+    return cast("list[_Known | OutsideFaultError]", results)
+
+
+def _read_batch(
+    read: Callable[[Job, Entry], _Known], job: Job, files: list[Entry], _: object
+) -> list[_Known | OutsideFaultError]:
+    results: list[_Known | OutsideFaultError] = []
+    for file in files:
+        try:
+            results.append(read(job, file))
+        except (AssayError, OSError) as error:
+            if (fault := outside_fault_in(error)) is None:
+                raise
+            results.append(fault)
+    return results
+
+
+def _unopened(file: Entry, kind: Literal["archive", "neataptic"], problem: Problem) -> FleetModel:
     """For a file whose models are not known."""
-    return Case(Found(id=storable(file.key), kind=kind, key=file.key))
+    return FleetModel(id=storable(file.key), kind=kind, key=file.key, problem=problem)
 
 
 def _recalled(
@@ -115,7 +149,7 @@ def _mark(file: Entry) -> str:
     return ascii((file.key, file.size, file.version))
 
 
-def _open_archive(job: Job, archive: Entry) -> tuple[list[Case], list[str]] | OutsideFaultError:
+def _open_archive(job: Job, archive: Entry) -> tuple[list[FleetModel], list[str]]:
     try:
         with unpacked(job, archive) as root:
             folder = open_backend(str(root))
@@ -123,10 +157,11 @@ def _open_archive(job: Job, archive: Entry) -> tuple[list[Case], list[str]] | Ou
             contents = {entry: content_of(folder, entry) for entry in json_files(entries)}
             discovery = discover(entries, archive, contents)
     except (InvalidModelError, RunError) as error:
-        return [
-            replace(_case_of(archive, "archive"), unverified=is_unverified(job, [archive])).ended_by(error)
-        ], []
-    return [Case(found) for found in discovery.models], discovery.warnings
+        problem = Problem.of(error)
+        if archive.key in workspace_of(job.run_id).unverified:  # The download may be what is damaged.
+            problem = replace(problem, is_transient=True)
+        return [_unopened(archive, "archive", problem)], []
+    return discovery.models, discovery.warnings
 
 
 def idle_patterns(settings: Settings, models: list[str]) -> list[str]:

@@ -12,19 +12,19 @@ from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import PREFIX, digest_bytes
 from assay.protocol.tolerances import parse_tolerance
 from assay.protocol.workload import inspect_workload
-from assay.tasks.records import Case, Job
+from assay.tasks.records import Job, Outcome
 
 _UNITS = {"sqnr_db": "dB"}
 
 
-def with_fidelity_evidence(job: Job, case: Case, request: dict[str, Any]) -> dict[str, Any] | None:
+def with_fidelity_evidence(job: Job, outcome: Outcome, request: dict[str, Any]) -> dict[str, Any] | None:
     """The revision that follows `request`, or None while no limit applies.
 
     It is a revision of its own so that a night's figures never make the model itself a new version.
     """
-    baseline = case.baseline
-    rows = [row for row in case.measurements if row.comparison == "baseline" and row.limit is not None]
-    limits = job.settings.for_model(case.found.id).fidelity
+    result, baseline = outcome.result, outcome.result.baseline
+    rows = [row for row in outcome.measurements if row.comparison == "baseline" and row.limit is not None]
+    limits = job.settings.for_model(result.model).fidelity
     metrics, interface = list(_metrics(rows, limits)), _interface(request, baseline)
     if not (baseline and baseline.contract_digest and metrics and interface):
         return None
@@ -38,13 +38,13 @@ def with_fidelity_evidence(job: Job, case: Case, request: dict[str, Any]) -> dic
         "tool": {"name": "assay", "version": __version__},
         "claim": f"Its outputs stay within the limits of those of {baseline.model}.",
         "procedure": f"Both ran on the same inputs, with limits from {'the user' if limits else 'history'}.",
-        "contract_digest": case.contract_digest,
+        "contract_digest": result.contract_digest,
         "cases": len(examples),
         "passed": len(examples - failed),
         "fidelity": {
-            "current_contract": case.contract_digest,
+            "current_contract": result.contract_digest,
             "baseline_contract": baseline.contract_digest,
-            "current_checkpoint": case.provenance.model,
+            "current_checkpoint": result.provenance.model,
             "baseline_checkpoint": baseline.model_digest,
             "evaluation_data": digest_bytes(
                 canonical_json(sorted({one.inputs for one in baseline.agreements}))
@@ -52,17 +52,17 @@ def with_fidelity_evidence(job: Job, case: Case, request: dict[str, Any]) -> dic
             "runtime": {
                 "name": "onnxruntime",
                 "version": job.runtime_version,
-                "device": case.provenance.device,
+                "device": result.provenance.device,
             },
             "interfaces": [interface],
             "metrics": metrics,
         },
     }
-    mark = digest_bytes(canonical_json([case.revision_digest, evidence])).removeprefix(PREFIX)
+    mark = digest_bytes(canonical_json([result.revision_digest, evidence])).removeprefix(PREFIX)
     link = {"contract": baseline.contract_digest, "revision": None, "title": baseline.model[-200:]}
     return request | {
         "version": f"{request['version'][:100]}-fidelity-{mark[:16]}",
-        "previous": case.revision_digest,
+        "previous": result.revision_digest,
         "baseline": request.get("baseline") if _names(request, baseline) else link,
         "knowledge": request.get("knowledge", {}) | {f"baseline_fidelity-{mark[:16]}": evidence},
     }

@@ -7,47 +7,37 @@ from typing import Any
 
 from assay._version import __version__
 from assay.errors import ChangedError, UsageError
+from assay.fidelity.recorded_runs import ENTRY, status_mark
 from assay.fidelity.verdicts import Status
 from assay.protocol.bundle import is_envelope, parse_request, readable_json
-from assay.protocol.model.knowledge import Evidence
-from assay.protocol.workload import Workload, stated_digests
+from assay.protocol.workload import stated_digests
 from assay.storage.backends.disk import explained, replacing
-from assay.tasks.records import Case, Found, Job
-
-ENTRY = "assay_run"
+from assay.tasks.records import FleetModel, Job, Outcome
 
 _LONGEST_ID = 128
 
 
-def file_to_record(job: Job, found: Found) -> Path:
-    if found.kind != "bundle":
-        raise UsageError(f"{found.id} is no bundle, so it has no revisions. `assay import` makes one of it.")
-    if found.archive or (path := job.source.local_path(found.key)) is None:
+def file_to_record(job: Job, model: FleetModel) -> Path:
+    if model.kind != "bundle":
+        raise UsageError(f"{model.id} is no bundle, so it has no revisions. `assay import` makes one of it.")
+    if model.archive or (path := job.source.local_path(model.key)) is None:
         raise UsageError("A run is recorded in the bundle itself. Copy the bundle to a folder first.")
     return path
 
 
-def record_run(request_file: Path, case: Case, runtime: str) -> str:
+def record_run(request_file: Path, run: Outcome, runtime: str) -> str:
     """Rewrite the file in place, and return its new version. The entry of an earlier run is replaced."""
     with explained("read", request_file):
         document = parse_request(request_file.read_bytes())
     request = document["request"] if is_envelope(document) else document
     digests = stated_digests(request)
-    if digests is None or digests.revision != case.revision_digest:
+    if digests is None or digests.revision != run.result.revision_digest:
         raise ChangedError(f"{request_file} changed during the run. Run it again once it is at rest.")
-    request["knowledge"] = request.get("knowledge", {}) | {ENTRY: _evidence(case, digests.examples, runtime)}
+    request["knowledge"] = request.get("knowledge", {}) | {ENTRY: _evidence(run, digests.examples, runtime)}
     request |= {"version": next_version(request["version"]), "previous": digests.revision}
     with replacing(request_file) as file:
         file.write(readable_json(document).encode() + b"\n")
     return str(request["version"])
-
-
-def has_passed(workload: Workload, example: str) -> bool:
-    """Whether a recorded run passed this very example, with these values and references."""
-    entry = workload.request.knowledge.get(ENTRY)
-    if not isinstance(entry, Evidence) or workload.digests is None:
-        return False
-    return f"({workload.digests.examples[example]}): {Status.PASS}" in entry.procedure
 
 
 def next_version(version: str) -> str:
@@ -57,15 +47,15 @@ def next_version(version: str) -> str:
     return stem[: max(_LONGEST_ID - len(ending), 1)] + ending
 
 
-def _evidence(case: Case, example_digests: Mapping[str, str], runtime: str) -> dict[str, Any]:
+def _evidence(run: Outcome, example_digests: Mapping[str, str], runtime: str) -> dict[str, Any]:
     """An example is a case when a reference judged it or it broke. One that only ran shows nothing."""
-    rows = [row for row in case.measurements if row.comparison == "reference"]
+    rows = [row for row in run.measurements if row.comparison == "reference"]
     compared = {row.example for row in rows}
-    passed = [one for one in case.examples if one.status is Status.PASS and one.name in compared]
-    failed = [one for one in case.examples if one.status.is_bad]
+    passed = [one for one in run.result.examples if one.status is Status.PASS and one.name in compared]
+    failed = [one for one in run.result.examples if one.status.is_bad]
     outcome = "refutes" if failed else "supports" if passed else "inconclusive"
     results = []
-    for example in case.examples:
+    for example in run.result.examples:
         largest = [row.value for row in rows if (row.example, row.metric) == (example.name, "max_abs")]
         status = (
             "ran, with no reference"
@@ -73,19 +63,19 @@ def _evidence(case: Case, example_digests: Mapping[str, str], runtime: str) -> d
             else example.status
         )
         measured = f", max_abs {max(largest):.3g}" if largest else ""
-        results.append(f"{example.name} ({example_digests[example.name]}): {status}{measured}.")
+        results.append(f"{example.name} {status_mark(example_digests[example.name], status)}{measured}.")
     judged = passed + failed
     tolerances = sorted({text for example in judged for text in example.tolerances.values()})
     return {
         "kind": "tested",
         # A request that is refuted as its source's equal is invalid, and could not be run again.
         "purpose": "source_equivalence" if outcome == "supports" else "other",
-        "subjects": sorted(f"/examples/{example.name}" for example in judged or case.examples),
+        "subjects": sorted(f"/examples/{example.name}" for example in judged or run.result.examples),
         "outcome": outcome,
         "tool": {"name": "assay", "version": __version__},
         "claim": "On these examples, each output agrees with its reference within its tolerance.",
         "procedure": f"`assay run` ran the examples (ONNX graphs with {runtime}). {' '.join(results)}",
-        "contract_digest": case.contract_digest,
+        "contract_digest": run.result.contract_digest,
         "cases": len(judged),
         "passed": len(passed),
         "tolerance": "; ".join(tolerances) or None,

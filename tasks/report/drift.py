@@ -5,33 +5,33 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from assay.errors import MissingValueError
-from assay.fidelity.checks.drift import may_mend
+from assay.fidelity.checks.drift import drift_policy, had_faulty_nonfinite
+from assay.fidelity.compare import compare, missing
+from assay.fidelity.diffs import Mismatch, Noise, OutputDiff, Rerun
 from assay.fidelity.history.causes import changes_between
 from assay.fidelity.history.twins import twin_of
+from assay.fidelity.judge import judge
+from assay.fidelity.measurements import rows_of, stored_diffs
+from assay.fidelity.messages import verdict_on
 from assay.fidelity.metrics.tolerances import (
+    NO_MISMATCH,
     RTOL_NEEDED,
     RTOL_NEEDED_ALONE,
-    Gap,
-    format_1_limit,
-    gap_from,
-    noise_explains,
-    sketched_breach,
+    default_tolerance,
+    sketch_tolerance,
 )
 from assay.fidelity.results import ExampleResult, ModelResult, StoredValue
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.verdicts import Measurement, Status
+from assay.formats.values import Example
+from assay.protocol.tolerances import Limit, Tolerance
 from assay.tasks.report.stored_run import StoredRun
 
 
 @dataclass
-class Drift:
+class StoredDrift:
     findings: list[str] = field(default_factory=list)
     rows: list[Measurement] = field(default_factory=list)
     untold: list[str] = field(default_factory=list)
-
-    @property
-    def message(self) -> str:
-        first, *others = dict.fromkeys(self.findings) or [""]
-        return f"{first} ({len(others)} more like it.)" if others else first
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,20 @@ class _Recorded:
     """What a run itself measured of one output, against the accepted one."""
 
     accepted: StoredValue
-    gap: Gap
-    passed: bool
-
-    @property
-    def is_excused(self) -> bool:
-        return self.passed and self.gap.is_beyond_limit
+    diff: OutputDiff
+    is_excused: bool
 
 
-def drift_from(old: ModelResult, model: str, runs: Sequence[StoredRun], stated: Mapping[str, float]) -> Drift:
-    """How the model's outputs in `runs[0]` differ from `old`'s. The other runs can vouch for its noise."""
-    run, drift = runs[0], Drift()
-    new = run.results[model]
+def drift_from(
+    old: ModelResult, runs: Sequence[StoredRun], stated: Mapping[str, float], other: str
+) -> StoredDrift:
+    """How the model's outputs in `runs[0]` differ from those of `old`, which messages call `other`.
+
+    The other runs can vouch for its noise.
+    """
+    run, drift = runs[0], StoredDrift()
+    new = run.results[old.model]
+    policy = drift_policy(same_model=old.provenance.model == new.provenance.model)
     for example in old.examples:
         twin = twin_of(example, new)
         if twin is None:
@@ -58,20 +60,28 @@ def drift_from(old: ModelResult, model: str, runs: Sequence[StoredRun], stated: 
             continue
         for name in example.outputs:
             try:
-                gap = _gap(example, twin, name, old, runs, stated)
+                diff, is_excused = _diff(example, twin, name, old, runs, stated)
+                if (
+                    not (is_excused or run.rows)
+                    and diff.is_breach
+                    and diff.mismatch is not Mismatch.MISSING
+                    and policy.excuses == "any noise"
+                ):
+                    raise MissingValueError("the run's record of its noise is lost")
             except MissingValueError as error:
                 drift.untold.append(
                     f"{example.name}: the output {name!r} changed, and how far cannot be told, since {error}."
                 )
                 continue
-            drift.rows += gap.measurements(example.name, name)
-            if gap.breach:
-                drift.findings.append(f"{example.name}: the output {name!r} {gap.breach}.")
+            diff = replace(diff, example=example.name)
+            passes = is_excused or judge(diff, policy).status is Status.PASS
+            drift.rows += rows_of(diff, excused=passes)
+            drift.findings += [] if passes else [verdict_on(diff, policy, other=other).message]
     return drift
 
 
 def _note_unmatched(
-    drift: Drift, example: ExampleResult, old: ModelResult, new: ModelResult, run: StoredRun
+    drift: StoredDrift, example: ExampleResult, old: ModelResult, new: ModelResult, run: StoredRun
 ) -> None:
     is_stored = not any(value.private for value in example.inputs.values())
     if new.drift and is_stored and twin_of(example, run.accepted(new.model)):
@@ -82,63 +92,59 @@ def _note_unmatched(
         )
 
 
-def _gap(
+def _diff(
     example: ExampleResult,
     twin: ExampleResult,
     name: str,
     old: ModelResult,
     runs: Sequence[StoredRun],
     stated: Mapping[str, float],
-) -> Gap:
-    run, before = runs[0], example.outputs[name]
+) -> tuple[OutputDiff, bool]:
+    """With whether the run itself has excused this very difference as noise."""
+    run, before, unrun = runs[0], example.outputs[name], Example(example.name, {})
     if name not in twin.outputs:
-        return Gap({"mismatch_fraction": 1.0}, "is gone")
+        return missing("history", unrun, name), False
     if twin.outputs[name].digest == before.digest:
-        return Gap({"mismatch_fraction": 0.0})
-    new = run.results[old.model]
+        return OutputDiff(
+            "history", example.name, name, {"mismatch_fraction": 0.0}, Tolerance((NO_MISMATCH,))
+        ), False
     # The run's own measurement answers the question only if it was against these very bits.
     own = next(
         (one for one in _recorded(run, old.model, twin, name) if one.accepted.digest == before.digest), None
     )
     if own and own.is_excused:
-        return own.gap
+        return own.diff, True
     try:
-        gap = gap_from(
-            run.read(twin.outputs[name]), run.read(before), stated, may_mend=may_mend(example, name)
-        )
+        actual, expected = run.read(twin.outputs[name]), run.read(before)
     except MissingValueError:
-        if own is None or own.gap.limit[0] == "mismatch_fraction":
+        if own is None or "mismatch_fraction" in own.diff.metrics:
             raise
-        return _by_sketch(own.gap, stated, new.provenance.settings.get("atol"))
-    if not gap.breach:
-        return gap
-    same_model = old.provenance.model == new.provenance.model
-    noises = [one.gap for each in runs for one in _recorded(each, old.model, twin, name) if one.is_excused]
-    if any(noise_explains(gap, noise, same_model=same_model) for noise in noises):
-        return replace(gap, breach="")
-    if same_model and not run.rows:
-        raise MissingValueError("the run's record of its noise is lost")
-    return gap
+        return _by_sketch(own.diff, stated, run.results[old.model].provenance.settings.get("atol")), False
+    tolerance, may_mend = default_tolerance(expected, stated), had_faulty_nonfinite(example, name)
+    diff = compare("history", unrun, name, actual, expected, tolerance, may_mend=may_mend)
+    # A difference that some run has excused shows how much noise the model has.
+    excused = (one.diff for each in runs for one in _recorded(each, old.model, twin, name) if one.is_excused)
+    return replace(diff, noise=tuple(Noise(Rerun.NEW_SESSION, one) for one in excused)), False
 
 
-def _by_sketch(gap: Gap, stated: Mapping[str, float], own_atol: str | None) -> Gap:
+def _by_sketch(diff: OutputDiff, stated: Mapping[str, float], own_atol: str | None) -> OutputDiff:
     """Only an output opens a sketch, but the run noted what it measured with its own atol and with none."""
-    if gap.limit[0] != RTOL_NEEDED:
-        gap = replace(gap, limit=format_1_limit(stated["rtol"])) if "rtol" in stated else gap
-        return replace(gap, breach=sketched_breach(gap)) if gap.is_beyond_limit else gap
-    rtol, atol = stated.get("rtol", gap.limit[1]), stated.get("atol")
-    gap, alone = replace(gap, limit=(RTOL_NEEDED, rtol)), gap.metrics[RTOL_NEEDED_ALONE]
-    had = None if own_atol is None else float(own_atol)
+    if RTOL_NEEDED not in diff.metrics:
+        return (
+            replace(diff, tolerance=sketch_tolerance(stated["rtol"], format_1=True))
+            if "rtol" in stated
+            else diff
+        )
+    rtol, atol = stated.get("rtol", diff.tolerance.limits[0].bound), stated.get("atol")
+    diff, alone = replace(diff, tolerance=sketch_tolerance(rtol)), diff.metrics[RTOL_NEEDED_ALONE]
     if alone <= rtol or atol == 0:
-        gap = replace(gap, metrics={**gap.metrics, RTOL_NEEDED: alone})
-    elif atol is not None and gap.sqnr_db > -math.inf and not _settles(gap, had, atol):
+        return replace(diff, metrics={**diff.metrics, RTOL_NEEDED: alone})
+    # More atol cannot fail what passed, and less cannot pass what failed.
+    had = None if own_atol is None else float(own_atol)
+    is_settled = atol is None or (had is not None and (atol == had or (atol > had) != diff.is_breach))
+    if diff.sqnr_db > -math.inf and not is_settled:
         raise MissingValueError("its values are private, and the run measured them under another atol")
-    return replace(gap, breach=sketched_breach(gap)) if gap.is_beyond_limit else gap
-
-
-def _settles(gap: Gap, had: float | None, atol: float) -> bool:
-    """More atol cannot fail what passed, and less cannot pass what failed."""
-    return had is not None and (atol == had or (atol > had) != gap.is_beyond_limit)
+    return diff
 
 
 def _recorded(run: StoredRun, model: str, example: ExampleResult, name: str) -> Iterator[_Recorded]:
@@ -148,5 +154,6 @@ def _recorded(run: StoredRun, model: str, example: ExampleResult, name: str) -> 
     place = ("history", accepted.name, name)
     rows = [row for row in run.rows.get(model, ()) if (row.comparison, row.example, row.output) == place]
     for judged in (row for row in rows if row.passed is not None):
-        gap = Gap({row.metric: row.value for row in rows}, limit=(judged.metric, judged.limit or 0.0))
-        yield _Recorded(accepted.outputs[name], gap, bool(judged.passed))
+        limit = Limit(judged.metric, judged.metric != "sqnr_db", judged.limit or 0.0)
+        diff = replace(stored_diffs(rows, "history", accepted.name)[name], tolerance=Tolerance((limit,)))
+        yield _Recorded(accepted.outputs[name], diff, bool(judged.passed) and diff.is_breach)

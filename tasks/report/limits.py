@@ -1,19 +1,29 @@
 """The status that a stored result would have had under other limits."""
 
+import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import msgspec
 
-from assay.errors import MissingValueError
-from assay.fidelity.history.agreements import compare_outputs
+from assay.errors import AssayError, MissingValueError
+from assay.fidelity.compare import compare, missing
+from assay.fidelity.diffs import Noise, OutputDiff, Rerun
 from assay.fidelity.history.targets import verdicts_of
 from assay.fidelity.history.twins import is_bundle, twin_of
-from assay.fidelity.judge import Judgement, broken_limits, judged_measurement
+from assay.fidelity.judge import Policy
+from assay.fidelity.measurements import rows_of, stored_diffs
+from assay.fidelity.messages import verdict_on, verdicts_on_latency
+from assay.fidelity.metrics.tolerances import NO_LIMITS
+from assay.fidelity.ports import paired_names
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
-from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
-from assay.protocol.tolerances import parse_tolerance
-from assay.settings import ModelSettings
+from assay.fidelity.verdicts import Measurement, Verdict, worst
+from assay.formats.values import Example
+from assay.protocol.tolerances import Tolerance, parse_tolerance
+from assay.settings import ModelSettings, Settings
+from assay.tasks.ingest.baselines import baseline_ids
 from assay.tasks.report.references import rejudge_example
 from assay.tasks.report.stored_run import StoredRun
 
@@ -51,17 +61,17 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
     before = [Verdict(example.status, example.message) for example in result.examples]
     examples = tuple(_example(run, rejudged, example, given) for example in result.examples)
     after = [Verdict(example.status, example.message) for example in examples]
-    before += _by_latency(result, old)
-    after += _by_latency(result, new)
+    before += verdicts_on_latency(result.latency_seconds, old.max_latency)
+    after += verdicts_on_latency(result.latency_seconds, new.max_latency)
     try:
-        fidelity = [list(_by_baseline(run, result, limits.fidelity, old.fidelity)) for limits in (old, new)]
+        had, has = (list(_by_baseline(run, result, limits.fidelity, old.fidelity)) for limits in (old, new))
     except MissingValueError as error:
         rejudged.untold.append(f"Its fidelity limit cannot be applied, since {error}.")
         after.append(Verdict(result.status, result.message))
     else:
-        before += [judgement.verdict for judgement in fidelity[0]]
-        after += [judgement.verdict for judgement in fidelity[1]]
-        rejudged.renew("baseline", [row for judgement in fidelity[1] for row in judgement.measurements])
+        before += (verdict_on(diff, Policy()) for diff in had)
+        after += (verdict_on(diff, Policy()) for diff in has)
+        rejudged.renew("baseline", [row for diff in has for row in rows_of(diff)])
     after += verdicts_of(result.targets)
     if result.status.rank < worst(before).status.rank:  # No limit was the reason, so none is the cure.
         after.insert(0, Verdict(result.status, result.message))
@@ -90,71 +100,69 @@ def _example(
     return judged
 
 
-def _by_latency(result: ModelResult, limits: ModelSettings) -> Iterator[Verdict]:
-    if result.latency_seconds and limits.max_latency and result.latency_seconds > limits.max_latency:
-        took = f"A call took {result.latency_seconds:.3g} s, and its max_latency is {limits.max_latency:g} s."
-        yield Verdict(Status.FAIL, f"{took} Find what slowed it, or raise the limit.")
-
-
 def _by_baseline(
     run: StoredRun, result: ModelResult, limits: str | None, had: str | None
-) -> Iterator[Judgement]:
+) -> Iterator[OutputDiff]:
+    """What the run measured against the baseline, under `limits`. `had` are the run's own."""
     if not limits:
         return
     if result.baseline is None:
-        if _may_have_a_baseline(run, result):
+        if any(example.outputs for example in result.examples) and _has_baseline(run, result, limits):
             raise MissingValueError("the run has no comparison with its baseline")
         return
-    baseline = run.results.get(result.baseline.model)
-    examples = {inputs_key(example.inputs): example for example in (*result.replays, *result.examples)}
-    for name, inputs in dict.fromkeys((one.example, one.inputs) for one in result.baseline.agreements):
-        ours = examples.get(inputs)
-        theirs = twin_of(ours, baseline) if ours else None
-        try:
-            if not (
-                ours and theirs and baseline and baseline.provenance.model == result.baseline.model_digest
-            ):
-                raise MissingValueError("the baseline's outputs are not stored")
-            outputs, references = run.read_all(ours.outputs), run.read_all(theirs.outputs)
-            yield compare_outputs(name, inputs, outputs, references, limits).judgement
-        except MissingValueError as error:
-            yield from _by_metrics(run.rows.get(result.model, []), name, limits, had, error)
-
-
-def _may_have_a_baseline(run: StoredRun, result: ModelResult) -> bool:
-    """The run says so in words, unless a failure took the place of those."""
-    if any("compared with its baseline" in line for line in (result.message, *result.warnings)):
-        return True
-    folder, _, name = f"/{result.model}".rpartition("/")
-    named = result.provenance.settings.get("baseline")
-    by_name = (
-        named is None and name.lower().startswith("model_") and f"{folder}/model.onnx"[1:] in run.results
+    tolerance, own = parse_tolerance(limits), parse_tolerance(had) if had else NO_LIMITS
+    counts_anew = tolerance.closeness != own.closeness and any(
+        limit.metric == "mismatch_fraction" for limit in tolerance.limits
     )
-    by_setting = bool(named) and named not in (name, result.model)
-    return result.status.is_bad and (by_name or by_setting)
+    for name, inputs in dict.fromkeys((one.example, one.inputs) for one in result.baseline.agreements):
+        recorded = stored_diffs(run.rows.get(result.model, ()), "baseline", name)
+        try:
+            again = partial(_measured_again, run, result, name, inputs)
+            if any(
+                one.output in recorded
+                and not math.isclose(one.sqnr_db, recorded[one.output].sqnr_db, rel_tol=1e-6)
+                for one in again(own)
+            ):
+                raise MissingValueError("the run compared the two on other random numbers than are stored")
+            diffs = list(again(tolerance))
+        except MissingValueError:
+            if counts_anew or not recorded:
+                raise
+            diffs = [replace(diff, tolerance=tolerance) for diff in recorded.values()]
+        for diff in diffs:
+            # A model that broke its own limit and did not fail was excused for drawing random numbers.
+            then = replace(recorded.get(diff.output, diff), tolerance=own)
+            is_random = then.is_breach and not result.status.is_bad
+            yield replace(diff, noise=(Noise(Rerun.REDRAW, then),)) if is_random else diff
 
 
-def _by_metrics(
-    rows: list[Measurement], example: str, limits: str, had: str | None, lack: MissingValueError
-) -> Iterator[Judgement]:
-    tolerance, outputs = parse_tolerance(limits), dict[str, dict[str, float]]()
-    for row in rows:
-        if (row.comparison, row.example) == ("baseline", example):
-            outputs.setdefault(row.output, {})[row.metric] = row.value
-    counted_by = parse_tolerance(had).closeness if had else None
-    counts_anew = tolerance.closeness != counted_by and "mismatch_fraction" in limits.lower()
-    if counts_anew or not outputs:
-        raise lack
-    for output, metrics in outputs.items():
-        judged = tuple(
-            judged_measurement(example, output, "baseline", tolerance, *one) for one in metrics.items()
-        )
-        judgement = Judgement(Verdict(Status.PASS), judged)
-        for limit in broken_limits(tolerance, metrics)[:1]:
-            value = f"{metrics[limit.metric]:.6g}" if limit.metric in metrics else "that cannot be measured"
-            message = (
-                f"{example}: the output {output!r} has {limit.metric} {value} against its baseline; "
-                f"the limit is {'at most' if limit.at_most else 'at least'} {limit.bound:g}."
-            )
-            judgement = replace(judgement, verdict=Verdict(Status.FAIL, message))
-        yield judgement
+def _measured_again(
+    run: StoredRun, result: ModelResult, name: str, inputs: str, tolerance: Tolerance
+) -> Iterator[OutputDiff]:
+    baseline = run.results.get(result.baseline.model) if result.baseline else None
+    ours = next(
+        (one for one in (*result.examples, *result.replays) if inputs_key(one.inputs) == inputs), None
+    )
+    is_same = baseline and result.baseline and baseline.provenance.model == result.baseline.model_digest
+    if not (ours and is_same and (theirs := twin_of(ours, baseline))):
+        raise MissingValueError("the baseline's outputs are not stored")
+    actual, expected, unrun = run.read_all(ours.outputs), run.read_all(theirs.outputs), Example(name, {})
+    names = paired_names(list(expected), list(actual))
+    for output, value in expected.items():
+        if output in names:
+            yield compare("baseline", unrun, names[output], actual[names[output]], value, tolerance)
+        else:
+            yield missing("baseline", unrun, output)
+
+
+def _has_baseline(run: StoredRun, result: ModelResult, limits: str) -> bool:
+    """Whether a nightly with these limits would look for one: by the settings, by its name or by its link."""
+    own = ModelSettings(baseline=result.provenance.settings.get("baseline"), fidelity=limits)
+    if baseline_ids(Settings(models={"*": own}), [result.model])[result.model]:
+        return True
+    if own.baseline is not None or not is_bundle(result):
+        return False
+    try:
+        return bool(json.loads(run.store.read_blob(result.workload or "")).get("baseline"))
+    except (AssayError, ValueError):  # Nothing shows that it has none.
+        return True

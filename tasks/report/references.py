@@ -8,7 +8,8 @@ from functools import partial
 import msgspec
 
 from assay.errors import MissingValueError
-from assay.fidelity.judge import judge_example
+from assay.fidelity.checks.reference import compare_references, verdict_of
+from assay.fidelity.measurements import rows_of, stored_diffs
 from assay.fidelity.results import ExampleResult
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.values import Example
@@ -30,10 +31,9 @@ def rejudge_example(
     if is_tighter or example.status is not Status.PASS:
         try:
             unrun = Example(example.name, {}, run.read_all(example.references), tolerances, example.made_up)
-            judgement = judge_example(
-                unrun, run.read_all(example.outputs), banned=partial(_banned_share, run, model, example)
-            )
-            verdict, rows = judgement.verdict, list(judgement.measurements)
+            banned = partial(_banned_share, run, model, example)
+            diffs = compare_references(unrun, run.read_all(example.outputs), banned)
+            verdict, rows = verdict_of(diffs), [row for diff in diffs for row in rows_of(diff)]
         except MissingValueError:
             if example.status is Status.PASS and (told := _by_metrics(run, model, example, new)):
                 verdict = told
@@ -62,13 +62,9 @@ def _by_metrics(
     run: StoredRun, model: str, example: ExampleResult, closeness: Mapping[str, Closeness]
 ) -> Verdict | None:
     """For an example that passed, so that only floats differ. Its metrics may settle the answer."""
-    is_certain = True
+    is_certain, diffs = True, stored_diffs(run.rows.get(model, ()), "reference", example.name)
     for name, limit in closeness.items():
-        metrics = {
-            row.metric: row.value
-            for row in run.rows.get(model, ())
-            if (row.comparison, row.example, row.output) == ("reference", example.name, name)
-        }
+        metrics = diffs[name].metrics if name in diffs else {}
         if "rmse" not in metrics:  # Text, which is exact; or the metrics are lost.
             is_certain &= bool(metrics)
         elif metrics["max_abs"] > limit.atol and metrics["max_rel"] > limit.rtol:

@@ -10,6 +10,7 @@ from assay.fidelity.history.agreements import decline_of
 from assay.fidelity.history.regressed import worst_first
 from assay.fidelity.history.regressions import judge_history, with_nodes
 from assay.fidelity.history.targets import held_to
+from assay.fidelity.messages import first_of
 from assay.fidelity.results import ModelResult, Regression, Run
 from assay.report.records import Unjudged
 from assay.settings import Settings
@@ -62,16 +63,17 @@ def against_run(stored: StoredRun, other: StoredRun, limits: Settings) -> Judged
     }
     for model, one in models.items():
         _compare(one, history[model].result if model in history else None, [stored, other], anew=True)
-    regressions = judge_history(history, run.run_id, (one.result for one in models.values()))[1]
-    reworded = [replace(one, message=_for_another_run(one.message)) for one in regressions]
-    return _judged(run, models, history, reworded)
+    results = (one.result for one in models.values())
+    return _judged(run, models, history, judge_history(history, run.run_id, results, "the other run")[1])
 
 
 def _compare(one: Rejudged, old: ModelResult | None, runs: list[StoredRun], *, anew: bool = False) -> None:
     result, limits = one.result, limits_of(one.result)
     if anew or limits.stated_closeness != limits_of(runs[0].results[result.model]).stated_closeness:
         one.rows = [row for row in one.rows if row.comparison != "history"]
-        drift = drift_from(old, result.model, runs, limits.stated_closeness) if old else None
+        drift = (
+            drift_from(old, runs, limits.stated_closeness, "the other run's" if anew else "") if old else None
+        )
         if drift is None or not any(example.outputs for example in result.examples):
             result = replace(result, drift="")
         elif drift.untold and not drift.findings:
@@ -79,7 +81,7 @@ def _compare(one: Rejudged, old: ModelResult | None, runs: list[StoredRun], *, a
             result = replace(result, drift="") if anew else result
         else:
             one.rows += drift.rows
-            result = replace(result, drift=_for_another_run(drift.message) if anew else drift.message)
+            result = replace(result, drift=first_of(drift.findings))
     if baseline := result.baseline:
         past = old.baseline if old else None
         accepted = past.agreements if past and past.model == baseline.model and not limits.fidelity else ()
@@ -88,10 +90,6 @@ def _compare(one: Rejudged, old: ModelResult | None, runs: list[StoredRun], *, a
     one.result = replace(
         result, targets=tuple(held_to(it, old.targets if old else ()) for it in result.targets)
     )
-
-
-def _for_another_run(message: str) -> str:
-    return message.replace("the accepted one", "the other run's").replace("the accepted run", "the other run")
 
 
 def _findings(result: ModelResult) -> tuple[str, bool, bool]:

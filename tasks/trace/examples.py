@@ -2,27 +2,24 @@
 
 import gc
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 import onnx
 
 from assay.errors import AssayError, ConversionError, UsageError
-from assay.fidelity.checks.reference import ASK_FOR_SAMPLES, Phase, verdict_on_failure
-from assay.fidelity.judge import BannedShare, has_only_bans
+from assay.fidelity.execution import Phase, verdict_on_failure
+from assay.fidelity.messages import ASK_FOR_SAMPLES
+from assay.fidelity.metrics.nonfinite import has_only_bans
 from assay.fidelity.metrics.tensors import nonfinite_fraction
 from assay.fidelity.verdicts import Status, Verdict
-from assay.formats.onnx_export import export_onnx
 from assay.formats.onnx_file import read_structure
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example, Value
-from assay.protocol.bundle import read_bundle
-from assay.protocol.model.bodies import GraphBody
-from assay.runtime.inputs.generators import generate
-from assay.runtime.models.bundle import BundleSubject
-from assay.runtime.models.onnx import OnnxSubject
+from assay.runtime.models.base import Model
+from assay.runtime.models.bundle import BundleModel
 from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.tracing.context import KernelSource
 from assay.runtime.tracing.events import Event
@@ -69,34 +66,34 @@ class _Trailing(Watching):
         super().run_node(node, index)
 
 
-def trace_examples(subject: OnnxSubject | BundleSubject, request: TraceRequest) -> Traced:
+def trace_examples(model: Model, request: TraceRequest) -> Traced:
     """The trace of the first example that goes wrong, or else of the first."""
     checkpoint(Phase.LOADING)
     first, context = None, None
     with request.trail.open("wb", buffering=0) as trail:
-        for path, example in _calls(subject, request):
-            if context is None or isinstance(subject, BundleSubject):  # Its examples have their own weights.
+        for path, example in _calls(model, request):
+            if context is None or isinstance(model, BundleModel):  # Its examples have their own weights.
                 context = _Trailing(
                     path,
                     release_intermediates=True,
                     record_events=True,
                     record_values=request.record_values,
                     kernels=request.kernels,
-                    device=subject.target.device,
+                    device=model.target.device,
                 )
-            context.trail, context.private = trail, example.private or not subject.settings.publish_samples
+            context.trail, context.private = trail, example.private
             checkpoint(Phase.RUNNING_MADE_UP if example.made_up else Phase.RUNNING)
-            traced = _trace(context, example, partial(_banned_share, path, example))
+            traced = _trace(context, example, path)
             if traced.verdict.status is not Status.MEASURED:
                 return traced
             first = first or traced
     return first or Traced(Verdict(Status.SKIPPED, "The model has no example to trace. Add samples."))
 
 
-def _trace(context: Watching, example: Example, banned: BannedShare) -> Traced:
+def _trace(context: Watching, example: Example, path: Path) -> Traced:
     gc.disable()  # A collection would count as the time of whichever node it fell in.
     try:
-        verdict = _verdict(example, context.run(example.inputs), banned)
+        verdict = _verdict(example, context.run(example.inputs), path)
     except AssayError as error:
         verdict = verdict_on_failure(example, error)
     finally:
@@ -105,14 +102,13 @@ def _trace(context: Watching, example: Example, banned: BannedShare) -> Traced:
     return Traced(verdict, example.name, example.made_up, context.events, *findings)
 
 
-def _banned_share(path: Path, example: Example, output: str) -> float:
-    return OnnxOrigins(read_structure(path)).banned_share(example, output)
-
-
-def _verdict(example: Example, outputs: Mapping[str, Value], banned: BannedShare) -> Verdict:
+def _verdict(example: Example, outputs: Mapping[str, Value], path: Path) -> Verdict:
     """Never a pass: without fusions the numbers are not quite those that the references must judge."""
     meant = {name for name, value in example.references.items() if nonfinite_fraction(value)}
-    meant |= {name for name, value in outputs.items() if has_only_bans(name, value, banned)}
+    origins = cache(lambda: OnnxOrigins(read_structure(path)))
+    for name, value in outputs.items():
+        if has_only_bans(value, lambda: origins().banned_share(example, name)):  # noqa: B023
+            meant.add(name)
     others = {name: value for name, value in outputs.items() if name not in meant}
     if spoilt := [repr(name) for name, value in others.items() if nonfinite_fraction(value)]:
         cause = f"NaN or infinity reaches the output {some(spoilt)}"
@@ -124,34 +120,20 @@ def _verdict(example: Example, outputs: Mapping[str, Value], banned: BannedShare
     )
 
 
-def _calls(subject: OnnxSubject | BundleSubject, request: TraceRequest) -> Iterator[tuple[Path, Example]]:
-    names = []
-    if isinstance(subject, BundleSubject):
-        names = subject.names
-        yield from (_exported(subject, name, request) for name in names if request.example in (None, name))
+def _calls(model: Model, request: TraceRequest) -> Iterator[tuple[Path, Example]]:
+    """Each example by the graph's own names, and the ONNX file that computes it."""
+    if isinstance(model, BundleModel):
+        names = model.names
+        examples = [model.load_named(name).example for name in names if request.example in (None, name)]
     else:
-        for example in subject.examples():
-            names.append(example.name)
-            if request.example in (None, example.name):
-                yield subject.path, example
+        examples = list(model.examples())
+        names = [example.name for example in examples]
     if request.example is not None and request.example not in names:
         advice = suggestion(request.example, names) or f" It has {some(names)}."
         raise UsageError(f"The model has no example {request.example!r}.{advice}")
-
-
-def _exported(subject: BundleSubject, name: str, request: TraceRequest) -> tuple[Path, Example]:
-    """A bundle's graph with one example's weights, and that example by the graph's own names."""
-    path, loaded = request.scratch / "model.onnx", subject.load(name)
     try:
-        export_onnx(read_bundle(subject.bundle.request_file), path, example=name, generate=generate)
+        yield from (
+            model.as_onnx(one, request.scratch) for one in examples if request.example in (None, one.name)
+        )
     except ConversionError as error:
         raise UsageError(f"Only a bundle that exports to ONNX can be traced. {error}") from None
-    stated, example = subject.program.workload.request, loaded.example
-    body = stated.functions[stated.entrypoints[loaded.stated.entrypoint].function].body
-    assert isinstance(body, GraphBody)  # Nothing else exports.
-    return path, replace(
-        example,
-        inputs={body.graph_input(port): value for port, value in example.inputs.items()},
-        references={body.graph_output(port): value for port, value in example.references.items()},
-        private=loaded.call.private,
-    )

@@ -1,42 +1,35 @@
-"""Bring stored samples and outputs to the sandbox, which has no credentials for the store."""
+"""Bring stored values to the sandbox, and the sandbox's values to the store."""
 
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from assay.errors import DamagedError
+from assay.fidelity.blobs import Blobs, Outbox
+from assay.fidelity.privacy import known_weights
 from assay.fidelity.results import StoredValue
-from assay.formats.tensor_files import Encoded, decode_value
-from assay.formats.values import Value
-from assay.storage.store import Store
-from assay.tasks.worker.workspace import workspace_of
+from assay.tasks.worker.local_model import LocalModel
 
 
-@dataclass(frozen=True)
-class Blobs:
-    paths: Mapping[str, Path]
-
-    def has(self, values: Iterable[StoredValue]) -> bool:
-        return all(value.digest in self.paths for value in values)
-
-    def read(self, value: StoredValue) -> Value:
-        return decode_value(Encoded(value.format, self.paths[value.digest].read_bytes()))
-
-    def read_all(self, values: Mapping[str, StoredValue]) -> dict[str, Value]:
-        return {name: self.read(value) for name, value in values.items()}
+def fetch(local: LocalModel, sides: Iterable[Mapping[str, StoredValue]]) -> Blobs:
+    """Those of the values that are whole in the history, in the sink, or on their way there."""
+    folder, contents = local.scratch(), dict[str, bytes | Path]()
+    stores = {store.location: store for store in (local.job.history, local.job.sink) if store}.values()
+    for digest in {value.digest for side in sides for value in side.values() if not value.private}:
+        with suppress(DamagedError):
+            files = filter(None, (store.blob_file(digest, folder) for store in stores))
+            if content := (local.blobs and local.blobs.waiting(digest)) or next(files, None):
+                contents[digest] = content
+    return Blobs(contents)
 
 
-@contextmanager
-def fetched(store: Store | None, run_id: str, values: Iterable[StoredValue]) -> Iterator[Blobs]:
-    """Those of the values that the store holds whole."""
-    folder, paths = workspace_of(run_id).new_path(), {}
-    try:
-        for digest in {value.digest for value in values if not value.private}:
-            with suppress(DamagedError):
-                if store and (path := store.blob_file(digest, folder)):
-                    paths[digest] = path
-        yield Blobs(paths)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def empty_outbox(local: LocalModel) -> Outbox:
+    """An outbox to send into the sandbox. The copy that comes back is for `deliver`."""
+    withheld = known_weights(local.model.accepted, local.job.settings)
+    return Outbox(local.scratch() if local.blobs else None, withheld)
+
+
+def deliver(local: LocalModel, outbox: Outbox) -> None:
+    if local.blobs:
+        for blob in outbox.blobs.values():
+            local.blobs.add(blob)

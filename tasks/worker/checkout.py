@@ -3,9 +3,8 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from assay.storage.backends.base import Entry, Source, path_under
 from assay.storage.backends.disk import open_file
 from assay.tasks.ingest.discovery import is_model_name
 from assay.tasks.ingest.json_contents import is_model_member
-from assay.tasks.records import Case, Found, Job
+from assay.tasks.records import FleetModel, Job
 from assay.tasks.worker.workspace import workspace_of
 
 # S3 allows names that no disk does, and one name for both a file and a folder.
@@ -35,47 +34,47 @@ _LONGEST_NAME = 255
 
 
 @contextmanager
-def checkout(job: Job, found: Found) -> Iterator[Path]:
-    """The model's own file, with `found.files` around it as they lie in the source."""
-    if found.archive:
-        with unpacked(job, found.archive) as root:
-            yield root / found.key
-    elif path := job.source.local_path(found.key):
-        with _in_place(job, found.files):
-            yield path
+def checkout(job: Job, model: FleetModel) -> Iterator[Path]:
+    """The model's own file, with `model.files` around it as they lie in the source."""
+    if model.archive:
+        with unpacked(job, model.archive) as root:
+            yield root / model.key
+    elif path := job.source.local_path(model.key):
+        _require_readable(job, model.files)
+        yield path
     else:
-        fill = partial(_download_model, job, found)
-        with workspace_of(job.run_id).folder(("model", found.key), fill, job.settings.cache_size) as folder:
-            yield folder / found.file_name
+        fill = partial(_download_model, job, model)
+        with workspace_of(job.run_id).cached(("model", model.key), fill, job.settings.cache_size) as folder:
+            yield folder / model.key.removeprefix(model.folder)
 
 
 @contextmanager
 def unpacked(job: Job, archive: Entry) -> Iterator[Path]:
     fill = partial(_unpack, job, archive)
-    with workspace_of(job.run_id).folder(("archive", archive.key), fill, job.settings.cache_size) as folder:
+    with workspace_of(job.run_id).cached(("archive", archive.key), fill, job.settings.cache_size) as folder:
         yield folder / "content"
 
 
-def entries_beside(job: Job, found: Found, locations: list[str]) -> tuple[Entry, ...]:
+def require_unchanged(job: Job, model: FleetModel) -> AbstractContextManager[None]:
+    """Files that are read in place must be the same afterwards, or a verdict would be on other bytes."""
+    return _unchanged(job, model.files if not model.archive and job.source.local_path(model.key) else ())
+
+
+def entries_beside(job: Job, model: FleetModel, locations: list[str]) -> tuple[Entry, ...]:
     """Those of the files at these paths from the model's folder that the source has."""
-    if found.archive:
+    if model.archive:
         return ()
     entries = []
-    for key in filter(_can_name_a_file, (found.folder + location for location in locations)):
+    for key in filter(_can_name_a_file, (model.folder + location for location in locations)):
         with reading_source(job.source, key):
             entries.append(job.source.stat(key))
     return tuple(filter(None, entries))
 
 
-def is_unverified(job: Job, entries: Iterable[Entry]) -> bool:
-    """Whether this process has downloaded one of them with nothing to verify it by."""
+def is_unverified(job: Job, model: FleetModel) -> bool:
+    """Whether this process has downloaded a file of it with nothing to verify it by."""
+    entries = (model.archive,) if model.archive else model.files
     return not workspace_of(job.run_id).unverified.isdisjoint(entry.key for entry in entries)
-
-
-def with_verification(job: Job, case: Case) -> Case:
-    """For a case whose files this process has fetched."""
-    entries = (case.found.archive,) if case.found.archive else case.found.files
-    return replace(case, unverified=True) if is_unverified(job, entries) else case
 
 
 @contextmanager
@@ -97,14 +96,16 @@ def reading_source(source: Source, key: str) -> Iterator[None]:
         raise OutsideFaultError(str(error)) from None
 
 
-@contextmanager
-def _in_place(job: Job, entries: tuple[Entry, ...]) -> Iterator[None]:
-    """Files on disk must be readable, and the same afterwards, or a verdict would be on other bytes."""
+def _require_readable(job: Job, entries: tuple[Entry, ...]) -> None:
     for entry in entries:
         if (path := job.source.local_path(entry.key)) and not os.access(path, os.R_OK):
             # A file that is not there is the model's own fault, unless it was there in the listing.
             with reading_source(job.source, entry.key), suppress(NotFoundError):
                 open_file(path).close()
+
+
+@contextmanager
+def _unchanged(job: Job, entries: tuple[Entry, ...]) -> Iterator[None]:
     try:
         yield
     finally:
@@ -122,10 +123,10 @@ def _can_name_a_file(key: str) -> bool:
     return len(name) <= _LONGEST_KEY and max(map(len, name.split(b"/"))) <= _LONGEST_NAME
 
 
-def _download_model(job: Job, found: Found, folder: Path) -> None:
-    for entry in found.files:
+def _download_model(job: Job, model: FleetModel, folder: Path) -> None:
+    for entry in model.files:
         try:
-            target = path_under(folder, entry.key.removeprefix(found.folder))
+            target = path_under(folder, entry.key.removeprefix(model.folder))
         except StorageError as error:
             raise RunError(str(error)) from None
         if not os.path.exists(target):  # noqa: PTH110  (`Path.exists` raises for a name that is too long)
@@ -143,7 +144,8 @@ def _unpack(job: Job, archive: Entry, folder: Path) -> None:
         return
     work, packed = folder / "work", job.source.local_path(archive.key)
     try:
-        with _in_place(job, (archive,) if packed else ()):
+        _require_readable(job, (archive,))
+        with _unchanged(job, (archive,) if packed else ()):
             if packed is None:
                 _download(job, archive, packed := work / "packed" / archive.key.rpartition("/")[2])
             unpack(packed, work / "content", is_model_name, is_model_member)

@@ -1,7 +1,5 @@
 """Bring a bundle's `stored` files to this machine, since the sandbox has no credentials for the store."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from assay.protocol.bundle import read_bundle
@@ -9,28 +7,23 @@ from assay.protocol.findings import DocumentError
 from assay.protocol.hashing import is_digest
 from assay.protocol.pointers import follow
 from assay.storage.uploaded_tree import UploadedTree
-from assay.tasks.records import Found, Job
+from assay.tasks.records import FleetModel, Job
 from assay.tasks.worker.workspace import workspace_of
 
 
-@contextmanager
-def stored_files(job: Job, found: Found, request_file: Path) -> Iterator[dict[str, Path] | None]:
-    """Those that the store has, by digest. None when there is no store to ask."""
-    if (store := job.store or job.files_store) is None or not job.settings.allow_stored:
-        yield None
-        return
-    workspace, paths = workspace_of(job.run_id), {}
-    digests = workspace.own_work(job.settings.for_model(found.id), _stored_digests, request_file)
-
-    def fill(folder: Path) -> None:
-        paths.update({digest: path for digest in digests if (path := store.blob_file(digest, folder))})
-        # An upload stores every file of its bundles, so there it is the store that has lost one.
-        lost = [digest for digest in digests if digest not in paths]
-        if lost and isinstance(job.source, UploadedTree) and not found.archive:
-            raise store.absent(lost[0])
-
-    with workspace.folder(("stored", found.id), fill, job.settings.cache_size):
-        yield paths
+def stored_files(job: Job, model: FleetModel, request_file: Path, folder: Path) -> dict[str, Path] | None:
+    """Those that the store has, by digest. None when there is no store to ask. Downloads go to `folder`."""
+    if (store := job.history) is None or not job.settings.allow_stored:
+        return None
+    digests = workspace_of(job.run_id).own_work(
+        job.settings.for_model(model.id), _stored_digests, request_file
+    )
+    paths = {digest: path for digest in digests if (path := store.blob_file(digest, folder))}
+    # An upload stores every file of its bundles, so there it is the store that has lost one.
+    lost = [digest for digest in digests if digest not in paths]
+    if lost and isinstance(job.source, UploadedTree) and not model.archive:
+        raise store.absent(lost[0])
+    return paths
 
 
 def _stored_digests(request_file: Path) -> list[str]:

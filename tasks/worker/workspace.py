@@ -3,9 +3,9 @@
 import os
 import shutil
 import threading
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -22,8 +22,15 @@ Result = TypeVar("Result")
 
 # Assay's own work on a model is not what a short --timeout is meant to cut.
 _LEAST_OWN_SECONDS = 120.0
-_MOST_REMEMBERED = 128 * 2**20
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass
+class _CachedFolder:
+    path: Path
+    filling: threading.Lock = field(default_factory=threading.Lock)
+    users: int = 0
+    size: int = 0
 
 
 class Workspace:
@@ -34,12 +41,8 @@ class Workspace:
         self._sandboxes: list[Sandbox] = []
         self._idle: list[Sandbox] = []
         self._numbers = count()
-        self._folders: dict[Hashable, tuple[Path, threading.Lock]] = {}
-        self._users: Counter[Hashable] = Counter()
-        self._sizes: dict[Hashable, int] = {}
+        self._folders: dict[Hashable, _CachedFolder] = {}
         self._kept_bytes = 0
-        self._remembered: dict[Hashable, Any] = {}
-        self._remembered_bytes = 0
         self.unverified: set[str] = set()
         """The source's files that were downloaded with nothing to verify them by."""
 
@@ -64,43 +67,33 @@ class Workspace:
         return self.contain(generous, function, *arguments)
 
     @contextmanager
-    def folder(
-        self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int, *, made: bool = True
-    ) -> Iterator[Path]:
-        """A folder that `fill` completes, kept for later stages while all such folders fit `keep_bytes`.
-
-        Without `made`, it is for `fill` to make the folder if it needs one.
-        Each stage goes through all the models in turn, so it is the newest folder that is dropped.
-        """
+    def cached(self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int) -> Iterator[Path]:
+        """A folder that `fill` completes. It is kept while all such folders fit `keep_bytes`."""
         with self._lock:
             self._require_open()
-            if key not in self._folders:
-                self._folders[key] = self.new_path(), threading.Lock()
-            path, filling = self._folders[key]
-            self._users[key] += 1
+            folder = self._folders.pop(key, None) or _CachedFolder(self.new_path())
+            self._folders[key] = folder
+            folder.users += 1
         try:
-            with filling:
-                if made:
-                    path.mkdir(exist_ok=True)
+            with folder.filling:
+                folder.path.mkdir(exist_ok=True)
                 try:
-                    fill(path)
+                    fill(folder.path)
                 finally:
-                    self._weigh(key, path)
-            yield path
+                    self._weigh(folder)
+                    self._scratch.require_intact()
+            yield folder.path
         finally:
-            self._leave(key, keep_bytes)
-            self._scratch.require_intact()
+            self._leave(folder, keep_bytes)
 
-    def remember(self, key: Hashable, content: object, size: int) -> bool:
-        """Keep something small in memory, unless there is too much there already."""
-        with self._lock:
-            if has_room := self._remembered_bytes + size <= _MOST_REMEMBERED:
-                self._remembered[key] = content
-                self._remembered_bytes += size
-        return has_room
-
-    def recall(self, key: Hashable) -> Any:
-        return self._remembered.get(key)
+    @contextmanager
+    def temporary(self) -> Iterator[Path]:
+        """A new path. Whoever needs the folder makes it."""
+        try:
+            yield (path := self.new_path())
+        finally:
+            if path.exists():
+                shutil.rmtree(path, ignore_errors=True)
 
     def new_path(self) -> Path:
         return self._scratch.path / str(next(self._numbers))
@@ -116,20 +109,22 @@ class Workspace:
         if self._closed:
             raise UsageError("The run was stopped.")
 
-    def _weigh(self, key: Hashable, path: Path) -> None:
-        size = sum(Path(folder, name).stat().st_size for folder, _, names in os.walk(path) for name in names)
+    def _weigh(self, folder: _CachedFolder) -> None:
+        size = sum(Path(top, name).stat().st_size for top, _, names in os.walk(folder.path) for name in names)
         with self._lock:
-            self._kept_bytes += size - self._sizes.get(key, 0)
-            self._sizes[key] = size
+            self._kept_bytes, folder.size = self._kept_bytes + size - folder.size, size
 
-    def _leave(self, key: Hashable, keep_bytes: int) -> None:
+    def _leave(self, folder: _CachedFolder, keep_bytes: int) -> None:
+        """The folders that were used longest ago go first."""
+        dropped = []
         with self._lock:
-            self._users[key] -= 1
-            if self._users[key] or self._kept_bytes <= keep_bytes:
-                return
-            self._kept_bytes -= self._sizes.pop(key, 0)
-            path, _ = self._folders.pop(key)
-        shutil.rmtree(path, ignore_errors=True)
+            folder.users -= 1
+            for key, old in list(self._folders.items()) if self._kept_bytes > keep_bytes else ():
+                if not old.users and self._kept_bytes > keep_bytes:
+                    self._kept_bytes -= old.size
+                    dropped.append(self._folders.pop(key).path)
+        for path in dropped:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 _workspaces: dict[str, Workspace | None] = {}

@@ -9,13 +9,13 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from assay.tasks.drift import needs_second_look
 
 import assay
 from assay import ModelSettings, Settings
 from assay.fidelity.history.accepted import as_accepted
 from assay.fidelity.verdicts import Status, Verdict
 from assay.storage.store import Store
-from assay.tasks.drift import needs_second_look
 from assay.tasks.records import Case, Found
 from tests.fleets import X, files_of, model, save, write
 

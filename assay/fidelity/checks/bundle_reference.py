@@ -1,56 +1,68 @@
-"""Judge one example of a bundle: by its references, its stated statistics and its float form."""
+"""A bundle against what its examples state: references, statistics, and its own float form."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from assay.fidelity.judge import BannedShare, Judgement, Outputs, Randomness, judge_example
-from assay.fidelity.metrics.pairs import FormMismatchError, pair_tensors
-from assay.fidelity.metrics.tensors import measure
-from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
-from assay.formats.values import Value
+from assay.errors import AssayError
+from assay.fidelity.checks.reference import check_references
+from assay.fidelity.compare import compare
+from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.execution import Execution, Phase, verdict_on_failure
+from assay.fidelity.messages import OTHER_GENERATOR, contradicted
+from assay.fidelity.metrics.tolerances import NO_LIMITS
+from assay.fidelity.recorded_runs import has_passed
+from assay.fidelity.verdicts import Status, Verdict, worst
+from assay.formats.values import Example, Outputs, Value
 from assay.protocol.model.examples import OutputBinding
 from assay.protocol.tolerances import parse_tolerance
+from assay.runtime.models.bundle import BundleModel
+from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.workloads.examples import BundleExample
 from assay.runtime.workloads.statistics import contradiction
-from assay.tasks.publish.run_evidence import has_passed
 
 
-def judge_bundle_example(loaded: BundleExample, outputs: Outputs, banned: BannedShare) -> Judgement:
+def run_bundle_examples(model: BundleModel, execution: Execution) -> Execution:
+    checkpoint(Phase.LOADING)
+    for name in model.names:
+        example = Example(name, {})
+        outputs: Outputs = {}
+        try:
+            checkpoint(Phase.LOADING)
+            loaded = model.load_named(name)
+            outputs = execution.timed(model, example := loaded.example)
+            verdict, diffs = _checked(model, loaded, outputs)
+        except AssayError as error:
+            verdict, diffs = verdict_on_failure(example, error), []
+        execution.note(model, example, outputs, verdict, diffs)
+    return execution
+
+
+def _checked(model: BundleModel, loaded: BundleExample, outputs: Outputs) -> tuple[Verdict, list[OutputDiff]]:
     loaded.require_weight_statistics()
-    example, operators = loaded.example, ", ".join(sorted(loaded.program.random_operators))
-    randomness = Randomness(operators, loaded.run) if operators else None
-    judgement = judge_example(example, outputs, randomness, banned=banned)
-    verdict = worst([judgement.verdict, *_by_statistics(loaded, outputs)])
-    if verdict.status is Status.FAIL and _may_be_other_values(loaded):
+    example = loaded.example
+    verdict, diffs = check_references(model, example, outputs)
+    verdict = worst([verdict, *_by_statistics(loaded, outputs)])
+    # References that Assay has once reproduced were made from its own values.
+    if (
+        verdict.status is Status.FAIL
+        and loaded.is_drawn()
+        and not has_passed(model.program.workload, example.name)
+    ):
         # Other values cannot explain another type or shape, or NaN in an output that has no reference.
-        rest = {name: value for name, value in outputs.items() if not _is_comparable(loaded, name, value)}
+        sized = {diff.output for diff in diffs if diff.check and not diff.mismatch}
+        rest = {name: value for name, value in outputs.items() if name not in sized}
         references = {name: value for name, value in example.references.items() if name in rest}
-        verdict = judge_example(
-            replace(example, references=references), rest, randomness, banned=banned
-        ).verdict
+        verdict, _ = check_references(model, replace(example, references=references), rest)
         if verdict.status is not Status.FAIL:
-            verdict = Verdict(
-                Status.INCONCLUSIVE,
-                f"{example.name}: the outputs differ from references that may have been made from another "
-                "tool's uniform or integer values. Put the generated values in files.",
-            )
-    return Judgement(verdict, (*judgement.measurements, *_against_float(loaded, outputs)))
-
-
-def _may_be_other_values(loaded: BundleExample) -> bool:
-    """References that Assay has once reproduced were made from its own values."""
-    return loaded.is_drawn() and not has_passed(loaded.program.workload, loaded.example.name)
-
-
-def _is_comparable(loaded: BundleExample, name: str, output: Value) -> bool:
-    try:
-        return name in loaded.example.references and bool(
-            list(pair_tensors(output, loaded.example.references[name]))
-        )
-    except FormMismatchError:
-        return False
+            verdict = Verdict(Status.INCONCLUSIVE, f"{example.name}: {OTHER_GENERATOR}")
+    for name, unquantized in (
+        loaded.run_float() or {}
+    ).items():  # No fixed limit suits every quantized model.
+        diff = compare("baseline", example, name, outputs[name], unquantized, NO_LIMITS)
+        diffs.append(replace(diff, tolerance=NO_LIMITS))
+    return verdict, diffs
 
 
 def _by_statistics(loaded: BundleExample, outputs: Outputs) -> Iterator[Verdict]:
@@ -59,12 +71,8 @@ def _by_statistics(loaded: BundleExample, outputs: Outputs) -> Iterator[Verdict]
         if binding.statistics is None or name in loaded.example.references:
             continue
         if figure := contradiction(binding.statistics, [outputs[name]], slack=_largest_difference(binding)):
-            is_random = loaded.program.random_operators and _varies(loaded, name, outputs[name])
-            yield Verdict(
-                Status.INCONCLUSIVE if is_random else Status.FAIL,
-                f"{loaded.example.name}: the {'random ' if is_random else ''}output {name!r} contradicts "
-                f"{figure}. Find what changed; if the change is meant, measure again.",
-            )
+            is_random = bool(loaded.program.random_operators) and _varies(loaded, name, outputs[name])
+            yield contradicted(loaded.example.name, name, figure, is_random=is_random)
 
 
 def _varies(loaded: BundleExample, name: str, first: Value) -> bool:
@@ -74,14 +82,3 @@ def _varies(loaded: BundleExample, name: str, first: Value) -> bool:
 def _largest_difference(binding: OutputBinding) -> float:
     limits = parse_tolerance(binding.tolerance).limits if isinstance(binding.tolerance, str) else ()
     return min((limit.bound for limit in limits if limit.metric == "max_abs" and limit.at_most), default=0.0)
-
-
-def _against_float(loaded: BundleExample, outputs: Outputs) -> Iterator[Measurement]:
-    """No fixed limit suits every quantized model, so these rows have none."""
-    for name, reference in (loaded.run_float() or {}).items():
-        try:
-            metrics = measure(pair_tensors(outputs[name], reference)).metrics()
-        except FormMismatchError:
-            metrics = {"mismatch_fraction": 1.0}
-        for metric, number in metrics.items():
-            yield Measurement(loaded.example.name, name, "baseline", metric, number)

@@ -1,79 +1,74 @@
-"""What running one model's examples in the sandbox comes back with."""
+"""A model against the outputs in its samples. Their own tolerances judge, and only randomness excuses."""
 
-import statistics
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from dataclasses import replace
+from functools import partial
 
-from assay.errors import AssayError, RunError
-from assay.fidelity.judge import Judgement, Outputs
-from assay.fidelity.outbox import Outbox
-from assay.fidelity.privacy import Privacy, without_exact_sizes
-from assay.fidelity.results import ExampleResult
-from assay.fidelity.verdicts import Measurement, Status, Verdict
-from assay.formats.values import Example
-from assay.tasks.records import verdict_for
+from assay.errors import AssayError
+from assay.fidelity.compare import alone, compare, missing
+from assay.fidelity.diffs import OutputDiff, Rerun
+from assay.fidelity.execution import Execution, Phase, verdict_on_failure
+from assay.fidelity.judge import Policy
+from assay.fidelity.messages import CONTESTED, verdict_on
+from assay.fidelity.metrics.tolerances import NO_LIMITS
+from assay.fidelity.noise import Suspect, measure_noise
+from assay.fidelity.verdicts import Status, Verdict, worst
+from assay.formats.values import Example, Outputs
+from assay.protocol.tolerances import parse_tolerance
+from assay.runtime.models.base import Model
+from assay.runtime.models.onnx import OnnxFile
+from assay.runtime.sandbox.child import checkpoint
 
-ASK_FOR_SAMPLES = "The inputs may be at fault: add samples, or set their shapes and ranges."
-
-# A first call also pays for warming up, and any call can lose its core for a moment.
-_TRIES_FOR_A_LIMIT = 5
-
-
-class Phase(Enum):
-    """How far a trial got, should it never return."""
-
-    LOADING = auto()
-    RUNNING = auto()
-    RUNNING_MADE_UP = auto()
+POLICY = Policy()
 
 
-@dataclass
-class Trial:
-    outbox: Outbox
-    max_latency: float | None = None
-    examples: list[ExampleResult] = field(default_factory=list)
-    measurements: list[Measurement] = field(default_factory=list)
-    _seconds: list[float] = field(default_factory=list)
-
-    @property
-    def latency(self) -> float | None:
-        return statistics.median(self._seconds) if self._seconds else None
-
-    def timed(self, run: Callable[[], Outputs]) -> Outputs:
-        """The outputs of the first call. It is repeated only while it is slower than the user's limit."""
-        outputs, seconds = _timed(run)
-        for _ in range(_TRIES_FOR_A_LIMIT - 1):
-            if self.max_latency is not None and seconds > self.max_latency:
-                seconds = min(seconds, _timed(run)[1])
-        self._seconds.append(seconds)
-        return outputs
-
-    def note(self, example: Example, outputs: Outputs, judgement: Judgement, privacy: Privacy) -> None:
-        inputs, references, stored = self.outbox.add_example(example, outputs, privacy)
-        result = ExampleResult(
-            name=example.name,
-            status=judgement.verdict.status,
-            message=judgement.verdict.message,
-            made_up=example.made_up,
-            inputs=inputs,
-            references=references,
-            tolerances=dict(example.tolerances),
-            outputs=stored,
-        )
-        self.examples.append(result)
-        private = {name for side in (references, stored) for name, value in side.items() if value.private}
-        self.measurements += without_exact_sizes(judgement.measurements, private)
+def run_examples(model: OnnxFile, execution: Execution) -> Execution:
+    checkpoint(Phase.LOADING)
+    model.load()
+    checkpoint(Phase.RUNNING)
+    contested = {use.samples.name for use in model.uses if use.contested}
+    for example in model.examples():
+        outputs: Outputs = {}
+        try:
+            model.load(example)
+            outputs = execution.timed(model, example)
+            verdict, diffs = check_references(model, example, outputs)
+        except AssayError as error:
+            verdict, diffs = verdict_on_failure(example, error), []
+        # References that may be another model's cannot fail this one. Its own NaN still can.
+        if example.name in contested and verdict.status is Status.FAIL:
+            unaided, _ = check_references(model, replace(example, references={}), outputs)
+            if unaided.status is not Status.FAIL:
+                verdict = Verdict(Status.INCONCLUSIVE, f"{example.name}: {CONTESTED}")
+        execution.note(model, example, outputs, verdict, diffs)
+    return execution
 
 
-def verdict_on_failure(example: Example, error: AssayError) -> Verdict:
-    if example.made_up and isinstance(error, RunError):
-        return Verdict(Status.SKIPPED, f"On made-up inputs, {error} {ASK_FOR_SAMPLES}")
-    verdict = verdict_for(error)
-    return Verdict(verdict.status, f"{example.name}: {verdict.message}")
+def check_references(model: Model, example: Example, outputs: Outputs) -> tuple[Verdict, list[OutputDiff]]:
+    """For outputs that the model has just given.
+
+    A random operator in the graph is no excuse by itself: it may not reach an output, or be switched off.
+    """
+    diffs = compare_references(example, outputs, partial(model.banned_share, example))
+    suspects = [Suspect(diff, example, diff.output, outputs.get(diff.output)) for diff in diffs]
+    measure_noise(model, [one for one in suspects if one.diff.is_breach], [Rerun.REDRAW], POLICY)
+    diffs = [suspect.diff for suspect in suspects]
+    return verdict_of(diffs, ", ".join(model.random_operators)), diffs
 
 
-def _timed(run: Callable[[], Outputs]) -> tuple[Outputs, float]:
-    started = time.perf_counter()
-    return run(), time.perf_counter() - started
+def compare_references(
+    example: Example, outputs: Outputs, banned: Callable[[str], float] = lambda _: 0.0
+) -> list[OutputDiff]:
+    """An output with no reference only has to be finite, or banned."""
+    diffs = []
+    for name, value in outputs.items():
+        if name in example.references:
+            tolerance = parse_tolerance(example.tolerances[name]) if name in example.tolerances else NO_LIMITS
+            diffs.append(compare("reference", example, name, value, example.references[name], tolerance))
+        elif diff := alone(example, name, value, partial(banned, name)):
+            diffs.append(diff)
+    return diffs + [missing("reference", example, name) for name in example.references if name not in outputs]
+
+
+def verdict_of(diffs: list[OutputDiff], random_operators: str = "") -> Verdict:
+    return worst([Verdict(Status.PASS), *(verdict_on(diff, POLICY, note=random_operators) for diff in diffs)])

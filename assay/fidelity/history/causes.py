@@ -22,9 +22,9 @@ def changes_between(before: Provenance, after: Provenance) -> dict[Cause, str]:
 
 
 def explain(
-    kind: RegressionKind, accepted: ModelResult, last_good: Provenance, result: ModelResult
+    kind: RegressionKind, accepted: ModelResult, last_good: Provenance, result: ModelResult, since: str
 ) -> tuple[Cause, str, str]:
-    """The cause, its event, and a sentence with all that changed since the accepted run.
+    """The cause, its event, and a sentence with all that changed since the run that `since` names.
 
     The blame goes to what changed since the last good night: an earlier change was seen to be harmless.
     """
@@ -43,9 +43,9 @@ def explain(
     if kind == "status" and result.status is Status.INVALID and result.provenance.model is None:
         recent = {"model": "the model's files became unusable"}
     if not (suspects := recent or since_accepted):
-        return "unknown", "", "Nothing that Assay records has changed since the accepted run."
+        return "unknown", "", f"Nothing that Assay records has changed since {since}."
     cause, event = next(iter(suspects.items()))
-    return cause, event, f"Since the accepted run, {'; '.join((since_accepted or recent).values())}."
+    return cause, event, f"Since {since}, {'; '.join((since_accepted or recent).values())}."
 
 
 def _baseline_of(result: ModelResult) -> str | None:

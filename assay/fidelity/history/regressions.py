@@ -13,9 +13,12 @@ from assay.text import some
 
 
 def judge_history(
-    history: Mapping[str, Accepted], run_id: str, results: Iterable[ModelResult]
+    history: Mapping[str, Accepted],
+    run_id: str,
+    results: Iterable[ModelResult],
+    since: str = "the accepted run",
 ) -> tuple[dict[str, Accepted], list[Regression]]:
-    """The history after this run, and the run's regressions by model."""
+    """The history after this run, and the run's regressions by model. `since` names that history."""
     tonight = {result.model: result for result in results}
     unread = [model for model, result in tonight.items() if result.outside_fault]
     after, regressions = dict[str, Accepted](), []
@@ -24,7 +27,7 @@ def judge_history(
         # An archive that could not be read stands for all the models in it.
         if result.outside_fault if result else any(model.startswith(f"{one}/") for one in unread):
             after |= {model: accepted} if accepted else {}
-        elif accepted and (regression := _regression(model, accepted, run_id, result)):
+        elif accepted and (regression := _regression(model, accepted, run_id, result, since)):
             regressions.append(regression)
             still_open = replace(accepted, regressed=(regression.kind, regression.since))
             after[model] = _with_failures(still_open, accepted, result)
@@ -55,14 +58,16 @@ def _with_failures(after: Accepted, before: Accepted, result: ModelResult | None
     return replace(after, failures=failures_after(before.failures, result)) if result else after
 
 
-def _regression(model: str, accepted: Accepted, run_id: str, result: ModelResult | None) -> Regression | None:
+def _regression(
+    model: str, accepted: Accepted, run_id: str, result: ModelResult | None, since: str
+) -> Regression | None:
     kind, finding = _finding(accepted.result, result)
     if result and kind != "status" and (loss := _loss_of_samples(accepted, result)):
         kind, finding = "status", f"{loss} {finding}".strip()
     if kind is None:
         return None
     cause, event, changes = (
-        explain(kind, accepted.result, accepted.last_good, result)
+        explain(kind, accepted.result, accepted.last_good, result, since)
         if result
         else ("model", "the model is gone", "Restore it, or accept its removal.")
     )

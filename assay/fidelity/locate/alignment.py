@@ -7,26 +7,19 @@ None is enough alone. Exporters number their values, a fault changes the element
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from assay.fidelity.locate.conversions import CONVERSIONS, before_conversion, family_of, origin_of
 from assay.fidelity.locate.fingerprints import Survey
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.wiring import Step, Wiring
+from assay.fidelity.ports import paired_names
 
 _SAME = 1e-3
 _ALIKE = 0.3
 _MARGIN = 2.0
 
 _Operands = frozenset[str]
-
-
-def paired_names(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """Inputs or outputs pair by name, and the rest by position when there are as many on each side."""
-    left = [name for name in ours if name not in theirs]
-    others = [name for name in theirs if name not in ours]
-    by_position = dict(zip(left, others, strict=True)) if len(left) == len(others) else {}
-    return {name: by_position.get(name, name) for name in ours if name in theirs or name in by_position}
 
 
 def has_same_wiring(candidate: Wiring, baseline: Wiring) -> bool:

@@ -7,11 +7,12 @@ from typing import Literal
 
 from assay.fidelity.locate.conversions import CONVERSIONS
 from assay.fidelity.locate.distances import APART
-from assay.fidelity.locate.precision import HALF, narrow_forms, narrow_forms_of
+from assay.fidelity.locate.precision import narrow_forms_of
 from assay.fidelity.locate.profile import Profile, is_wired_alike
 from assay.fidelity.locate.stepwise import Side, weight_count
 from assay.fidelity.locate.wiring import Step
-from assay.fidelity.metrics.tensors import is_float
+from assay.formats.values import is_float
+from assay.runtime.models.precision import HALF, narrow_forms
 
 # Another kernel, or the same sum in another order, stays well below this in float32.
 _ROUNDING = 1e-4

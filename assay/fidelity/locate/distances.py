@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from assay.fidelity.metrics.tensors import chunks, is_float
-from assay.formats.values import Array, Value, tensors_of
+from assay.fidelity.metrics.tensors import chunks
+from assay.formats.values import Array, Value, is_float, tensors_of
 
 APART = 1000.0
 """The greatest distance. It also stands for another shape, a new NaN, or no value at all."""

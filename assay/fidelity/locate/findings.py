@@ -6,8 +6,8 @@ from assay.fidelity.locate.blame import Blame, Kind, Suspect
 from assay.fidelity.locate.distances import APART
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.wiring import Step
-from assay.fidelity.metrics.tensors import is_float
 from assay.fidelity.results import Against, ErrorPoint, Located, NodeCost
+from assay.formats.values import is_float
 from assay.runtime.tracing.names import label
 from assay.text import some
 

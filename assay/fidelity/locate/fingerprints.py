@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.fidelity.locate.stepwise import Side, Walk
-from assay.fidelity.metrics.tensors import is_float
-from assay.formats.values import Array, Value
+from assay.formats.values import Array, Value, is_float
 
 _SAMPLED = 128
 # It bounds the work on a very long graph.

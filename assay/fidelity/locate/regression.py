@@ -8,11 +8,14 @@ from pathlib import Path
 import msgspec
 
 from assay.errors import AssayError
-from assay.fidelity.checks.drift import gap_from_accepted
-from assay.fidelity.judge import judge_example
-from assay.fidelity.locate.search import locate
+from assay.fidelity.blobs import Blobs
+from assay.fidelity.checks.drift import AcceptedExample
+from assay.fidelity.checks.reference import check_references
+from assay.fidelity.locate.search import locate, side_of
+from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.tables import DigestTable, changes_since
 from assay.fidelity.locate.wiring import Wiring
+from assay.fidelity.ports import UnpairedInputsError, example_for
 from assay.fidelity.results import Against, ExampleResult, Located
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_export import export_onnx
@@ -22,14 +25,11 @@ from assay.formats.values import Example
 from assay.protocol.bundle import Bundle
 from assay.protocol.hashing import digest_bytes
 from assay.runtime.inputs.generators import generate
-from assay.runtime.models.onnx import OnnxSubject, Subject
+from assay.runtime.models.base import Model
+from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.child import checkpoint
-from assay.settings import Settings
-from assay.tasks.contenders import Contender, OnnxContender, contender_of, lent, moved
-from assay.tasks.records import Case, Found
-from assay.tasks.worker.blobs import Blobs
 
-_LEADS: dict[Against, str] = {
+_OTHER_SIDES: dict[Against, str] = {
     "accepted": "Against the accepted model",
     "baseline": "Against its baseline",
     "unoptimized": "Against itself on the CPU with the optimizer off",
@@ -37,7 +37,9 @@ _LEADS: dict[Against, str] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Leads:
+class Evidence:
+    """What is at hand to hold a regressed model against."""
+
     example: str | None
     """The one that went wrong."""
     accepted: ExampleResult | None
@@ -47,19 +49,19 @@ class Leads:
     may_run: bool
     table: DigestTable | None
     old_model: Bundle | None
-    baseline: Subject | None
+    baseline: Model | None
     scratch: Path
 
 
-def search(subject: Subject, leads: Leads) -> Located | None:
+def locate_regression(model: Model, evidence: Evidence) -> Located | None:
     changes = None
-    if leads.table and isinstance(subject, OnnxSubject):
-        changes = changes_since(leads.table, Wiring(open_model(subject.path)))
+    if evidence.table and isinstance(model, OnnxFile):
+        changes = changes_since(evidence.table, Wiring(open_model(model.path)))
         checkpoint(changes)  # It stands, should a run never return.
     found = None
     with suppress(AssayError):
-        if leads.may_run and (example := _example(subject, leads)):
-            found = _by_running(contender_of(subject), example, leads)
+        if evidence.may_run and (example := _example(model, evidence)):
+            found = _by_running(model, example, evidence)
     if found and changes and found.against == "baseline":
         # The baseline shows where the variant is worst, and only the digests show what is new.
         return msgspec.structs.replace(
@@ -71,56 +73,58 @@ def search(subject: Subject, leads: Leads) -> Located | None:
     return found or changes
 
 
-def _example(subject: Subject, leads: Leads) -> Example | None:
-    if leads.accepted and leads.blobs.has(leads.accepted.inputs.values()):
-        return Example(leads.accepted.name, leads.blobs.read_all(leads.accepted.inputs))
-    named = (example for example in subject.examples() if example.name == leads.example)
-    return next(named, None) or next(iter(subject.examples()), None)
+def side_for(model: Model, example: Example, scratch: Path) -> Side:
+    model.release()
+    path, by_graph = model.as_onnx(example, scratch)
+    return side_of(path, by_graph.inputs, model.target)
 
 
-def _by_running(candidate: Contender, example: Example, leads: Leads) -> Located | None:
-    others: dict[Against, Callable[[], Contender | None]] = {
-        "accepted": lambda: _rebuilt(candidate, leads),
-        "unoptimized": lambda: None if leads.is_new_model else _mended(candidate, example, leads),
-        "baseline": lambda: contender_of(leads.baseline) if leads.baseline else None,
+def _example(model: Model, evidence: Evidence) -> Example | None:
+    if evidence.accepted and (inputs := evidence.blobs.read_all(evidence.accepted.inputs)) is not None:
+        return Example(evidence.accepted.name, inputs)
+    named = (example for example in model.examples() if example.name == evidence.example)
+    return next(named, None) or next(iter(model.examples()), None)
+
+
+def _by_running(model: Model, example: Example, evidence: Evidence) -> Located | None:
+    others: dict[Against, Callable[[], Model | None]] = {
+        "accepted": lambda: _rebuilt(model, evidence),
+        "unoptimized": lambda: None if evidence.is_new_model else _mended(model, example, evidence),
+        "baseline": lambda: evidence.baseline,
     }
     for against, make in others.items():
-        with suppress(AssayError):
+        with suppress(AssayError, UnpairedInputsError):
             if other := make():
-                scratch = leads.scratch / against
-                theirs = other.side(lent(example, candidate, other), scratch / "theirs")
-                ours = candidate.side(example, scratch / "ours")
+                scratch = evidence.scratch / against
+                theirs = side_for(other, example_for(other, example, model)[0], scratch / "theirs")
+                ours = side_for(model, example, scratch / "ours")
                 if found := locate(theirs, ours, scratch, outputs_differ=True, against=against):
-                    message = f"{_LEADS[against]}, {found.message[0].lower()}{found.message[1:]}"
+                    message = f"{_OTHER_SIDES[against]}, {found.message[0].lower()}{found.message[1:]}"
                     return msgspec.structs.replace(found, message=message)
     return None
 
 
-def _rebuilt(candidate: Contender, leads: Leads) -> Contender | None:
-    if leads.old_model is None:
+def _rebuilt(model: Model, evidence: Evidence) -> Model | None:
+    if evidence.old_model is None:
         return None
-    leads.scratch.mkdir(parents=True, exist_ok=True)
-    path = leads.scratch / "accepted.onnx"
-    export_onnx(leads.old_model, path, generate=generate)
-    case = Case(Found(id=path.name, kind="onnx", key=path.name))
-    return OnnxContender(OnnxSubject(path, case, None, Settings(), candidate.subject.target))
+    evidence.scratch.mkdir(parents=True, exist_ok=True)
+    export_onnx(evidence.old_model, path := evidence.scratch / "accepted.onnx", generate=generate)
+    return OnnxFile(path, model.target)
 
 
-def _mended(candidate: Contender, example: Example, leads: Leads) -> Contender | None:
+def _mended(model: Model, example: Example, evidence: Evidence) -> Model | None:
     """The model with no optimizer and no GPU, if that mends it. Otherwise neither is to blame."""
-    plain = moved(candidate, replace(candidate.subject.target, device="cpu", optimizer="off"))
-    outputs = plain.subject.run(example)
-    if old := leads.accepted:
-        if not leads.blobs.has(
-            value for value in old.outputs.values() if not value.sketch
-        ) or not _has_inputs_of(example, old):
-            return None
-        gaps = (gap_from_accepted(example, old, name, outputs, leads.blobs, {}) for name in old.outputs)
-        is_mended = not any(gap.breach for gap in gaps)
+    plain = model.on(replace(model.target, device="cpu", optimizer="off"))
+    outputs = plain.run(example)
+    if old := evidence.accepted:
+        accepted = AcceptedExample(old, evidence.blobs, {})
+        diffs = (accepted.diff_of(example, name, outputs) for name in old.outputs)
+        is_mended = _has_inputs_of(example, old) and not any(diff.is_breach for diff in diffs)
     else:
-        verdict = judge_example(example, outputs, banned=plain.subject.banned(example)).verdict
-        is_mended = bool(leads.example) and verdict.status is Status.PASS
-    return moved(plain, plain.subject.target) if is_mended else None
+        is_mended = (
+            bool(evidence.example) and check_references(plain, example, outputs)[0].status is Status.PASS
+        )
+    return plain if is_mended else None
 
 
 def _has_inputs_of(example: Example, accepted: ExampleResult) -> bool:

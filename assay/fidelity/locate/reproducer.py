@@ -11,9 +11,8 @@ from assay.fidelity.locate.distances import converted
 from assay.fidelity.locate.rewriting import save_model
 from assay.fidelity.locate.stepwise import Walk
 from assay.fidelity.locate.subgraphs import piece_of
-from assay.fidelity.metrics.tensors import is_float
 from assay.formats.tensor_protos import proto_from_value
-from assay.formats.values import Value
+from assay.formats.values import Value, is_float
 from assay.runtime.tracing.value_types import type_of
 
 _SUBTLE = 0.01

@@ -13,8 +13,8 @@ from typing import Self
 import numpy as np
 
 from assay.fidelity.metrics.sketches import form_of, masked
-from assay.fidelity.metrics.tensors import chunks, is_float
-from assay.formats.values import Array, Value, tensors_of
+from assay.fidelity.metrics.tensors import chunks
+from assay.formats.values import Array, Value, is_float, tensors_of
 
 _BUCKETS = 32
 _LAYOUT = struct.Struct(f"<8sd{_BUCKETS}f")

@@ -1,9 +1,11 @@
 """Tell NaN and infinity that are a fault from those that are meant, or that have been mended."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from assay.fidelity.metrics.tensors import is_float
-from assay.formats.values import Array, Value, tensors_of
+from assay.fidelity.metrics.tensors import nonfinite_fraction
+from assay.formats.values import Array, Value, is_float, tensors_of
 
 _FINITE, _NAN, _PLUS_INFINITY, _MINUS_INFINITY = range(4)
 
@@ -25,13 +27,19 @@ def may_differ(new: Array, old: Array) -> Array:
     return no_worse
 
 
-def could_be_bans(value: Value) -> bool:
+def has_only_bans(value: Value, banned_share: Callable[[], float]) -> bool:
+    """Whether all that is not finite in an output is a class that the model has banned."""
+    fraction = nonfinite_fraction(value)
+    return bool(fraction) and _could_be_bans(value) and fraction <= banned_share() * (1 + 1e-9)
+
+
+def _could_be_bans(value: Value) -> bool:
     """Whether all that is not finite is minus infinity, and every choice has a class left.
 
     Classes lie along the last axis, or along the channels of an image.
     """
     if isinstance(value, list):
-        return all(map(could_be_bans, value))
+        return all(map(_could_be_bans, value))
     if isinstance(value, dict):  # A classifier's scores by class.
         value = np.array([*tensors_of(value)])
     for tensor in (one for one in tensors_of(value) if is_float(one.dtype)):

@@ -1,19 +1,25 @@
 """Line an output up with its reference, tensor by tensor, or say how their forms differ."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from assay.formats.values import Array, Value, describe_value
 
 
-class FormMismatchError(Exception):
-    """Two values differ in kind, element type, shape, length or keys. The message holds no element."""
+class FormMismatch(NamedTuple):
+    """How two values differ in kind, element type, shape, length or keys. It holds no element."""
 
-    def text(self, other: str) -> str:
-        """The message, with another word for the reference."""
-        return str(self).replace("its reference", f"its {other}")
+    place: str
+    """Within a sequence or a map, such as `[1]`."""
+    actual: str
+    expected: str
+
+
+class FormMismatchError(Exception):
+    def __init__(self, place: str, actual: str, expected: str) -> None:
+        self.mismatch = FormMismatch(place, actual, expected)
 
 
 def pair_tensors(output: Value, reference: Value, place: str = "") -> Iterator[tuple[Array, Array]]:
@@ -30,16 +36,14 @@ def pair_tensors(output: Value, reference: Value, place: str = "") -> Iterator[t
         return
     elif output is None and reference is None:
         return
-    raise FormMismatchError(
-        f"{place} is {describe_value(output)} and its reference is {describe_value(reference)}"
-    )
+    raise FormMismatchError(place, describe_value(output), describe_value(reference))
 
 
 def _pair_maps(
     output: dict[Any, Value], reference: dict[Any, Value], place: str
 ) -> Iterator[tuple[Array, Array]]:
     if output.keys() != reference.keys():
-        raise FormMismatchError(f"{place} is a map with other keys than its reference")
+        raise FormMismatchError(place, "a map", "a map with other keys")
     ours, theirs = _scalars(list(output.values())), _scalars([reference[key] for key in output])
     if ours is None or theirs is None:
         for key in output:

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec import Struct
 
-from assay.fidelity.metrics.tensors import is_float
-from assay.formats.values import Array
+from assay.formats.values import Array, is_float
 
 _SPANS = 96
 _DECADES = 9

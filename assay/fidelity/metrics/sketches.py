@@ -19,8 +19,8 @@ import msgspec
 import numpy as np
 
 from assay.fidelity.metrics.nonfinite import kinds_of, may_differ
-from assay.fidelity.metrics.tensors import chunks, is_float, mask_limit
-from assay.formats.values import Array, Value, element_name, tensors_of
+from assay.fidelity.metrics.tensors import chunks, mask_limit
+from assay.formats.values import Array, Value, element_name, is_float, tensors_of
 from assay.protocol.tolerances import Closeness
 
 _PREFIX = "2:"

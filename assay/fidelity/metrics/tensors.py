@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from assay.formats.values import MASK, Array, Value, tensors_of
+from assay.formats.values import MASK, Array, Value, default_closeness, is_float, tensors_of
 from assay.protocol.tolerances import Closeness
 
 # Elements widened to float64 at one time. It bounds the memory that measuring needs.
@@ -16,22 +14,6 @@ _CHUNK = 1 << 16
 
 ERROR_SIZES = ("max_abs", "rmse")
 """The metrics that are in the output's own units."""
-
-
-def is_float(dtype: np.dtype[Any]) -> bool:
-    """True for real and complex floats of every width, those of ml_dtypes included."""
-    return "float" in dtype.name or dtype.kind == "c"
-
-
-def default_closeness(dtype: np.dtype[Any]) -> Closeness:
-    if not is_float(dtype) or dtype.itemsize > 2:
-        return Closeness(rtol=1e-3, atol=1e-5)
-    if dtype == np.float16:
-        return Closeness(rtol=1e-2, atol=1e-3)
-    if dtype == ml_dtypes.bfloat16:
-        return Closeness(rtol=5e-2, atol=1e-2)
-    step = float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
-    return Closeness(rtol=min(step, 0.25), atol=1e-3)
 
 
 def nonfinite_fraction(value: Value) -> float:

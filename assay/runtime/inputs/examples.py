@@ -1,51 +1,85 @@
 """Choose the examples that an ONNX model runs: its folder's samples, or made-up inputs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
 from assay.errors import InvalidModelError
-from assay.fidelity.metrics.tensors import default_closeness
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.samples import SampleSet, read_example, read_tolerances
-from assay.formats.values import Example, Value, tensors_of
+from assay.formats.values import Example, Value, default_closeness, tensors_of
 from assay.protocol.tolerances import elementwise
 from assay.settings import ModelSettings, Settings
-from assay.tasks.records import Claim, Found, SampleUse
 
 
-def choose_samples(model: OnnxModel, found: Found) -> tuple[SampleUse, ...]:
-    return tuple(_use_of(model, samples, found.claim) for samples in found.samples)
+class Claim(Enum):
+    """A model's claim on the samples in its folder."""
+
+    OWNER = auto()
+    """The only model there, or `model.onnx`. Every sample must fit it."""
+    BORROWER = auto()
+    """Beside `model.onnx`. It takes the inputs that fit, and no reference."""
+    PEER = auto()
+    """One of several, none of them `model.onnx`. What fits decides."""
 
 
-def _use_of(model: OnnxModel, samples: SampleSet, claim: Claim) -> SampleUse:
-    if claim is Claim.OWNER:  # Reading them later reports any misfit.
-        return SampleUse(samples)
-    misfit = ""
-    for references in (True, False) if claim is Claim.PEER else (False,):
-        try:
-            read_example(model, samples, references=references)
-        except InvalidModelError as error:
-            misfit = str(error)
-        else:
-            return SampleUse(samples, references=references, misfit=misfit)
-    return SampleUse(samples, inputs=False, references=False, misfit=misfit)
+@dataclass(frozen=True)
+class SampleUse:
+    """How a model uses one set of samples."""
+
+    samples: SampleSet
+    inputs: bool = True
+    references: bool = True
+    contested: bool = False
+    """The references fit other models in the folder just as well."""
+    misfit: str = ""
+    """Why it does not use all of them."""
 
 
-def sample_examples(
-    model: OnnxModel, found: Found, uses: tuple[SampleUse, ...], settings: ModelSettings
-) -> Iterator[Example]:
-    """One example at a time, with tolerances from the settings, then data.json, then the defaults."""
-    stated = {}
-    if found.tolerance_file and any(use.references for use in uses):
-        stated = read_tolerances(model.path.parent / found.tolerance_file)
-    stated |= settings.stated_closeness
-    for use in uses:
-        if use.inputs:
-            example = read_example(model, use.samples, references=use.references)
-            tolerances = {name: tolerance_for(value, stated) for name, value in example.references.items()}
-            yield replace(example, tolerances=tolerances)
+@dataclass(frozen=True)
+class Samples:
+    """The samples in a model's folder."""
+
+    sets: tuple[SampleSet, ...] = ()
+    tolerance_file: str | None = None
+    claim: Claim = Claim.OWNER
+
+    @property
+    def are_shared(self) -> bool:
+        """Whether only the folder's models together can tell whose they are."""
+        return self.claim is Claim.PEER and bool(self.sets)
+
+    def uses_by(self, model: OnnxModel) -> tuple[SampleUse, ...]:
+        return tuple(self._use_by(model, samples) for samples in self.sets)
+
+    def examples(
+        self, model: OnnxModel, uses: tuple[SampleUse, ...], settings: ModelSettings
+    ) -> Iterator[Example]:
+        """One example at a time, with tolerances from the settings, then data.json, then the defaults."""
+        stated = {}
+        if self.tolerance_file and any(use.references for use in uses):
+            stated = read_tolerances(model.path.parent / self.tolerance_file)
+        stated |= settings.stated_closeness
+        for use in uses:
+            if use.inputs:
+                example = read_example(model, use.samples, references=use.references)
+                tolerances = {name: tolerance_for(one, stated) for name, one in example.references.items()}
+                yield replace(example, tolerances=tolerances)
+
+    def _use_by(self, model: OnnxModel, samples: SampleSet) -> SampleUse:
+        if self.claim is Claim.OWNER:  # Reading them later reports any misfit.
+            return SampleUse(samples)
+        misfit = ""
+        for references in (True, False) if self.claim is Claim.PEER else (False,):
+            try:
+                read_example(model, samples, references=references)
+            except InvalidModelError as error:
+                misfit = str(error)
+            else:
+                return SampleUse(samples, references=references, misfit=misfit)
+        return SampleUse(samples, inputs=False, references=False, misfit=misfit)
 
 
 def tolerance_for(reference: Value, stated: dict[str, float]) -> str:

@@ -1,130 +1,153 @@
-"""A model as later stages see it, whatever its format: it has examples, and runs them."""
+"""An ONNX file as a `Model`."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Self
 
-import numpy as np
 import onnx
 
-from assay.fidelity.judge import BannedShare, Outputs, Randomness
-from assay.fidelity.privacy import Privacy
+from assay.errors import InvalidModelError
+from assay.fidelity.locate.subgraphs import Loaded
+from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_file import OnnxModel, read_structure
 from assay.formats.origins.models import OnnxOrigins
-from assay.formats.values import Example
+from assay.formats.values import Example, Outputs
 from assay.runtime.engines.ort.session import Session
-from assay.runtime.inputs.examples import made_up_example, sample_examples
-from assay.runtime.randomness import random_operators
+from assay.runtime.inputs.examples import Claim, Samples, SampleUse, made_up_example
+from assay.runtime.models.base import InputTypes, Model, Privacy
+from assay.runtime.models.precision import narrow_forms
+from assay.runtime.randomness import SEEDED, random_operators
 from assay.runtime.target import Target
 from assay.settings import Settings
-from assay.tasks.convert.drafts import Draft, draft_of, has_private_data
-from assay.tasks.convert.onnx_form import onnx_checkout
-from assay.tasks.records import Case, Job
-
-
-class Subject(Protocol):
-    """It is sent to the sandbox before any use, and loads nothing until it has to."""
-
-    def examples(self) -> Iterable[Example]: ...
-
-    def run(self, example: Example) -> Outputs:
-        """The same outputs for the same example, whatever ran before it."""
-
-    def input_types(self, example: Example | None = None) -> Mapping[str, np.dtype[Any] | None]:
-        """The inputs that a call like that example needs, in order, with the element type of each tensor."""
-
-    def privacy(self, example: Example, outputs: Outputs) -> Privacy:
-        """What the store must not have of that call."""
-
-    def banned(self, example: Example) -> BannedShare: ...
-
-    def on(self, target: Target) -> "Subject":
-        """The same model, to be loaded afresh."""
 
 
 @dataclass
-class OnnxSubject:
+class OnnxFile(Model):
     path: Path
-    case: Case
-    draft: Draft | None
-    settings: Settings
     target: Target
-    _session: Session | None = None
-    _is_fresh: bool = True
+    settings: Settings = field(default_factory=Settings)
+    model_id: str = ""
+    beside: Samples = field(default_factory=Samples)
+    uses: tuple[SampleUse, ...] = ()
+    made_up: Callable[[], Example | None] | None = None
+    """Gives the example that converting the model made up, which is slow to make again."""
+    is_seeded_by_graph: bool = False
+    """Otherwise the runtime seeds each random operator by its index, as it did for all accepted outputs."""
+    _session: Session | None = field(default=None, init=False)
+    _has_drawn: bool = field(default=False, init=False)
 
     @cached_property
-    def model(self) -> OnnxModel:
+    def structure(self) -> OnnxModel:
         return read_structure(self.path)
 
     def examples(self) -> Iterable[Example]:
-        found, uses = self.case.found, self.case.uses
-        if any(use.inputs for use in uses):
-            return sample_examples(self.model, found, uses, self.settings.for_model(found.id))
-        return [(self.draft and self.draft.made_up()) or made_up_example(self.model, found.id, self.settings)]
+        if any(use.inputs for use in self.uses):
+            return self.beside.examples(self.structure, self.uses, self.settings.for_model(self.model_id))
+        made_up = self.made_up and self.made_up()
+        return [made_up or made_up_example(self.structure, self.model_id, self.settings)]
 
-    def load(self) -> Session:
-        """A session's random operators carry on from run to run. Only a new one starts from the seed."""
-        if self._session is None or (not self._is_fresh and self._random_operators):
-            self._session = None  # Two at once would double the memory.
-            self._session, self._is_fresh = Session(self.path, self.target), True
-        return self._session
+    def samples(self, warnings: list[str]) -> Iterable[Example] | None:
+        uses = replace(self.beside, claim=Claim.BORROWER).uses_by(self.structure)
+        for use in (use for use in uses if use.misfit):
+            if self.beside.claim is Claim.OWNER:
+                raise InvalidModelError(use.misfit)
+            warnings.append(f"{self.model_id} does not take {use.samples.name}. {use.misfit}")
+        settings = self.settings.for_model(self.model_id)
+        return (
+            self.beside.examples(self.structure, uses, settings) if any(use.inputs for use in uses) else None
+        )
 
-    def run(self, example: Example) -> Outputs:
-        self.load()
-        return self.draw(example)
+    def load(self, example: Example | None = None) -> None:
+        # A session's random operators carry on from run to run. Only a new one starts from the seed.
+        if self._has_drawn and self.random_operators:
+            self.release()
+        self._loaded()
 
     def draw(self, example: Example) -> Outputs:
-        """Run the session as it is, wherever its random operators have got to."""
-        session, self._is_fresh = self._session or self.load(), False
-        return session.run(example.inputs, private=self.is_private(example))
+        session, self._has_drawn = self._loaded(), True
+        return session.run(example.inputs, private=self._is_private(example))
 
-    def randomness(self, example: Example) -> Randomness | None:
-        operators = self._random_operators
-        return Randomness(operators, partial(self.draw, example)) if operators else None
+    def release(self) -> None:
+        self._session, self._has_drawn = None, False
 
-    def is_private(self, example: Example) -> bool:
-        return example.private or not self.settings.publish_samples
+    def on(self, target: Target) -> Self:
+        self.release()
+        return replace(self, target=target)
 
-    def privacy(self, example: Example, outputs: Outputs) -> Privacy:
-        stated = self.settings.for_model(self.case.found.id).stated_closeness
-        if self.settings.publish_weights:
-            return Privacy(self.is_private(example), stated=stated)
-        weights = self._origins.weight_inputs(example), self._origins.holding_weights(example, outputs)
-        return Privacy(self.is_private(example), *weights, stated)
+    def seeded_by_graph(self) -> Self:
+        self.release()
+        return replace(self, is_seeded_by_graph=True)
 
-    def banned(self, example: Example) -> BannedShare:
-        return partial(self._origins.banned_share, example)
-
-    def input_types(self, example: Example | None = None) -> Mapping[str, np.dtype[Any] | None]:
-        elements = {one.name: one.type.tensor_type.elem_type for one in self.model.required_inputs}
+    def input_types(self, example: Example | None = None) -> InputTypes:
+        elements = {one.name: one.type.tensor_type.elem_type for one in self.structure.required_inputs}
         return {
             name: onnx.helper.tensor_dtype_to_np_dtype(kind) if kind else None
             for name, kind in elements.items()
         }
 
-    def on(self, target: Target) -> "OnnxSubject":
-        self._session = None
-        return OnnxSubject(self.path, self.case, self.draft, self.settings, target)
+    @property
+    def optional_inputs(self) -> set[str]:
+        return {one.name for one in self.structure.proto.graph.input} - self.input_types().keys()
+
+    @property
+    def precision(self) -> set[str]:
+        return narrow_forms(self.structure.proto)
+
+    @cached_property
+    def random_operators(self) -> list[str]:
+        return random_operators(self.structure.proto)
+
+    @property
+    def is_steady(self) -> bool:
+        return not self.random_operators
+
+    def draws_as(self, other: Model) -> bool:
+        if not (isinstance(other, OnnxFile) and self._seeded and other._seeded):
+            return False
+        takes_seeds = SEEDED.issuperset([*self.random_operators, *other.random_operators])
+        return takes_seeds and (self.target.device, self._seeded[1]) == (
+            other.target.device,
+            other._seeded[1],
+        )
+
+    def privacy(self, example: Example, outputs: Outputs) -> Privacy:
+        stated = self.settings.for_model(self.model_id).stated_closeness
+        if self.settings.publish_weights:
+            return Privacy(self._is_private(example), stated=stated)
+        weights = self._origins.weight_inputs(example), self._origins.holding_weights(example, outputs)
+        return Privacy(self._is_private(example), *weights, stated)
+
+    def banned_share(self, example: Example, output: str) -> float:
+        return self._origins.banned_share(example, output)
+
+    def as_onnx(self, example: Example, scratch: Path) -> tuple[Path, Example]:
+        return self.path, replace(example, private=self._is_private(example))
+
+    def _loaded(self) -> Session:
+        if self._session is None and self._seeded:
+            model, _ = self._seeded
+            self._session = Loaded(model, deepcopy(model.proto), self.target)
+        elif self._session is None:
+            self._session = Session(self.path, self.target)
+        return self._session
+
+    def _is_private(self, example: Example) -> bool:
+        return example.private or not self.settings.publish_samples
+
+    @cached_property
+    def _seeded(self) -> tuple[OnnxModel, list[tuple[str, float]]] | None:
+        """A copy in which each random operator has a seed, and those seeds."""
+        if not self.is_seeded_by_graph:
+            return None
+        self.structure.verify_data_files()  # `assay compare` has not converted it.
+        if SEEDED.isdisjoint(self.random_operators):
+            return None
+        model = deepcopy(self.structure)
+        return model, Wiring(model).draws
 
     @cached_property
     def _origins(self) -> OnnxOrigins:
-        return OnnxOrigins(self.model)
-
-    @cached_property
-    def _random_operators(self) -> str:
-        return ", ".join(random_operators(self.model.proto))
-
-
-@contextmanager
-def onnx_subject(job: Job, case: Case) -> Iterator[OnnxSubject]:
-    with ExitStack() as stack:
-        path = stack.enter_context(onnx_checkout(job, case.found))
-        needs_made_up = case.converted and not any(use.inputs for use in case.uses)
-        draft = stack.enter_context(draft_of(job, case)) if needs_made_up else None
-        settings = job.settings
-        if settings.publish_weights and has_private_data(job, case, path):
-            settings = replace(settings, publish_weights=False)
-        yield OnnxSubject(path, Case(case.found, uses=case.uses), draft, settings, job.target)
+        return OnnxOrigins(self.structure)

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from assay.fidelity.metrics.tensors import default_closeness, measure, nonfinite_fraction
+from assay.fidelity.metrics.tensors import measure, nonfinite_fraction
+from assay.formats.values import default_closeness
 from assay.protocol.tolerances import Closeness
 
 NAN, INF = math.nan, math.inf

@@ -1,6 +1,6 @@
+from assay.runtime.inputs.examples import Claim
 from assay.storage.backends.base import Entry
 from assay.tasks.ingest.discovery import discover
-from assay.tasks.records import Claim
 
 
 def listing(*keys):

@@ -3,32 +3,33 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from assay.errors import InvalidModelError
+from assay.fidelity.results import ModelResult, Provenance
+from assay.fidelity.verdicts import Status
 from assay.machine_faults import machine_fault_in
 from assay.protocol.bundle import read_bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import PREFIX, digest_bytes, digest_file
 from assay.protocol.workload import stated_digests
-from assay.storage.ledger import Ledger
-from assay.tasks.ingest.listing import is_unread_companion
-from assay.tasks.records import Case, Found, Job
+from assay.tasks.records import FleetModel, Job, Outcome
 from assay.text import storable
 
 _CHUNK = 1 << 18
 _LARGEST_SEARCHED = 16 << 20
 
 
-def with_history(job: Job, ledger: Ledger, cases: list[Case]) -> list[Case]:
-    return [
-        replace(case, accepted=ledger.models.get(case.found.id)).traced(
-            settings=_settings_of(job, case.found)
-        )
-        for case in cases
-        if case.found.id in ledger.models or not is_unread_companion(case)
-    ]
+def first_outcome(job: Job, model: FleetModel) -> Outcome:
+    """Before any stage has run."""
+    result = ModelResult(
+        model=model.id,
+        status=Status.ERROR,
+        message="No stage reached a verdict. Please report this.",
+        provenance=Provenance(settings=_settings_of(job, model)),
+    )
+    return Outcome(model, result).ended_by(model.problem) if model.problem else Outcome(model, result)
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,9 @@ def bundle_traits(request_file: Path) -> BundleTraits:
     )
 
 
-def samples_digest(found: Found, folder: Path) -> str:
-    names = [name for samples in found.samples for name in samples.files]
-    return files_digest(folder, filter(None, [*names, found.tolerance_file]))
+def samples_digest(model: FleetModel, folder: Path) -> str:
+    names = [name for samples in model.samples.sets for name in samples.files]
+    return files_digest(folder, filter(None, [*names, model.samples.tolerance_file]))
 
 
 def files_digest(folder: Path, names: Iterable[str], *also: str | None) -> str:
@@ -102,10 +103,10 @@ def _digest_if_readable(path: Path) -> str | None:
         return None
 
 
-def _settings_of(job: Job, found: Found) -> dict[str, str]:
-    own = job.settings.for_model(found.id)
+def _settings_of(job: Job, model: FleetModel) -> dict[str, str]:
+    own = job.settings.for_model(model.id)
     stated = {key.name: getattr(own, key.name) for key in fields(own)}
-    if found.kind == "bundle":
+    if model.kind == "bundle":
         stated |= {key: getattr(job.settings, key) for key in ("allow_inline_source", "fetch_urls")}
     if job.target.device == "cuda":
         stated |= {key: getattr(job.settings, key) for key in ("tf32", "repeatable")}

@@ -1,8 +1,6 @@
-"""Blobs on their way from the sandbox, which has no credentials, to the store."""
+"""Values on their way between the store and the sandbox, which has no credentials for it."""
 
-import shutil
-from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,22 +8,41 @@ from msgspec.structs import replace
 
 from assay.fidelity.metrics.sketches import sealing_key
 from assay.fidelity.metrics.tolerances import sketch_of
-from assay.fidelity.privacy import Privacy, known_weights
 from assay.fidelity.results import StoredValue
-from assay.formats.tensor_files import encode_value
+from assay.formats.tensor_files import Encoded, decode_value, encode_value
 from assay.formats.values import Example, Value
 from assay.protocol.hashing import digest_bytes
-from assay.tasks.cache.resume import blobs_of
-from assay.tasks.records import Case, Job
-from assay.tasks.worker.workspace import workspace_of
+from assay.runtime.models.base import Privacy
 
 Stored = dict[str, StoredValue]
 
 _MOST_IN_MEMORY = 8 * 2**20
 
 
+@dataclass(frozen=True)
+class Blobs:
+    """Values that were fetched from the store, by digest."""
+
+    contents: Mapping[str, bytes | Path]
+
+    def has(self, values: Mapping[str, StoredValue]) -> bool:
+        return all(value.digest in self.contents for value in values.values())
+
+    def read_all(self, values: Mapping[str, StoredValue]) -> dict[str, Value] | None:
+        """None unless every one is at hand."""
+        return {name: self._read(value) for name, value in values.items()} if self.has(values) else None
+
+    def _read(self, value: StoredValue) -> Value:
+        content = self.contents[value.digest]
+        return decode_value(
+            Encoded(value.format, content.read_bytes() if isinstance(content, Path) else content)
+        )
+
+
 @dataclass
 class Outbox:
+    """Values that are to be stored."""
+
     folder: Path | None
     """Where large blobs wait. None when there is no store, and only digests are wanted."""
     withheld: frozenset[str] = frozenset()
@@ -75,21 +92,6 @@ class Outbox:
             stored[name] = StoredValue(digest=digest, format=encoded.format, private=private)
         return stored
 
-    def deliver(self, job: Job) -> None:
-        if job.store:
-            for blob in self.blobs.values():
-                blobs_of(job, job.store).add(blob)
-
 
 def key_of(example: Example) -> bytes:
     return sealing_key(encode_value(example.inputs[name]).data for name in sorted(example.inputs))
-
-
-@contextmanager
-def empty_outbox(job: Job, case: Case) -> Iterator[Outbox]:
-    """An outbox to send into the sandbox. The copy that comes back must be delivered within this block."""
-    folder = workspace_of(job.run_id).new_path()
-    try:
-        yield Outbox(folder if job.store else None, known_weights(case.accepted, job.settings))
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

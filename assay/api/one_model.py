@@ -1,0 +1,156 @@
+"""Find the one model that a command names, and bring it here. No cluster starts, and nothing is stored."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from assay.errors import AssayError, OutsideFaultError, StorageError, UsageError
+from assay.formats.archives import is_archive
+from assay.formats.neataptic.recognition import Content
+from assay.outside_faults import raise_if_outside_fault
+from assay.protocol.bundle_layout import REQUEST_FILE
+from assay.runtime.inputs.examples import Claim
+from assay.settings import Settings, matches
+from assay.storage.backends.base import Backend, Entry, Source, open_backend
+from assay.storage.runs import new_run_id
+from assay.tasks.ingest.discovery import is_model_name, may_be_neataptic, may_hold_parts
+from assay.tasks.ingest.json_contents import content_of
+from assay.tasks.ingest.listing import ingest, is_unread_companion
+from assay.tasks.pipeline import convert_together
+from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.spread import Item, Result, Step, Work
+from assay.tasks.worker.local_model import LocalModel
+from assay.tasks.worker.workspace import close_workspace
+from assay.text import some
+
+
+@dataclass(frozen=True)
+class OneModel:
+    job: Job
+    model: FleetModel
+    group: list[FleetModel]
+    """It, and the other models of its folder if only they together can tell whose the samples are."""
+    stack: ExitStack
+
+    def converted(self, job: Job) -> tuple[LocalModel, Outcome]:
+        converted = convert_together(job, self.group, self.stack)
+        for _, outcome in converted:
+            require_no_outside_fault(outcome)
+        return converted[self.group.index(self.model)]
+
+
+@contextmanager
+def one_model(location: str, settings: Settings) -> Iterator[OneModel]:
+    started_at = datetime.now(UTC)
+    source, entry = _source_of(location)
+    job = Job(run_id=new_run_id(started_at), started_at=started_at, source=source, settings=settings)
+    try:
+        with ExitStack() as stack:
+            model, group = _choose(location, _models(job, entry), entry)
+            yield OneModel(
+                replace(job, settings=_settings_for(settings, source, model.id)), model, group, stack
+            )
+    except StorageError:
+        raise
+    except (AssayError, OSError) as error:
+        raise_if_outside_fault(error)
+        raise
+    finally:
+        close_workspace(job.run_id)
+
+
+def require_no_outside_fault(outcome: Outcome) -> Outcome:
+    """With one model at stake, an outside fault ends the job."""
+    if outcome.result.outside_fault:
+        raise OutsideFaultError(outcome.result.message)
+    return outcome
+
+
+def _here(step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]) -> list[Result | AssayError]:
+    return [*step(job, [one.item for one in work], [])]
+
+
+def _source_of(location: str) -> tuple[Backend, Entry | None]:
+    """The folder that is named, or the folder and the file."""
+    whole = open_backend(location)
+    above, _, name = whole.location.rstrip("/").rpartition("/")
+    if name and above != "s3:/":
+        folder = open_backend(above or "/")
+        if entry := folder.stat(name):
+            return folder, entry
+    if "://" not in location and not Path(whole.location).exists():
+        raise UsageError(f"{location} does not exist. Check the path.")
+    whole.check(write=False)
+    return whole, None
+
+
+def _models(job: Job, entry: Entry | None) -> list[FleetModel]:
+    if entry is None:
+        return ingest(job, _here, job.source.list())[0]
+    if is_archive(entry.key):
+        return ingest(job, _here, [entry])[0]
+    content = content_of(job.source, entry) if may_be_neataptic(entry.key) else Content.OTHER
+    if content is Content.UNREADABLE:
+        return [FleetModel(id=entry.key, kind="neataptic", key=entry.key, files=(entry,))]
+    if is_model_name(entry.key) or content is Content.MODEL:
+        return ingest(job, _here, (one for one in _near(job.source) if not is_archive(one.key)))[0]
+    is_json = entry.key.lower().endswith(".json")
+    return [FleetModel(id=entry.key, kind="bundle" if is_json else "onnx", key=entry.key, files=(entry,))]
+
+
+def _near(source: Source) -> Iterator[Entry]:
+    """The files that can belong to a model at the top of a folder, which may be as large as a home."""
+    root = source.local_path(REQUEST_FILE)
+    if root is None:
+        yield from (
+            one for one in source.list() if "/" not in one.key or may_hold_parts(one.key.split("/")[0])
+        )
+        return
+    for child in sorted(root.parent.iterdir()):
+        if entry := source.stat(child.name):
+            yield entry
+        elif may_hold_parts(child.name):
+            yield from source.list(child.name)
+
+
+def _choose(
+    location: str, models: list[FleetModel], entry: Entry | None
+) -> tuple[FleetModel, list[FleetModel]]:
+    named = (
+        [model for model in models if entry and model.key == entry.key and not model.archive]
+        or [model for model in models if not is_unread_companion(model)]
+        or models
+    )
+    _require_read(named)
+    if len(named) > 1:
+        ids = some(model.id for model in named)
+        raise UsageError(f"{location} holds {len(named)} models ({ids}). Name one, or use `assay nightly`.")
+    if not named[0].samples.are_shared:
+        return named[0], named
+    _require_read(peers := [model for model in models if model.samples.claim is Claim.PEER])
+    return named[0], peers
+
+
+def _require_read(models: Iterable[FleetModel]) -> None:
+    for model in models:
+        if model.problem and model.is_unread:
+            raise OutsideFaultError(model.problem.verdict.message)
+
+
+def _settings_for(settings: Settings, source: Backend, model: str) -> Settings:
+    """A fleet's settings name a model from the fleet's root, which is somewhere above this model."""
+    parts = f"{source.location}/{model}".split("/")
+    paths = ["/".join(parts[start:]) for start in range(len(parts))]
+    tables = {
+        model if pattern in paths else "*" * (order + 1): table
+        for order, (pattern, table) in enumerate(settings.models.items())
+        if any(matches(pattern, path) for path in paths)
+    }
+    targets = {
+        name: replace(target, models=("*",))
+        for name, target in settings.targets.items()
+        if any(map(target.takes, paths))
+    }
+    return replace(settings, models=tables, targets=targets)

@@ -1,0 +1,128 @@
+"""The one comparison: it measures how far an output is from the other side's, and judges nothing."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from assay.fidelity.diffs import Check, Mismatch, OutputDiff
+from assay.fidelity.metrics import sketches
+from assay.fidelity.metrics.format1_sketches import Format1Sketch
+from assay.fidelity.metrics.nonfinite import has_only_bans
+from assay.fidelity.metrics.pairs import FormMismatchError
+from assay.fidelity.metrics.tensors import measure, nonfinite_fraction
+from assay.fidelity.metrics.tolerances import (
+    NO_MISMATCH,
+    RTOL_NEEDED,
+    RTOL_NEEDED_ALONE,
+    rtol_for,
+    sketch_tolerance,
+    telling_parts,
+)
+from assay.formats.values import Example, Value, is_float, tensors_of
+from assay.protocol.tolerances import Limit, Tolerance
+
+_ON_THE_WHOLE = {"cosine", "sqnr_db", "top1_agreement"}
+_ALL_DIFFER = {"mismatch_fraction": 1.0}
+
+
+def compare(
+    check: Check,
+    example: Example,
+    output: str,
+    actual: Value,
+    expected: Value,
+    tolerance: Tolerance,
+    *,
+    may_mend: bool = False,
+) -> OutputDiff:
+    """With `may_mend`, an element that was NaN or infinite may become a number."""
+    if check in ("baseline", "device"):  # Between two models, floats of any width are comparable.
+        actual, expected = _widened(actual, expected), _widened(expected, actual)
+    has_floats = any(is_float(tensor.dtype) for tensor in tensors_of(actual))
+    diff = partial(OutputDiff, check, example.name, output, has_floats=has_floats, made_up=example.made_up)
+    try:
+        pairs = telling_parts(actual, expected, _rtol_of_masks(check, tolerance), may_mend=may_mend)
+        measured = measure(pairs, tolerance.closeness)
+    except FormMismatchError as error:
+        return diff(_ALL_DIFFER, Tolerance((NO_MISMATCH,)), Mismatch.FORM, error.mismatch)
+    return diff(
+        measured.metrics(),
+        tolerance,
+        elements=measured.count,
+        differing=measured.mismatches,
+        new_nonfinite=measured.unexpected_nonfinite,
+    )
+
+
+def missing(check: Check, example: Example, output: str) -> OutputDiff:
+    """For an output that only the other side has."""
+    return OutputDiff(check, example.name, output, _ALL_DIFFER, Tolerance((NO_MISMATCH,)), Mismatch.MISSING)
+
+
+def alone(example: Example, output: str, actual: Value, banned: Callable[[], float]) -> OutputDiff | None:
+    """For an output with no other side. None if it is finite. `banned` gives the share that may not be."""
+    if not (fraction := nonfinite_fraction(actual)):
+        return None
+    allowed = fraction if has_only_bans(actual, banned) else 0.0
+    return OutputDiff(
+        None,
+        example.name,
+        output,
+        {"nonfinite_fraction": fraction},
+        Tolerance((Limit("nonfinite_fraction", True, allowed),)),
+        faulty_nonfinite=fraction - allowed,
+        made_up=example.made_up,
+    )
+
+
+def compare_with_sketch(
+    example: Example,
+    output: str,
+    actual: Value,
+    accepted: sketches.Sketch | Format1Sketch,
+    stated: Mapping[str, float],
+    *,
+    may_mend: bool = False,
+) -> OutputDiff:
+    """For a private output, of whose accepted value the store has only a sketch."""
+    diff, rtol = partial(OutputDiff, "history", example.name, output), rtol_for(actual, stated)
+    if isinstance(accepted, Format1Sketch):
+        mean = diff(
+            {"sqnr_db": Format1Sketch.of(actual).sqnr_db(accepted)}, sketch_tolerance(rtol, format_1=True)
+        )
+        return replace(mean, new_nonfinite=int(mean.is_breach and nonfinite_fraction(actual) > 0))
+    tolerance, distance = sketch_tolerance(rtol), accepted.distance(actual, may_mend=may_mend)
+    unmeasured = {"sqnr_db": -math.inf, RTOL_NEEDED: math.inf, RTOL_NEEDED_ALONE: math.inf}
+    if isinstance(distance, sketches.Mismatch):
+        kind = Mismatch.SKETCHED_NONFINITE if distance.in_nonfinite else Mismatch.SKETCHED_FORM
+        return diff(unmeasured, tolerance, kind, new_nonfinite=int(distance.has_new_nonfinite))
+    if distance.is_beyond_reach:
+        return diff(unmeasured, tolerance, Mismatch.BEYOND_SKETCH, distance=distance)
+    metrics = {
+        "sqnr_db": -20 * math.log10(distance.rms) if distance.rms else math.inf,
+        RTOL_NEEDED: distance.rtol_needed(stated.get("atol", accepted.default_atol)),
+        RTOL_NEEDED_ALONE: distance.rtol_needed(0),
+    }
+    return diff(metrics, tolerance, distance=distance)
+
+
+def _rtol_of_masks(check: Check, tolerance: Tolerance) -> float:
+    """How far a mask may move and still be left out. Under a limit on the size of an error, not at all."""
+    if all(limit.metric in _ON_THE_WHOLE for limit in tolerance.limits):
+        return 1e-3
+    # A report applies a tighter rtol to the stored sizes of the errors against a private reference.
+    is_elementwise = check != "reference" and tolerance.limits == (NO_MISMATCH,)
+    return tolerance.closeness.rtol if is_elementwise and tolerance.closeness else 0.0
+
+
+def _widened(value: Value, other: Value) -> Value:
+    if isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
+        return [_widened(*pair) for pair in zip(value, other, strict=True)]
+    if not (isinstance(value, np.ndarray) and isinstance(other, np.ndarray)) or value.dtype == other.dtype:
+        return value
+    if all(is_float(side.dtype) and side.dtype.kind != "c" for side in (value, other)):
+        return value.astype(np.float64 if 8 in (value.itemsize, other.itemsize) else np.float32)
+    return value

@@ -1,0 +1,94 @@
+"""What a comparison measured. These records hold numbers only, so the judge needs no model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+from assay.fidelity.metrics.pairs import FormMismatch
+from assay.fidelity.metrics.sketches import Distance
+from assay.fidelity.metrics.tolerances import NO_LIMITS
+from assay.protocol.tolerances import Limit, Tolerance
+
+Check = Literal["reference", "history", "baseline", "device"]
+"""What is on the other side. It is the `comparison` column of the Parquet file."""
+
+
+class Mismatch(Enum):
+    """A difference that has no size."""
+
+    MISSING = auto()
+    FORM = auto()
+    LOST = auto()
+    """The store no longer has the other side."""
+    SKETCHED_FORM = auto()
+    SKETCHED_NONFINITE = auto()
+    BEYOND_SKETCH = auto()
+
+
+class Rerun(Enum):
+    """A way to run a model again that should not matter."""
+
+    NEW_SESSION = auto()
+    THREADS = auto()
+    NUDGE = auto()
+    """Its inputs are moved by one rounding step."""
+    OPTIMIZER = auto()
+    REDRAW = auto()
+    """It draws the next random numbers."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How far one rerun moved an output from itself."""
+
+    rerun: Rerun
+    diff: "OutputDiff"
+    agrees: bool = False
+    """That rerun agrees with the other side."""
+
+
+@dataclass(frozen=True)
+class OutputDiff:
+    """How far one output of one example is from the other side's."""
+
+    check: Check | None
+    """None when there is no other side, and the output only has to be finite."""
+    example: str
+    output: str
+    metrics: Mapping[str, float]
+    tolerance: Tolerance = NO_LIMITS
+    mismatch: Mismatch | None = None
+    form: FormMismatch | None = None
+    elements: int = 0
+    differing: int = 0
+    new_nonfinite: int = 0
+    """The elements that are NaN or infinite where the other side's are not."""
+    faulty_nonfinite: float = 0.0
+    """The share that is NaN or infinite with neither a reference nor a ban to explain it."""
+    has_floats: bool = True
+    made_up: bool = False
+    private: bool = False
+    distance: Distance | None = field(default=None, compare=False)
+    """Where a sketch stood for the other side."""
+    noise: tuple[Noise, ...] = ()
+
+    @property
+    def sqnr_db(self) -> float:
+        differs = self.mismatch or self.metrics.get("mismatch_fraction")
+        return self.metrics.get("sqnr_db", -math.inf if differs else math.inf)
+
+    @property
+    def broken_limits(self) -> list[Limit]:
+        """A limit on a metric that the output's type lacks is met only by an equal value."""
+        is_equal = self.metrics.get("mismatch_fraction") == 0 and self.metrics.get("max_abs", 0) == 0
+        return [
+            limit
+            for limit in self.tolerance.limits
+            if not (limit.allows(self.metrics[limit.metric]) if limit.metric in self.metrics else is_equal)
+        ]
+
+    @property
+    def is_breach(self) -> bool:
+        return bool(self.check and (self.mismatch or self.new_nonfinite or self.broken_limits))

@@ -1,0 +1,92 @@
+"""What running one model's own examples comes back with."""
+
+import statistics
+import time
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from assay.errors import AssayError, RunError
+from assay.fidelity.blobs import Outbox
+from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.measurements import rows_of
+from assay.fidelity.messages import ASK_FOR_SAMPLES
+from assay.fidelity.results import ExampleResult
+from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for
+from assay.formats.values import Example, Outputs
+from assay.runtime.models.base import Model
+from assay.runtime.sandbox.child import checkpoint
+from assay.runtime.sandbox.parent import SandboxError
+
+# A first call also pays for warming up, and any call can lose its core for a moment.
+_TRIES_FOR_A_LIMIT = 5
+
+
+class Phase(Enum):
+    """The step in progress, which the message names if the sandbox dies."""
+
+    LOADING = auto()
+    RUNNING = auto()
+    RUNNING_MADE_UP = auto()
+
+
+@dataclass
+class Execution:
+    outbox: Outbox
+    max_latency: float | None = None
+    examples: list[ExampleResult] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    _seconds: list[float] = field(default_factory=list)
+
+    @property
+    def latency(self) -> float | None:
+        return statistics.median(self._seconds) if self._seconds else None
+
+    def timed(self, model: Model, example: Example) -> Outputs:
+        """The outputs of the first call. It is repeated only while it is slower than the user's limit."""
+        checkpoint(Phase.RUNNING_MADE_UP if example.made_up else Phase.RUNNING)
+        outputs, seconds = _timed(model, example)
+        for _ in range(_TRIES_FOR_A_LIMIT - 1):
+            if self.max_latency is not None and seconds > self.max_latency:
+                seconds = min(seconds, _timed(model, example)[1])
+        self._seconds.append(seconds)
+        return outputs
+
+    def note(
+        self, model: Model, example: Example, outputs: Outputs, verdict: Verdict, diffs: list[OutputDiff]
+    ) -> None:
+        inputs, references, stored = self.outbox.add_example(
+            example, outputs, model.privacy(example, outputs)
+        )
+        result = ExampleResult(
+            name=example.name,
+            status=verdict.status,
+            message=verdict.message,
+            made_up=example.made_up,
+            inputs=inputs,
+            references=references,
+            tolerances=dict(example.tolerances),
+            outputs=stored,
+        )
+        self.examples.append(result)
+        private = {name for side in (references, stored) for name, value in side.items() if value.private}
+        for diff in diffs:
+            self.measurements += rows_of(replace(diff, private=True) if diff.output in private else diff)
+
+
+def verdict_on_failure(example: Example, error: AssayError) -> Verdict:
+    if example.made_up and isinstance(error, RunError):
+        return Verdict(Status.SKIPPED, f"On made-up inputs, {error} {ASK_FOR_SAMPLES}")
+    verdict = verdict_for(error)
+    return Verdict(verdict.status, f"{example.name}: {verdict.message}")
+
+
+def verdict_on_crash(fault: SandboxError) -> Verdict:
+    if fault.checkpoint is Phase.RUNNING_MADE_UP:
+        return Verdict(Status.SKIPPED, f"On made-up inputs the model {fault}. {ASK_FOR_SAMPLES}")
+    doing = "Running" if fault.checkpoint is Phase.RUNNING else "Loading"
+    return Verdict(Status.ERROR, f"{doing} the model {fault}. {fault.advice}")
+
+
+def _timed(model: Model, example: Example) -> tuple[Outputs, float]:
+    started = time.perf_counter()
+    return model.draw(example), time.perf_counter() - started

@@ -1,0 +1,100 @@
+"""Hold a variant to its baseline."""
+
+from contextlib import nullcontext
+
+from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
+from assay.fidelity.checks.baseline import ExamplePair, check_baseline, example_pairs
+from assay.fidelity.diffs import Mismatch
+from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
+from assay.fidelity.judge import Policy
+from assay.fidelity.measurements import rows_of
+from assay.fidelity.messages import verdict_on, verdicts_on_inputs
+from assay.fidelity.results import BaselineResult, ModelResult, inputs_key
+from assay.fidelity.side_by_side import RUNS, Compared
+from assay.fidelity.verdicts import Status, Verdict
+from assay.runtime.sandbox.parent import SandboxError
+from assay.tasks.records import Baseline, Outcome
+from assay.tasks.worker.blobs import fetch
+from assay.tasks.worker.checkout import require_unchanged
+from assay.tasks.worker.local_model import LocalModel
+
+
+def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) -> Outcome:
+    if baseline is None or not outcome.has_outputs:
+        return outcome
+    limits = local.own_settings.fidelity
+    try:
+        result = _usable_result(baseline)
+        pairs = example_pairs(outcome.result, result)
+        try:
+            compared = _compare(local, baseline, pairs, limits)
+        except SandboxError as fault:
+            if not isinstance(compared := fault.checkpoint, Compared) or compared.running:
+                raise
+            outcome = outcome.transient(f"Measuring its baseline's noise {fault}.")
+        for failure in compared.failures:
+            raise failure.error
+        if compared.unpaired_inputs and not (limits or compared.diffs):
+            raise MissingValueError(verdicts_on_inputs(compared.unpaired_inputs)[0].message)
+    except (OutsideFaultError, StorageError):
+        raise
+    except AssayError as error:
+        cause = f"Running the two {error}." if isinstance(error, SandboxError) else str(error)
+        message = f"It could not be compared with its baseline {baseline.name}. {cause}"
+        if isinstance(error, SandboxError) or (baseline.outcome and not baseline.outcome.is_lasting):
+            outcome = outcome.transient()
+        # A limit that could not be applied is not a limit met.
+        return outcome.judged(Verdict(Status.INCONCLUSIVE, message)) if limits else outcome.warned(message)
+    return _noted(outcome, result, pairs, compared, limits)
+
+
+def _usable_result(baseline: Baseline) -> ModelResult:
+    if (result := baseline.result) is None:
+        raise MissingValueError("No one model of the fleet or the store is that one.")
+    if result.outside_fault:
+        raise OutsideFaultError(f"Its baseline {result.model} could not be judged. {result.message}")
+    has_had_its_turn = baseline.outcome is None or baseline.outcome.is_judged
+    has_outputs = any(example.outputs for example in (*result.examples, *result.replays))
+    if has_had_its_turn and not has_outputs and result.status is not Status.SKIPPED:
+        raise MissingValueError(f"That model's status is {result.status}.")
+    return result
+
+
+def _compare(local: LocalModel, baseline: Baseline, pairs: list[ExamplePair], limits: str | None) -> Compared:
+    outputs = [result.outputs for pair in pairs for result in (pair.ours, pair.theirs) if result]
+    blobs = fetch(local, [*outputs, *(pair.ours.inputs for pair in pairs if pair.is_replay)])
+    other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
+    with require_unchanged(local.job, other.model) if other else nullcontext():
+        return local.run(
+            check_baseline, other and other.open(), local.open(), pairs, blobs, limits, runs=RUNS
+        )
+
+
+def _noted(
+    outcome: Outcome, baseline: ModelResult, pairs: list[ExamplePair], compared: Compared, limits: str | None
+) -> Outcome:
+    keys = {pair.label: inputs_key(pair.ours.inputs) for pair in pairs}
+    diffs = [diff for diff in compared.diffs if diff.mismatch is not Mismatch.MISSING]
+    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in diffs)
+    rows, decline = [row for diff in compared.diffs for row in rows_of(diff)], ""
+    if limits:
+        verdicts = (verdict_on(diff, Policy()) for diff in compared.diffs)
+        outcome = outcome.judged(*verdicts_on_inputs(compared.unpaired_inputs), *verdicts)
+    else:
+        past = outcome.model.accepted.result.baseline if outcome.model.accepted else None
+        # On its first night with this baseline, tonight is the history.
+        accepted = (
+            past.agreements if past and past.agreements and past.model == baseline.model else agreements
+        )
+        rows, decline = (
+            with_history_limits(rows, agreements, accepted),
+            decline_of(baseline.model, agreements, accepted),
+        )
+    result = BaselineResult(
+        model=baseline.model,
+        model_digest=baseline.provenance.model,
+        contract_digest=baseline.contract_digest,
+        agreements=agreements,
+        decline=decline,
+    )
+    return outcome.noting(baseline=result).measured(rows)

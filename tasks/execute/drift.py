@@ -1,0 +1,131 @@
+"""Hold a model's outputs to its accepted ones. Equal digests settle most nights with no more work."""
+
+from assay.errors import AssayError, StorageError, UsageError
+from assay.fidelity.blobs import Blobs
+from assay.fidelity.checks.drift import AcceptedExample, Drift, check_drift, drift_policy
+from assay.fidelity.diffs import Mismatch
+from assay.fidelity.history.accepted import Accepted
+from assay.fidelity.history.causes import changes_between
+from assay.fidelity.history.twins import has_private_inputs, twins_tonight
+from assay.fidelity.judge import Policy, judge
+from assay.fidelity.measurements import rows_of
+from assay.fidelity.messages import first_of, noise_warning, verdict_on
+from assay.fidelity.results import ExampleResult
+from assay.fidelity.verdicts import Measurement, Status, Verdict
+from assay.runtime.sandbox.parent import SandboxError
+from assay.tasks.records import Outcome
+from assay.tasks.worker.blobs import deliver, empty_outbox, fetch
+from assay.tasks.worker.local_model import LocalModel
+from assay.text import storable
+
+# One run on the accepted inputs, and those that measure noise.
+_RUNS = 5
+_DID_NOT_RUN = (Status.INVALID, Status.ERROR, Status.UNSUPPORTED)
+
+
+def compare_with_history(local: LocalModel, outcome: Outcome) -> Outcome:
+    # One example that is always unsupported must not hide the drift of the others.
+    has_run = outcome.result.status not in _DID_NOT_RUN or outcome.has_outputs
+    if (accepted := local.model.accepted) is None or not has_run:
+        return outcome
+    moved = []
+    for old, twin in twins_tonight(accepted.result, outcome.result):
+        if twin and all(
+            name in twin.outputs and twin.outputs[name].digest == value.digest
+            for name, value in old.outputs.items()
+        ):
+            outcome = outcome.measured(
+                Measurement(old.name, name, "history", "mismatch_fraction", 0.0, 0.0, True)
+                for name in old.outputs
+            )
+        else:
+            moved.append((old, twin.name if twin else None))
+    if not moved:
+        return outcome
+    blobs = fetch(
+        local, [*(old.outputs for old, _ in moved), *(old.inputs for old, twin in moved if not twin)]
+    )
+    lost = [old for old, twin in moved if not (twin or _can_replay(outcome, old, blobs))]
+    stated = local.own_settings.stated_closeness
+    examples = [AcceptedExample(old, blobs, stated, twin) for old, twin in moved if old not in lost]
+    outcome = _with_lost(outcome, accepted, lost) if lost else outcome
+    return _measured(local, outcome, examples, accepted) if examples else outcome
+
+
+def _measured(
+    local: LocalModel, outcome: Outcome, examples: list[AcceptedExample], accepted: Accepted
+) -> Outcome:
+    policy, outbox = drift_policy(same_model=_is_same_model(outcome, accepted)), empty_outbox(local)
+    try:
+        drift = local.run(check_drift, local.open(), examples, policy, outbox, runs=_RUNS)
+    except SandboxError as fault:
+        outcome, cause = outcome.transient(), {examples[0].result.name: f"it {fault}."}
+        drift = fault.checkpoint or Drift(outbox, rejections=cause)
+    except (StorageError, UsageError):
+        raise
+    except AssayError as error:
+        return outcome.ended_by(error)
+    deliver(local, drift.outbox)
+    if any(diff.mismatch is Mismatch.LOST for diff in drift.diffs):  # A lost blob may be restored.
+        outcome = outcome.transient()
+    proven = {one.result.name for one in examples if one.result.made_up and one.result.status is Status.PASS}
+    return _on_proven_inputs(_noted(outcome, drift, policy), drift, proven)
+
+
+def _can_replay(outcome: Outcome, accepted: ExampleResult, blobs: Blobs) -> bool:
+    """A bundle's example also has weights, so it must still be there."""
+    is_there = any(one.name == accepted.name for one in outcome.result.examples)
+    return (is_there or outcome.model.kind != "bundle") and blobs.has(accepted.inputs)
+
+
+def _is_same_model(outcome: Outcome, accepted: Accepted) -> bool:
+    return outcome.result.provenance.model in (accepted.result.provenance.model, accepted.last_good.model)
+
+
+def _with_lost(outcome: Outcome, accepted: Accepted, lost: list[ExampleResult]) -> Outcome:
+    """New inputs alone are no news. When what runs them has changed too, nothing vouches for the outputs."""
+    some_were_judged = len(lost) < len(accepted.result.examples)
+    if some_were_judged and all(one.made_up and has_private_inputs(one) for one in lost):
+        return outcome  # They only stood in for samples that were away.
+    if blobless := [one.name for one in lost if not has_private_inputs(one)]:
+        outcome = outcome.transient()  # A lost blob may be restored.
+    is_vouched_for = some_were_judged or any(
+        one.references and one.status is Status.PASS for one in outcome.result.examples
+    )
+    changes = changes_between(accepted.last_good, outcome.result.provenance)
+    if _is_same_model(outcome, accepted) and (is_vouched_for or "runtime" not in changes):
+        if blobless and outcome.model.kind != "bundle":
+            advice = "Restore them, or accept the model without them."
+            outcome = outcome.warned(f"The store has lost its accepted inputs of {blobless[0]}. {advice}")
+        return outcome
+    return outcome.noting(
+        drift=f"{lost[0].name}: the accepted inputs are no longer at hand, so nothing shows that the "
+        "outputs are unchanged. Restore those inputs, or accept the change."
+    )
+
+
+def _noted(outcome: Outcome, drift: Drift, policy: Policy) -> Outcome:
+    findings = [f"{name}: the accepted inputs no longer run: {why}" for name, why in drift.rejections.items()]
+    for diff in drift.diffs:
+        ruling = judge(diff, policy)
+        outcome = outcome.measured(rows_of(diff, excused=ruling.status is Status.PASS))
+        if ruling.status is not Status.PASS:
+            findings.append(verdict_on(diff, policy).message)
+        elif ruling.is_noise_loud:
+            outcome = outcome.warned(noise_warning(diff))
+    findings += filter(None, [outcome.result.drift])
+    return outcome.noting(drift=storable(first_of(findings)), replays=tuple(drift.replays))
+
+
+def _on_proven_inputs(outcome: Outcome, drift: Drift, proven: set[str]) -> Outcome:
+    """Made-up inputs are to blame for nothing once the model has passed on them."""
+    if outcome.result.status not in (Status.SKIPPED, Status.INCONCLUSIVE):
+        return outcome
+    lead = "On the made-up inputs that it passed on before"
+    for name in proven & drift.rejections.keys():
+        return outcome.judged(Verdict(Status.ERROR, f"{lead}, {drift.rejections[name]}"))
+    for diff in drift.diffs:
+        if diff.example in proven and diff.new_nonfinite:
+            message = f"{lead}, the output {diff.output!r} has NaN or infinity. Find what changed."
+            return outcome.judged(Verdict(Status.FAIL, message))
+    return outcome

@@ -1,0 +1,85 @@
+"""Run a model's own examples, and hold the outputs to their references."""
+
+from dataclasses import replace
+
+from assay.errors import AssayError
+from assay.fidelity.checks.bundle_reference import run_bundle_examples
+from assay.fidelity.checks.reference import run_examples
+from assay.fidelity.execution import Execution, verdict_on_crash
+from assay.fidelity.history.targets import placement_of, placement_warnings
+from assay.fidelity.judge import QUIET_DB
+from assay.fidelity.messages import near_miss_warning, verdicts_on_latency
+from assay.fidelity.noise import on_other_threads
+from assay.fidelity.verdicts import Status, Verdict
+from assay.runtime.engines.ort.placement import watched
+from assay.runtime.machine import describe_device, with_peak_memory
+from assay.runtime.sandbox.parent import SandboxError
+from assay.runtime.target import Target
+from assay.tasks.records import Outcome
+from assay.tasks.worker.blobs import deliver, empty_outbox
+from assay.tasks.worker.local_model import LocalModel
+
+
+def execute(local: LocalModel, outcome: Outcome) -> Outcome:
+    """The first attempt stands, unless it misses by little and one on other threads does not miss at all.
+
+    The number of threads is Assay's own choice, and a deep model can turn it into more than its tolerance.
+    """
+    if outcome.is_judged:
+        return outcome
+    job = local.job
+    outcome = outcome.with_provenance(
+        runtime=f"ONNX Runtime {job.runtime_version}", device=describe_device(job.target.device)
+    )
+    first = _attempt(local, outcome, job.target)
+    if job.target.device != "cpu" or not (missed := _near_misses(first)):
+        return first
+    for target in on_other_threads(job.target):
+        again = _attempt(local, outcome, target)
+        passed = {example.name for example in again.result.examples if example.status is Status.PASS}
+        if missed <= passed and not again.result.status.is_bad:
+            return again.warned(near_miss_warning(min(missed), target.threads))
+        if again.is_transient:
+            first = first.transient()
+    return first
+
+
+def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> Outcome:
+    work = run_bundle_examples if local.model.kind == "bundle" else run_examples
+    execution = Execution(empty_outbox(local), local.own_settings.max_latency)
+    try:
+        model = local.open().on(target)
+        (execution, peak), seen = local.run(watched, with_peak_memory, work, model, execution)
+    except SandboxError as fault:
+        return outcome.transient().judged(verdict_on_crash(fault))
+    except AssayError as error:
+        return outcome.ended_by(error)
+    deliver(local, execution.outbox)
+    placement = placement_of(seen, target.provider_name)
+    outcome = outcome.noting(
+        examples=tuple(execution.examples),
+        compared=any(row.comparison == "reference" for row in execution.measurements),
+        latency_seconds=execution.latency,
+        peak_memory_bytes=peak,
+        placement=placement,
+    )
+    verdicts = [Verdict(example.status, example.message) for example in execution.examples]
+    slow = verdicts_on_latency(execution.latency, execution.max_latency)
+    may_download = local.job.settings.fetch_urls and any(one.status is Status.SKIPPED for one in verdicts)
+    if slow or seen.has_faulted or may_download:
+        outcome = replace(outcome, is_transient=True)
+    return (
+        outcome.measured(execution.measurements)
+        .judged(*verdicts, *slow)
+        .warned(*placement_warnings(placement))
+    )
+
+
+def _near_misses(outcome: Outcome) -> set[str]:
+    """The examples that miss their references, if rounding could be all that is wrong with the model."""
+    rows = [row for row in outcome.measurements if row.comparison == "reference"]
+    broken = {(row.example, row.output) for row in rows if row.passed is False}
+    near = {(row.example, row.output) for row in rows if row.metric == "sqnr_db" and row.value >= QUIET_DB}
+    missed = {example for example, _ in broken}
+    failed = {example.name for example in outcome.result.examples if example.status.is_bad}
+    return missed if broken <= near and failed <= missed and not outcome.is_transient else set()
