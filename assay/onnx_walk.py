@@ -1,8 +1,15 @@
 """Reach every node and tensor of an ONNX model, in subgraphs and local functions too."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
+
+from assay.topological import dependencies, depth_first
+
+SEEDED = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+"""The random operators that take a float `seed` attribute."""
 
 # Most attributes are of these kinds, and reading the kind costs much less than looking into the fields.
 _PLAIN_KINDS = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
@@ -28,6 +35,31 @@ def names_read(node: onnx.NodeProto) -> list[str]:
         names.extend(name for inner in body.node for name in names_read(inner) if name not in own)
         names.extend(info.name for info in body.output if info.name not in own)
     return names
+
+
+def node_inputs(node: onnx.NodeProto) -> list[str]:
+    """The distinct names that a node needs: its inputs, and then those that its subgraphs capture."""
+    return list(dict.fromkeys(filter(None, names_read(node))))
+
+
+def label(node: onnx.NodeProto) -> str:
+    """The node's name. Many exporters name only the values, and then it is such as `Relu(y)`."""
+    result = next(filter(None, node.output), None)
+    return node.name or (f"{node.op_type}({result})" if result else node.op_type)
+
+
+def running_order(nodes: Sequence[onnx.NodeProto]) -> list[int]:
+    """The nodes' positions, each after those that it reads from. ONNX Runtime takes nodes in any order."""
+    needs = dependencies(map(names_read, nodes), (node.output for node in nodes))
+    return depth_first(range(len(nodes)), lambda position: needs[position][::-1])
+
+
+def within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """A node, and then every node of its subgraphs."""
+    yield node
+    for body in subgraphs_of(node.attribute[:]):
+        for inner in body.node:
+            yield from within(inner)
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

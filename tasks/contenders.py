@@ -13,15 +13,16 @@ from assay.fidelity.locate.precision import HALF, QUANTIZED, narrow_forms, narro
 from assay.fidelity.locate.search import side_of
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.subgraphs import Loaded
-from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_export import export_onnx
+from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Example, Value
+from assay.onnx_walk import SEEDED
 from assay.protocol.model.bodies import GraphBody
 from assay.runtime.inputs.examples import choose_samples
 from assay.runtime.inputs.generators import generate
 from assay.runtime.models.bundle import BundleSubject
 from assay.runtime.models.onnx import OnnxSubject, Subject
-from assay.runtime.randomness import SEEDED, random_operators
+from assay.runtime.randomness import random_operators, seed_random_operators
 from assay.runtime.target import Target
 from assay.tasks.baseline_trial import fitted
 from assay.tasks.records import Claim
@@ -55,7 +56,7 @@ class OnnxContender:
             yield self.subject.run(example)
             while True:
                 yield self.subject.draw(example)
-        model = self._seeded.model
+        model = self._seeded
         session = Loaded(model, deepcopy(model.proto), self.subject.target)
         while True:
             yield session.run(example.inputs, private=self.subject.is_private(example))
@@ -64,7 +65,7 @@ class OnnxContender:
         """Equal for two models that draw the same numbers, and false for one that draws none."""
         operators = random_operators(self.subject.model.proto)
         if self._seeded and SEEDED.issuperset(operators):
-            return self.subject.target.device, self._seeded.draws
+            return self.subject.target.device, seed_random_operators(self._seeded)
         return operators and object()
 
     def narrow_forms(self) -> set[str]:
@@ -80,9 +81,12 @@ class OnnxContender:
         return side_of(self.subject.path, example.inputs, self.subject.target)
 
     @cached_property
-    def _seeded(self) -> Wiring | None:
+    def _seeded(self) -> OnnxModel | None:
         model = self.subject.model
-        return None if SEEDED.isdisjoint(random_operators(model.proto)) else Wiring(deepcopy(model))
+        if SEEDED.isdisjoint(random_operators(model.proto)):
+            return None
+        seed_random_operators(model := deepcopy(model))
+        return model
 
 
 @dataclass

@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from assay.graph.nodes import NAMES, OWNER, Array
-from assay.onnx_walk import names_read
+from assay.onnx_walk import running_order
 
 TensorReader = Callable[[onnx.TensorProto], Array]
 
@@ -70,7 +70,8 @@ class _Loader:
         return graph
 
     def _nodes(self, protos: Sequence[onnx.NodeProto], scope: _Scope) -> Iterator[ir.Node]:
-        for proto in in_order(protos):
+        listed = list(protos)
+        for proto in map(listed.__getitem__, running_order(listed)):
             inputs = [scope.values.get(name) if name else None for name in proto.input]
             attributes = _bound_attributes(proto, scope.arguments)
             key = (proto.domain, proto.op_type, proto.overload)
@@ -185,22 +186,3 @@ def _declared_shape(tensor: onnx.TypeProto.Tensor) -> ir.Shape | None:
     return ir.Shape(
         dim.dim_value if dim.dim_value > 0 else str(dim.dim_param) or None for dim in tensor.shape.dim
     )
-
-
-def in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Each node after those whose results it reads. A cycle is cut where the walk meets it."""
-    listed = list(nodes)
-    producers = {name: index for index, node in enumerate(listed) for name in node.output if name}
-    seen: set[int] = set()
-    for root in range(len(listed)):
-        pending = [(root, False)]
-        while pending:
-            index, ready = pending.pop()
-            if ready:
-                yield listed[index]
-            elif index not in seen:
-                seen.add(index)
-                pending.append((index, True))
-                pending.extend(
-                    (producers[name], False) for name in names_read(listed[index]) if name in producers
-                )

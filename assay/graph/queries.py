@@ -3,7 +3,6 @@
 Every answer is in the order of the graph, so it does not depend on the order of earlier edits.
 """
 
-import heapq
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
@@ -11,6 +10,7 @@ import onnx_ir as ir
 
 from assay.errors import InvalidModelError
 from assay.text import some
+from assay.topological import earliest_first
 
 
 class GraphError(InvalidModelError):
@@ -140,21 +140,8 @@ def _readers(graph: ir.Graph | None, read: Collection[ir.Value]) -> list[ir.Node
 def _sorted(nodes: list[ir.Node]) -> list[ir.Node]:
     places = {node: place for place, node in enumerate(nodes)}
     needs = [[places[other] for other in predecessors(node) if other in places] for node in nodes]
-    if all(other < place for place, needed in enumerate(needs) for other in needed):
-        return nodes
-    waiting = [len(needed) for needed in needs]
-    followers: list[list[int]] = [[] for _ in nodes]
-    for place, needed in enumerate(needs):
-        for other in needed:
-            followers[other].append(place)
-    ready, order = [place for place, count in enumerate(waiting) if not count], []
-    while ready:
-        order.append(nodes[place := heapq.heappop(ready)])
-        for follower in followers[place]:
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                heapq.heappush(ready, follower)
-    if len(order) < len(nodes):
-        stuck = some(label(node) for node, count in zip(nodes, waiting, strict=True) if count)
-        raise GraphError(f"These nodes lie on a cycle or wait for one: {stuck}. Remove an edge of the cycle.")
-    return order
+    order = earliest_first(needs)
+    if stuck := sorted(set(places.values()).difference(order)):
+        names = some(label(nodes[place]) for place in stuck)
+        raise GraphError(f"These nodes lie on a cycle or wait for one: {names}. Remove an edge of the cycle.")
+    return [nodes[place] for place in order]

@@ -15,7 +15,6 @@ import msgspec
 
 from assay.errors import AssayError, ConversionError, MissingValueError, RunError
 from assay.fidelity.locate.tables import table_of
-from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.formats.values import Example
@@ -208,6 +207,6 @@ def _convert(
     if wants_table:
         checkpoint(draft)
         with suppress(AssayError):  # It only serves to name what changed, some later night.
-            table = table_of(Wiring(model), public=settings.publish_weights)
+            table = table_of(model, public=settings.publish_weights)
             draft = replace(draft, digest_table=msgspec.json.encode(table, order="deterministic"))
     return draft

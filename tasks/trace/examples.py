@@ -18,6 +18,7 @@ from assay.formats.onnx_export import export_onnx
 from assay.formats.onnx_file import read_structure
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example, Value
+from assay.onnx_walk import label
 from assay.protocol.bundle import read_bundle
 from assay.protocol.model.bodies import GraphBody
 from assay.runtime.inputs.generators import generate
@@ -26,7 +27,6 @@ from assay.runtime.models.onnx import OnnxSubject
 from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.tracing.context import KernelSource
 from assay.runtime.tracing.events import Event
-from assay.runtime.tracing.names import label
 from assay.tasks.trace.findings import NonFinite, Watching
 from assay.text import some, suggestion
 

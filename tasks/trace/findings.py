@@ -11,9 +11,9 @@ import onnx
 from assay.errors import AssayError, UnsupportedModelError
 from assay.fidelity.metrics.tensors import nonfinite_fraction
 from assay.formats.values import Value, tensors_of
+from assay.onnx_walk import label
 from assay.runtime.tracing.context import RuntimeContext
 from assay.runtime.tracing.events import Event, EventAction, EventKind
-from assay.runtime.tracing.names import label
 
 MAX_EVENTS = 500_000
 # onnx.reference loops over elements in Python.

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from assay.fidelity.locate.conversions import CONVERSIONS, before_conversion, family_of, origin_of
 from assay.fidelity.locate.fingerprints import Survey
 from assay.fidelity.locate.stepwise import Side
-from assay.fidelity.locate.wiring import Step, Wiring
+from assay.formats.graph_index import GraphIndex, Step
 
 _SAME = 1e-3
 _ALIKE = 0.3
@@ -29,21 +29,21 @@ def paired_names(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
     return {name: by_position.get(name, name) for name in ours if name in theirs or name in by_position}
 
 
-def has_same_wiring(candidate: Wiring, baseline: Wiring) -> bool:
+def has_same_wiring(candidate: GraphIndex, baseline: GraphIndex) -> bool:
     """Then they differ at most in weights, attributes and operators."""
     ours, theirs = (
         {
-            tuple(step.writes): [name for name in step.reads if name not in wiring.weights]
-            for step in wiring.steps
+            tuple(step.writes): [name for name in step.reads if name not in index.weights]
+            for step in index.steps
         }
-        for wiring in (candidate, baseline)
+        for index in (candidate, baseline)
     )
     return ours == theirs
 
 
 def align(candidate: Side, baseline: Side) -> dict[str, str]:
     """The baseline's name for each input and result of the candidate that has a counterpart."""
-    ours, theirs = candidate.wiring, baseline.wiring
+    ours, theirs = candidate.index, baseline.index
     inputs, outputs = paired_names(ours.inputs, theirs.inputs), paired_names(ours.outputs, theirs.outputs)
     outputs = {name: other for name, other in outputs.items() if other in theirs.producers}
     if has_same_wiring(ours, theirs):
@@ -58,22 +58,22 @@ class _Aligner:
         self._pairs, self._taken = dict(inputs), set(inputs.values())
         self._by_operands: defaultdict[_Operands, list[Step]] = defaultdict(list)
         self._by_digest: defaultdict[bytes, list[Step]] = defaultdict(list)
-        self._by_name = {step.node.name: step for step in baseline.wiring.steps if step.node.name}
-        self._our_readers, self._their_readers = _readers(candidate.wiring), _readers(baseline.wiring)
-        self._has_shifted_names = any(map(self._has_moved, candidate.wiring.steps))
-        for step in baseline.wiring.steps:
+        self._by_name = {step.node.name: step for step in baseline.index.steps if step.node.name}
+        self._our_readers, self._their_readers = _readers(candidate.index), _readers(baseline.index)
+        self._has_shifted_names = any(map(self._has_moved, candidate.index.steps))
+        for step in baseline.index.steps:
             if step.depth:
-                reads = (name for name in step.reads if not baseline.wiring.is_static(name))
+                reads = (name for name in step.reads if not baseline.index.is_static(name))
                 self._by_operands[frozenset(map(self._source, reads))].append(step)
             else:
                 self._by_digest[baseline.digests.step(step)].append(step)
 
     def pairs(self, outputs: Mapping[str, str]) -> dict[str, str]:
-        for step in self._candidate.wiring.steps:
+        for step in self._candidate.index.steps:
             for name in step.writes:
                 self._pair(name, outputs.get(name) or self._counterpart(step, name))
         # Past a fault the elements say nothing, so the wiring is also followed back from the outputs.
-        for step in reversed(self._candidate.wiring.steps):
+        for step in reversed(self._candidate.index.steps):
             self._pair_operand(step)
         return self._pairs
 
@@ -85,13 +85,13 @@ class _Aligner:
     def _counterpart(self, step: Step, name: str) -> str | None:
         if not step.depth:
             return self._static_counterpart(step, name)
-        origin, named = origin_of(self._candidate.wiring, step), self._namesake(step, name)
-        reads = (read for read in origin.reads if not self._candidate.wiring.is_static(read))
+        origin, named = origin_of(self._candidate.index, step), self._namesake(step, name)
+        reads = (read for read in origin.reads if not self._candidate.index.is_static(read))
         siblings = self._by_operands.get(frozenset(map(self._counterpart_source, reads)), [])
         twins = [one for one in siblings if family_of(one) == family_of(origin)]
-        if named and self._is_transposed(name, named) and self._baseline.wiring.producers[named] not in twins:
+        if named and self._is_transposed(name, named) and self._baseline.index.producers[named] not in twins:
             named = None
-        if named == name and self._baseline.wiring.producers[name] in twins:
+        if named == name and self._baseline.index.producers[name] in twins:
             return name
         if origin is not step and step.node.op_type == "Mul":  # A bias would be added only after it.
             twins = [one for one in twins if len(one.reads) == 2]
@@ -116,15 +116,15 @@ class _Aligner:
         """By the value's name, or else by its node's."""
         if self._has_shifted_names:
             return None
-        if name in self._baseline.wiring.producers:
+        if name in self._baseline.index.producers:
             return name if self._fits(name, name) else None
         other = self._by_name.get(step.node.name)
         found = self._best(step, name, [other] if other else [])
-        return None if found in self._candidate.wiring.producers else found
+        return None if found in self._candidate.index.producers else found
 
     def _has_moved(self, step: Step) -> bool:
         """Whether its result has the name of one value of the baseline, and plainly is another."""
-        name, producers = step.writes[0], self._baseline.wiring.producers
+        name, producers = step.writes[0], self._baseline.index.producers
         if name not in producers or producers[name].node.op_type == step.node.op_type:
             return False
         same = [one for one, gap in self._theirs.near(self._ours, name).items() if gap < _SAME]
@@ -143,7 +143,7 @@ class _Aligner:
     def _static_counterpart(self, step: Step, name: str) -> str | None:
         equals = self._by_digest.get(self._candidate.digests.step(step), [])
         named = self._namesake(step, name)
-        namesake = self._baseline.wiring.producers[named] if named else None
+        namesake = self._baseline.index.producers[named] if named else None
         if namesake in equals:
             return named
         if namesake and not namesake.depth and namesake.node.name == step.node.name != "":
@@ -183,7 +183,7 @@ class _Aligner:
 
     def _pair_operand(self, step: Step) -> None:
         """Paired nodes with one operator mean the same by each operand."""
-        ours, theirs = self._candidate.wiring, self._baseline.wiring
+        ours, theirs = self._candidate.index, self._baseline.index
         other = theirs.producers.get(self._pairs.get(step.writes[0], ""))
         if other is None or other.node.op_type != step.node.op_type:
             return
@@ -228,22 +228,22 @@ class _Aligner:
 
     def _source(self, name: str) -> str:
         """A value of the baseline, before any change of precision."""
-        while (earlier := before_conversion(self._baseline.wiring, name)) is not None:
+        while (earlier := before_conversion(self._baseline.index, name)) is not None:
             name = earlier
         return name
 
     def _counterpart_source(self, name: str) -> str:
         while name not in self._pairs:
-            if (earlier := before_conversion(self._candidate.wiring, name)) is None:
+            if (earlier := before_conversion(self._candidate.index, name)) is None:
                 return ""
             name = earlier
         return self._source(self._pairs[name])
 
 
-def _readers(wiring: Wiring) -> defaultdict[str, set[str]]:
+def _readers(index: GraphIndex) -> defaultdict[str, set[str]]:
     """The operators that read each value."""
     readers: defaultdict[str, set[str]] = defaultdict(set)
-    for step in wiring.steps:
+    for step in index.steps:
         for name in step.reads:
             readers[name].add(step.node.op_type)
     return readers

@@ -10,8 +10,8 @@ from assay.fidelity.locate.distances import APART
 from assay.fidelity.locate.precision import HALF, narrow_forms, narrow_forms_of
 from assay.fidelity.locate.profile import Profile, is_wired_alike
 from assay.fidelity.locate.stepwise import Side, weight_count
-from assay.fidelity.locate.wiring import Step
 from assay.fidelity.metrics.tensors import is_float
+from assay.formats.graph_index import Step
 
 # Another kernel, or the same sum in another order, stays well below this in float32.
 _ROUNDING = 1e-4
@@ -84,23 +84,21 @@ class Blame:
 
     @cached_property
     def changes_precision(self) -> bool:
-        return narrow_forms(self.candidate.wiring.model.proto) != narrow_forms(
-            self.baseline.wiring.model.proto
-        )
+        return narrow_forms(self.candidate.index.model.proto) != narrow_forms(self.baseline.index.model.proto)
 
     @cached_property
     def _is_edited_in_place(self) -> bool:
         candidate, baseline = self.candidate, self.baseline
         return candidate.target.device == baseline.target.device and all(
-            is_wired_alike(candidate, baseline, self.pairs, step) for step in candidate.wiring.steps
+            is_wired_alike(candidate, baseline, self.pairs, step) for step in candidate.index.steps
         )
 
     @cached_property
     def _carried(self) -> dict[str, float]:
         """For each value, the least error on its best path to an output: a harmless rewrite ends in none."""
-        wiring, errors = self.candidate.wiring, self.profile.errors
-        carried = dict.fromkeys(wiring.outputs, APART)
-        for step in reversed(wiring.steps):
+        index, errors = self.candidate.index, self.profile.errors
+        carried = dict.fromkeys(index.outputs, APART)
+        for step in reversed(index.steps):
             for name in step.writes:
                 carried[name] = min(carried.get(name, 0.0), errors.get(name, APART))
             onward = max(carried[name] for name in step.writes)
@@ -110,19 +108,19 @@ class Blame:
 
     def _suspect(self, name: str) -> Suspect:
         errors, added = self.profile.errors, self.profile.added.get(name, 0.0)
-        segment = self.candidate.wiring.cone([name], errors)
+        segment = self.candidate.index.steps_for([name], errors)
         inherited = max((errors.get(read, 0.0) for step in segment for read in step.reads), default=0.0)
-        step = self._principal(segment, self.baseline.wiring.producers[self.pairs[name]])
+        step = self._principal(segment, self.baseline.index.producers[self.pairs[name]])
         return Suspect(name, segment, step, added, inherited, min(added, self._carried[name]))
 
     def _principal(self, segment: list[Step], theirs: Step) -> Step:
         """Of a MatMul and the casts and scales around it, the MatMul. Of an old node and a new, the new."""
-        ours, wiring = self.candidate.digests, self.candidate.wiring
+        ours, index = self.candidate.digests, self.candidate.index
         unchanged = self.baseline.digests.step(theirs)
 
         def weights(step: Step) -> int:
-            static = wiring.cone(name for name in step.reads if wiring.is_static(name))
-            return sum(weight_count(wiring, one) for one in (*static, step))
+            static = index.steps_for(name for name in step.reads if index.is_static(name))
+            return sum(weight_count(index, one) for one in (*static, step))
 
         def rank(step: Step) -> tuple[int, ...]:
             is_new = ours.step(step) != unchanged
@@ -142,9 +140,9 @@ class Blame:
     def _allowance(self, suspect: Suspect) -> float:
         if not self.changes_precision:
             return _ROUNDING
-        theirs = self.baseline.wiring.cone([self.pairs[suspect.value]], self._paired_in_baseline)
-        forms = narrow_forms_of(self.candidate.wiring, suspect.segment)
-        forms |= narrow_forms_of(self.baseline.wiring, theirs)
+        theirs = self.baseline.index.steps_for([self.pairs[suspect.value]], self._paired_in_baseline)
+        forms = narrow_forms_of(self.candidate.index, suspect.segment)
+        forms |= narrow_forms_of(self.baseline.index, theirs)
         names = (name for step in suspect.segment for name in (*step.reads, *step.writes))
         dtypes = [self.profile.dtypes[name] for name in names if name in self.profile.dtypes]
         if any(is_float(dtype) and dtype.itemsize == 2 for dtype in dtypes):
@@ -155,7 +153,7 @@ class Blame:
 
     @cached_property
     def _baseline_forms(self) -> set[str]:
-        return narrow_forms(self.baseline.wiring.model.proto)
+        return narrow_forms(self.baseline.index.model.proto)
 
     @cached_property
     def _paired_in_baseline(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import re
 
-from assay.fidelity.locate.wiring import Step, Wiring
+from assay.formats.graph_index import GraphIndex, Step
 
 CONVERSIONS = frozenset(
     {"Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
@@ -19,16 +19,16 @@ def family_of(step: Step) -> str:
     return _VARIANT.sub("", step.node.op_type)
 
 
-def before_conversion(wiring: Wiring, name: str) -> str | None:
+def before_conversion(index: GraphIndex, name: str) -> str | None:
     """The value that this one is a conversion of, or that it is the scale or zero point of."""
-    step = wiring.producers.get(name)
+    step = index.producers.get(name)
     return step.reads[0] if step and step.reads and step.node.op_type in CONVERSIONS else None
 
 
-def origin_of(wiring: Wiring, step: Step) -> Step:
+def origin_of(index: GraphIndex, step: Step) -> Step:
     """The integer operator whose result this step turns into floats. For any other step, itself."""
     if step.node.op_type == "DequantizeLinear":
-        source = wiring.producers.get(step.reads[0])
+        source = index.producers.get(step.reads[0])
         return source if source and source.depth and source.node.op_type not in CONVERSIONS else step
     if step.node.op_type == "Mul":
         for cast in (need for need in step.needs if need.node.op_type == "Cast"):

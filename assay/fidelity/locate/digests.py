@@ -7,9 +7,9 @@ from functools import cache
 import onnx
 import xxhash
 
-from assay.fidelity.locate.wiring import Step, Wiring, tensor_of, within
+from assay.formats.graph_index import GraphIndex, Step, tensor_of
 from assay.formats.onnx_import.tensor_data import stored_tensor
-from assay.onnx_walk import subgraphs_of
+from assay.onnx_walk import subgraphs_of, within
 from assay.runtime.tracing.names import call_key, domain_name, function_key, opsets_of
 
 # SHA-256 has read these bytes once already, to name the file. Here they need only be told from other bytes,
@@ -32,10 +32,10 @@ def _checksum(chunks: Iterable[bytes]) -> bytes:
 
 
 class Digests:
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        self._opsets = opsets_of(wiring.model.proto)
-        self._functions = {function_key(one): one for one in wiring.model.proto.functions}
+    def __init__(self, index: GraphIndex) -> None:
+        self._index = index
+        self._opsets = opsets_of(index.model.proto)
+        self._functions = {function_key(one): one for one in index.model.proto.functions}
         self._steps: dict[Step, bytes] = {}
         self.weight = cache(self._weight)
         self._function = cache(self._body)
@@ -43,7 +43,7 @@ class Digests:
     def step(self, step: Step) -> bytes:
         """Of its operator and attributes, and of all that it reads that no input affects."""
         if not self._steps:
-            for one in self._wiring.steps:
+            for one in self._index.steps:
                 operands = [*one.node.input, *(name for name in one.reads if name not in one.node.input)]
                 self._steps[one] = digest_of([self.operator(one.node), *map(self._operand, operands)])
         return self._steps[step]
@@ -56,7 +56,7 @@ class Digests:
         return digest_of([*key, str(version), body, *self._attributes(node.attribute)])
 
     def tensor(self, tensor: onnx.TensorProto) -> bytes:
-        stored = stored_tensor(self._wiring.model, tensor)
+        stored = stored_tensor(self._index.model, tensor)
         content = [_checksum(stored.chunks())] if stored.size > _LARGE_BYTES else stored.chunks()
         return digest_of([f"{tensor.data_type}{stored.shape}", *content])
 
@@ -66,7 +66,7 @@ class Digests:
         return list(function.node) if function else list(within(node))[1:]
 
     def _weight(self, name: str) -> bytes:
-        weight = self._wiring.weights[name]
+        weight = self._index.weights[name]
         if (tensor := tensor_of(weight)) is not None:
             return self.tensor(tensor)
         if isinstance(weight, onnx.SparseTensorProto):
@@ -74,11 +74,11 @@ class Digests:
         return self.operator(weight) if isinstance(weight, onnx.NodeProto) else b""
 
     def _operand(self, name: str) -> bytes:
-        if name in self._wiring.weights:
+        if name in self._index.weights:
             return self.weight(name)
-        if not self._wiring.is_static(name):
+        if not self._index.is_static(name):
             return b"computed" if name else b"absent"
-        producer = self._wiring.producers[name]
+        producer = self._index.producers[name]
         return digest_of([self._steps[producer], str(producer.writes.index(name))])
 
     def _attributes(self, attributes: Iterable[onnx.AttributeProto]) -> Iterator[bytes | str]:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from assay.fidelity.locate.blame import Blame, Kind, Suspect
 from assay.fidelity.locate.distances import APART
 from assay.fidelity.locate.stepwise import Side
-from assay.fidelity.locate.wiring import Step
 from assay.fidelity.metrics.tensors import is_float
 from assay.fidelity.results import Against, ErrorPoint, Located, NodeCost
-from assay.runtime.tracing.names import label
+from assay.formats.graph_index import Step
+from assay.onnx_walk import label
 from assay.text import some
 
 MOST_NAMES = 20
@@ -18,9 +18,9 @@ _MOST_COSTS = 10
 
 def record_of(blame: Blame, kind: Kind, suspect: Suspect, against: Against, written: Side) -> Located:
     """`written` is the candidate as its file has it, which an optimizer may have rewritten since."""
-    theirs = blame.baseline.wiring.producers[blame.pairs[suspect.value]]
+    theirs = blame.baseline.index.producers[blame.pairs[suspect.value]]
     step = _as_written(suspect, written)
-    computed = {name for one in blame.baseline.wiring.steps for name in one.writes}
+    computed = {name for one in blame.baseline.index.steps for name in one.writes}
     ranked = blame.costliest[:_MOST_COSTS] if blame.changes_precision else []
     return Located(
         node=step.label,
@@ -52,8 +52,8 @@ def record_of(blame: Blame, kind: Kind, suspect: Suspect, against: Against, writ
 
 
 def _as_written(suspect: Suspect, written: Side) -> Step:
-    step, producers = suspect.step, written.wiring.producers
-    namesakes = (one for one in written.wiring.steps if one.node.name == step.node.name != "")
+    step, producers = suspect.step, written.index.producers
+    namesakes = (one for one in written.index.steps if one.node.name == step.node.name != "")
     results = (producers[name] for name in (*step.writes, suspect.value) if name in producers)
     return next(namesakes, None) or next(results, step)
 
@@ -65,7 +65,7 @@ def _edited(blame: Blame) -> list[Suspect]:
 
 
 def _is_edited(blame: Blame, suspect: Suspect) -> bool:
-    theirs = blame.baseline.wiring.producers[blame.pairs[suspect.value]]
+    theirs = blame.baseline.index.producers[blame.pairs[suspect.value]]
     return blame.candidate.digests.step(suspect.step) != blame.baseline.digests.step(theirs)
 
 
@@ -75,10 +75,12 @@ def _changed_weights(blame: Blame, suspects: list[Suspect]) -> list[str]:
     changed: dict[str, None] = {}
     for suspect in suspects:
         reads = [
-            name for step in theirs.wiring.cone([blame.pairs[suspect.value]], paired) for name in step.reads
+            name
+            for step in theirs.index.steps_for([blame.pairs[suspect.value]], paired)
+            for name in step.reads
         ]
-        known = {theirs.digests.weight(name) for name in reads if name in theirs.wiring.weights}
-        for name in (name for step in suspect.segment for name in step.reads if name in ours.wiring.weights):
+        known = {theirs.digests.weight(name) for name in reads if name in theirs.index.weights}
+        for name in (name for step in suspect.segment for name in step.reads if name in ours.index.weights):
             if ours.digests.weight(name) not in known:
                 changed[name] = None
     return list(changed)
@@ -124,7 +126,7 @@ def _edit(blame: Blame, suspect: Suspect, theirs: Step) -> str:
 
 
 def _depth(blame: Blame, name: str) -> int:
-    return blame.candidate.wiring.producers[name].depth
+    return blame.candidate.index.producers[name].depth
 
 
 def _points(blame: Blame) -> tuple[ErrorPoint, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import onnx
 from onnx import TensorProto
 
-from assay.fidelity.locate.wiring import Step, Wiring, tensor_of, within
-from assay.onnx_walk import all_nodes, all_tensors
+from assay.formats.graph_index import GraphIndex, Step, tensor_of
+from assay.onnx_walk import all_nodes, all_tensors, within
 
 HALF, QUANTIZED, SUB_BYTE = "16-bit", "quantized", "quantized below 8 bits"
 
@@ -20,10 +20,10 @@ def narrow_forms(model: onnx.ModelProto) -> set[str]:
     return _forms(all_nodes(model), elements)
 
 
-def narrow_forms_of(wiring: Wiring, steps: Iterable[Step]) -> set[str]:
+def narrow_forms_of(index: GraphIndex, steps: Iterable[Step]) -> set[str]:
     """Of some steps and their weights. A step that only passes 16-bit values on does not show it."""
     listed = list(steps)
-    weights = (wiring.weights[name] for step in listed for name in step.reads if name in wiring.weights)
+    weights = (index.weights[name] for step in listed for name in step.reads if name in index.weights)
     elements = [tensor.data_type for tensor in map(tensor_of, weights) if tensor is not None]
     return _forms((node for step in listed for node in within(step.node)), elements)
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from assay.fidelity.locate.distances import APART, converted, distance
 from assay.fidelity.locate.stepwise import Side, Walk
-from assay.fidelity.locate.wiring import Step
+from assay.formats.graph_index import Step
 from assay.formats.values import Value
-from assay.runtime.randomness import SEEDED
+from assay.onnx_walk import SEEDED
 
 
 @dataclass
@@ -67,7 +67,7 @@ def is_twin(candidate: Side, baseline: Side, pairs: Mapping[str, str], step: Ste
         candidate, baseline, pairs, step
     ):
         return False
-    other = baseline.wiring.producers[pairs[step.writes[0]]]
+    other = baseline.index.producers[pairs[step.writes[0]]]
     is_same = candidate.digests.step(step) == baseline.digests.step(other)
     return is_same and _input_types(candidate, step) == _input_types(baseline, other)
 
@@ -77,9 +77,9 @@ def is_wired_alike(candidate: Side, baseline: Side, pairs: Mapping[str, str], st
 
     def names(side: Side, one: Step) -> list[str]:
         listed = (*one.node.input, *one.reads, *one.writes)
-        return [name for name in listed if name and name not in side.wiring.weights]
+        return [name for name in listed if name and name not in side.index.weights]
 
-    other = baseline.wiring.producers.get(pairs.get(step.writes[0], ""))
+    other = baseline.index.producers.get(pairs.get(step.writes[0], ""))
     return other is not None and [pairs.get(name) for name in names(candidate, step)] == names(
         baseline, other
     )

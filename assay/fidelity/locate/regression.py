@@ -12,7 +12,6 @@ from assay.fidelity.checks.drift import gap_from_accepted
 from assay.fidelity.judge import judge_example
 from assay.fidelity.locate.search import locate
 from assay.fidelity.locate.tables import DigestTable, changes_since
-from assay.fidelity.locate.wiring import Wiring
 from assay.fidelity.results import Against, ExampleResult, Located
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_export import export_onnx
@@ -54,7 +53,7 @@ class Leads:
 def search(subject: Subject, leads: Leads) -> Located | None:
     changes = None
     if leads.table and isinstance(subject, OnnxSubject):
-        changes = changes_since(leads.table, Wiring(open_model(subject.path)))
+        changes = changes_since(leads.table, open_model(subject.path))
         checkpoint(changes)  # It stands, should a run never return.
     found = None
     with suppress(AssayError):

@@ -35,7 +35,7 @@ def write_reproducer(blame: Blame, suspect: Suspect, message: str, folder: Path)
     reads = dict.fromkeys(name for step in suspect.segment for name in step.reads if name not in written)
     values = {**candidate.inputs, **_expected(blame, [*reads, suspect.value])}
     feeds, expected = {name: values[name] for name in reads if name in values}, values[suspect.value]
-    piece = piece_of(candidate.wiring, suspect.segment, feeds, [suspect.value])
+    piece = piece_of(candidate.index, suspect.segment, feeds, [suspect.value])
     for declared, value in zip(
         [*piece.graph.input, *piece.graph.output], [*feeds.values(), expected], strict=True
     ):
@@ -43,7 +43,7 @@ def write_reproducer(blame: Blame, suspect: Suspect, message: str, folder: Path)
             declared.type.CopyFrom(type_of(value))
     samples = folder / "test_data_set_0"
     samples.mkdir(parents=True)
-    save_model(candidate.wiring.model, piece, folder / "model.onnx")
+    save_model(candidate.index.model, piece, folder / "model.onnx")
     for number, (name, value) in enumerate(feeds.items()):
         _write(samples / f"input_{number}.pb", name, value)
     _write(samples / "output_0.pb", suspect.value, expected)

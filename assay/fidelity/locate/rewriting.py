@@ -1,17 +1,16 @@
 """Other forms of a model, in which more of what it does can be seen."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
 from onnx import helper
 
 from assay.fidelity.locate.stepwise import Side
-from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_file import OnnxModel, read_structure
 from assay.formats.onnx_import.tensor_data import load_external
 from assay.onnx_walk import all_tensors
 from assay.runtime.engines.ort.session import Session, session_options
+from assay.runtime.randomness import seed_random_operators
 
 # The place of the output's scale among an operator's inputs. Its zero point comes next.
 _OUTPUT_SCALES = {
@@ -54,14 +53,14 @@ def optimized(side: Side, folder: Path) -> Side:
     options = session_options(side.target)
     options.optimized_model_filepath = str(folder / "model.onnx")
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-    Session(_seeded_copy(side.wiring, folder), side.target, options)
-    return replace(side, wiring=Wiring(read_structure(folder / "model.onnx"), side.inputs))
+    Session(_seeded_copy(side.index.model, folder), side.target, options)
+    return Side.of(read_structure(folder / "model.onnx"), side.inputs, side.target)
 
 
-def _seeded_copy(wiring: Wiring, folder: Path) -> Path:
-    if not wiring.draws:
-        return wiring.model.path
-    save_model(wiring.model, wiring.model.proto, folder / "seeded.onnx")
+def _seeded_copy(model: OnnxModel, folder: Path) -> Path:
+    if not seed_random_operators(model):
+        return model.path
+    save_model(model, model.proto, folder / "seeded.onnx")
     return folder / "seeded.onnx"
 
 

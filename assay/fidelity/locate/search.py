@@ -13,14 +13,13 @@ from assay.fidelity.locate.reproducer import write_reproducer
 from assay.fidelity.locate.rewriting import optimized, with_floats_shown
 from assay.fidelity.locate.stepwise import Side, Values
 from assay.fidelity.locate.subgraphs import Loaded
-from assay.fidelity.locate.wiring import Wiring
 from assay.fidelity.results import Against, Located
 from assay.formats.onnx_file import open_model
 from assay.runtime.target import Target
 
 
 def side_of(path: Path, inputs: Values, target: Target) -> Side:
-    return Side(Wiring(open_model(path), inputs), inputs, target)
+    return Side.of(open_model(path), inputs, target)
 
 
 def locate(
@@ -56,10 +55,10 @@ def _forms(
 
 
 def _blame(baseline: Side, candidate: Side) -> Blame | None:
-    if not has_same_wiring(candidate.wiring, baseline.wiring):
+    if not has_same_wiring(candidate.index, baseline.index):
         baseline, candidate = _with_floats_shown(baseline), _with_floats_shown(candidate)
     pairs = align(candidate, baseline)
-    if all(is_twin(candidate, baseline, pairs, step) for step in candidate.wiring.steps):
+    if all(is_twin(candidate, baseline, pairs, step) for step in candidate.index.steps):
         return None
     profile = profile_of(candidate, baseline, pairs)
     # A node with no kernel is no fault if the optimizer removes it, but then this form shows nothing.
@@ -67,7 +66,7 @@ def _blame(baseline: Side, candidate: Side) -> Blame | None:
 
 
 def _runs(side: Side) -> bool:
-    model = side.wiring.model
+    model = side.index.model
     try:
         Loaded(model, deepcopy(model.proto), side.target).run(side.inputs, private=True)
     except AssayError:
@@ -76,5 +75,5 @@ def _runs(side: Side) -> bool:
 
 
 def _with_floats_shown(side: Side) -> Side:
-    model = with_floats_shown(side.wiring.model)
-    return side if model is side.wiring.model else Side(Wiring(model, side.inputs), side.inputs, side.target)
+    model = with_floats_shown(side.index.model)
+    return side if model is side.index.model else Side.of(model, side.inputs, side.target)

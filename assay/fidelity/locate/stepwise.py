@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from assay.errors import AssayError
 from assay.fidelity.locate.digests import Digests
 from assay.fidelity.locate.subgraphs import Loaded, piece_of
-from assay.fidelity.locate.wiring import Step, Wiring, tensor_of
+from assay.formats.graph_index import GraphIndex, Step, tensor_of
+from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Value, tensors_of
 from assay.runtime.engines.ort.session import session_options
+from assay.runtime.randomness import seed_random_operators
 from assay.runtime.target import Target
 
 Values = Mapping[str, Value]
@@ -25,13 +28,19 @@ _MOST_STEPS = 48
 class Side:
     """One model of the two, ready to run."""
 
-    wiring: Wiring
+    index: GraphIndex
     inputs: Values
     target: Target
 
+    @classmethod
+    def of(cls, model: OnnxModel, inputs: Values, target: Target) -> Self:
+        """The model is seeded in place, so that the two sides draw the same numbers."""
+        seed_random_operators(model)
+        return cls(GraphIndex(model, inputs), inputs, target)
+
     @cached_property
     def digests(self) -> Digests:
-        return Digests(self.wiring)
+        return Digests(self.index)
 
 
 class Walk:
@@ -39,9 +48,9 @@ class Walk:
 
     def __init__(self, side: Side) -> None:
         self.failed: set[Step] = set()
-        self._wiring, self._target = side.wiring, replace(side.target, optimizer="off")
+        self._index, self._target = side.index, replace(side.target, optimizer="off")
         self._alive = dict(side.inputs)
-        self._last_readers = {name: step for step in side.wiring.steps for name in step.reads}
+        self._last_readers = {name: step for step in side.index.steps for name in step.reads}
         self._length = 2
 
     def __iter__(self) -> Iterator[Values]:
@@ -51,9 +60,9 @@ class Walk:
         """Each is sized by what `run` gave for the one before."""
         stretch: list[Step] = []
         weights = 0
-        for step in self._wiring.steps:
+        for step in self._index.steps:
             stretch.append(step)
-            weights += weight_count(self._wiring, step)
+            weights += weight_count(self._index, step)
             if len(stretch) >= self._length or weights > _STRETCH_WEIGHTS:
                 yield stretch
                 stretch, weights = [], 0
@@ -79,9 +88,7 @@ class Walk:
     def _attempt(self, steps: Sequence[Step], forced: Values, results: dict[str, Value]) -> None:
         ready, made = [], set[str]()
         for step in steps:
-            if all(
-                name in made or name in self._alive or name in self._wiring.weights for name in step.reads
-            ):
+            if all(name in made or name in self._alive or name in self._index.weights for name in step.reads):
                 ready.append(step)
                 made.update(step.writes)
         if not ready:
@@ -109,12 +116,12 @@ class Walk:
             step.node.domain for step in steps
         ):  # Unpacked, the runtime's own operators round otherwise.
             options.add_session_config_entry("session.disable_prepacking", "1")
-        piece = piece_of(self._wiring, steps, feeds, writes, renamed)
-        results = Loaded(self._wiring.model, piece, self._target, options).run(feeds, private=True)
+        piece = piece_of(self._index, steps, feeds, writes, renamed)
+        results = Loaded(self._index.model, piece, self._target, options).run(feeds, private=True)
         return {name: results[renamed.get(name, name)] for name in writes}
 
 
-def weight_count(wiring: Wiring, step: Step) -> int:
+def weight_count(index: GraphIndex, step: Step) -> int:
     """The elements of the weights that a step reads itself."""
-    tensors = (tensor_of(wiring.weights[name]) for name in step.reads if name in wiring.weights)
+    tensors = (tensor_of(index.weights[name]) for name in step.reads if name in index.weights)
     return sum(math.prod(tensor.dims) for tensor in tensors if tensor is not None)

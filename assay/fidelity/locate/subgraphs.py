@@ -9,8 +9,8 @@ import onnxruntime as ort
 from onnx import helper
 
 from assay.errors import InvalidModelError
-from assay.fidelity.locate.wiring import Step, Wiring
 from assay.formats import external_data
+from assay.formats.graph_index import GraphIndex, Step
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import load_external
 from assay.formats.values import Array, Value
@@ -25,21 +25,21 @@ _LEAST_IR_VERSION = 4
 
 
 def piece_of(
-    wiring: Wiring,
+    index: GraphIndex,
     steps: Sequence[Step],
     feeds: Mapping[str, Value],
     outputs: Iterable[str],
     renamed: Mapping[str, str] | None = None,
 ) -> onnx.ModelProto:
     """A result in `renamed` goes by its new name, which leaves the old one free for a feed."""
-    source, renamed = wiring.model.proto, renamed or {}
+    source, renamed = index.model.proto, renamed or {}
     piece = onnx.ModelProto(
         ir_version=max(source.ir_version, _LEAST_IR_VERSION), opset_import=source.opset_import
     )
     graph = piece.graph
     graph.name = "piece"
     for name in dict.fromkeys(name for step in steps for name in step.reads if name not in feeds):
-        if isinstance(weight := wiring.weights.get(name), onnx.NodeProto):
+        if isinstance(weight := index.weights.get(name), onnx.NodeProto):
             graph.node.append(weight)
         elif isinstance(weight, onnx.TensorProto):
             graph.initializer.append(weight)
@@ -49,11 +49,11 @@ def piece_of(
         graph.node.append(step.node)
         graph.node[-1].output[:] = [renamed.get(name, name) for name in step.node.output]
     for name, value in feeds.items():
-        graph.input.append(helper.make_value_info(name, _type_of(value, wiring.declared.get(name))))
+        graph.input.append(helper.make_value_info(name, _type_of(value, index.declared.get(name))))
     for name in outputs:
         output = graph.output.add(name=renamed.get(name, name))
         # Some of ONNX Runtime's own operators infer no type.
-        if name in wiring.declared and (element := wiring.declared[name].tensor_type.elem_type):
+        if name in index.declared and (element := index.declared[name].tensor_type.elem_type):
             output.type.tensor_type.elem_type = element
     functions = set(map(function_key, source.functions))
     if functions and not functions.isdisjoint(map(call_key, all_nodes(piece))):

@@ -12,10 +12,12 @@ from msgspec import Struct
 
 from assay.fidelity.locate.digests import Digests, digest_of
 from assay.fidelity.locate.findings import MOST_NAMES
-from assay.fidelity.locate.wiring import Step, Wiring, tensor_of, within
 from assay.fidelity.results import Located
+from assay.formats.graph_index import GraphIndex, Step, tensor_of
+from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import stored_tensor
-from assay.onnx_walk import subgraphs_of
+from assay.onnx_walk import subgraphs_of, within
+from assay.runtime.randomness import seed_random_operators
 from assay.text import some
 
 # About seven trained float32 numbers.
@@ -36,19 +38,21 @@ class DigestTable(Struct, frozen=True, kw_only=True):
     """Whether even the values that can be guessed were digested."""
 
 
-def table_of(wiring: Wiring, *, public: bool) -> DigestTable:
-    digester = _Digester(wiring, public)
-    weights = {name: digest for name in wiring.weights if (digest := digester.weight(name))}
-    return DigestTable(weights=weights, nodes=sorted(map(digester.step, wiring.steps)), public=public)
+def table_of(model: OnnxModel, *, public: bool) -> DigestTable:
+    index = _seeded_index(model)
+    digester = _Digester(index, public)
+    weights = {name: digest for name in index.weights if (digest := digester.weight(name))}
+    return DigestTable(weights=weights, nodes=sorted(map(digester.step, index.steps)), public=public)
 
 
-def changes_since(old: DigestTable, wiring: Wiring) -> Located | None:
+def changes_since(old: DigestTable, model: OnnxModel) -> Located | None:
     """The first node that is new or reads a changed weight."""
-    digester, known = _Digester(wiring, old.public), set(old.nodes)
+    index = _seeded_index(model)
+    digester, known = _Digester(index, old.public), set(old.nodes)
     weights: dict[str, None] = {}
     steps = []
-    for step in sorted(wiring.steps, key=lambda one: one.position):
-        read = [name for name in step.reads if name in wiring.weights]
+    for step in sorted(index.steps, key=lambda one: one.position):
+        read = [name for name in step.reads if name in index.weights]
         changed = [name for name in read if digester.weight(name) != old.weights.get(name, "")]
         weights |= dict.fromkeys(changed)
         if changed or digester.step(step) not in known:
@@ -68,19 +72,25 @@ def changes_since(old: DigestTable, wiring: Wiring) -> Located | None:
         message=message + (f" Changed weights: {some(map(repr, weights), 3)}." if weights else ""),
         output=first.writes[0],
         depth=first.depth,
-        aligned=round(1 - len(steps) / len(wiring.steps), 4),
+        aligned=round(1 - len(steps) / len(index.steps), 4),
         changed_weights=tuple(weights)[:MOST_NAMES],
         changed_nodes=tuple(step.label for step in steps[:MOST_NAMES]),
     )
 
 
+def _seeded_index(model: OnnxModel) -> GraphIndex:
+    """Stored tables hold the digests of random operators with their seeds. This adds them in place."""
+    seed_random_operators(model)
+    return GraphIndex(model)
+
+
 class _Digester:
-    def __init__(self, wiring: Wiring, public: bool) -> None:
-        self._wiring, self._public, self._digests = wiring, public, Digests(wiring)
+    def __init__(self, index: GraphIndex, public: bool) -> None:
+        self._index, self._public, self._digests = index, public, Digests(index)
 
     def weight(self, name: str) -> str:
         """Empty for a Constant node that can be guessed, of which exporters write thousands."""
-        weight = self._wiring.weights[name]
+        weight = self._index.weights[name]
         tensor = tensor_of(weight)
         if isinstance(weight, onnx.NodeProto) and tensor is None:
             is_safe = self._public or any(map(_has_unguessable_numbers, weight.attribute))
@@ -118,7 +128,7 @@ class _Digester:
     def _is_safe(self, tensor: onnx.TensorProto | None) -> bool:
         if self._public or tensor is None or 0 < len(tensor.raw_data) < _LEAST_VARIETY:
             return self._public
-        chunks = stored_tensor(self._wiring.model, tensor).chunks()
+        chunks = stored_tensor(self._index.model, tensor).chunks()
         return any(_is_unguessable(bytes(chunk)) for chunk in chunks)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from assay.errors import InvalidModelError
 from assay.formats.neataptic.schema import AGAIN, Graph, Node
 from assay.text import some
+from assay.topological import dependencies, depth_first
 
 
 def main_path(graph: Graph, repairs: list[str]) -> list[Node]:
@@ -42,21 +43,12 @@ def _name(node: Node) -> str:
 
 
 def _in_order(nodes: list[Node], repairs: list[str]) -> list[Node]:
-    """Depth first, so that nodes which are in order already stay as they are."""
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    entered: set[int] = set()
+    needs = dependencies((node.input for node in nodes), (node.output for node in nodes))
     placed: dict[int, Node] = {}
-    stack = [(index, False) for index in reversed(range(len(nodes)))]
-    while stack:
-        index, is_ready = stack.pop()
-        if is_ready:
-            placed[index] = nodes[index]
-        elif index not in placed:
-            if index in entered:
-                raise InvalidModelError(f"The {nodes[index].title} depends on its own result. {AGAIN}")
-            entered.add(index)
-            stack.append((index, True))
-            stack += [(producers[name], False) for name in reversed(nodes[index].input) if name in producers]
+    for position in depth_first(range(len(nodes)), needs.__getitem__):
+        if cyclic := [other for other in needs[position] if other not in placed]:
+            raise InvalidModelError(f"The {nodes[cyclic[0]].title} depends on its own result. {AGAIN}")
+        placed[position] = nodes[position]
     if list(placed) != sorted(placed):
         repairs.append("sorted the nodes, since some came before their inputs")
     return list(placed.values())

@@ -3,7 +3,6 @@
 Reading a protobuf field costs far more than reading a tuple's, and conversion makes several passes.
 """
 
-import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import onnx
 
 from assay.errors import ConversionError
 from assay.formats.onnx_import.escaped_text import NotTextError
+from assay.topological import dependencies, earliest_first
 
 Address = tuple[str | int, ...]
 """The fields and indices that lead from a model to one of its parts."""
@@ -120,18 +120,5 @@ def _scope(
 
 def _in_order(nodes: list[NodeView]) -> list[NodeView] | None:
     """The nodes, each after those that it reads from; None for a cycle, which a check then reports."""
-    makers = {name: node.position for node in nodes for name in node.outputs if name}
-    waiting = [{makers[name] for name in node.reads() if name in makers} for node in nodes]
-    readers: list[list[int]] = [[] for _ in nodes]
-    for position, sources in enumerate(waiting):
-        for source in sources:
-            readers[source].append(position)
-    ready = [position for position, sources in enumerate(waiting) if not sources]
-    ordered = []
-    while ready:
-        ordered.append(nodes[position := heapq.heappop(ready)])
-        for reader in readers[position]:
-            waiting[reader].remove(position)
-            if not waiting[reader]:
-                heapq.heappush(ready, reader)
-    return ordered if len(ordered) == len(nodes) else None
+    order = earliest_first(dependencies(map(NodeView.reads, nodes), (node.outputs for node in nodes)))
+    return [nodes[position] for position in order] if len(order) == len(nodes) else None

@@ -1,9 +1,7 @@
 """Carry a fact about each value from a graph's inputs and constants to its outputs, without running it."""
 
-import graphlib
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import Generic, Protocol, TypeVar
@@ -12,7 +10,7 @@ import onnx
 from onnx import AttributeProto, TensorProto
 
 from assay.formats.values import Array, Value
-from assay.onnx_walk import names_read, subgraphs_of
+from assay.onnx_walk import running_order, subgraphs_of
 
 Fact = TypeVar("Fact", bound=Hashable)
 
@@ -82,8 +80,8 @@ class Flow(Generic[Fact]):
     def _through(
         self, nodes: Sequence[onnx.NodeProto], facts: MutableMapping[str, Fact], outputs: Sequence[str]
     ) -> list[Fact]:
-        nothing = self.rules.nothing
-        for node in _in_order(list(nodes)):
+        nothing, listed = self.rules.nothing, list(nodes)
+        for node in map(listed.__getitem__, running_order(listed)):
             results = self._node(node, [facts.get(name, nothing) for name in node.input], facts)
             facts.update(pair for pair in zip(node.output, results, strict=False) if pair[0])
         return [facts.get(name, nothing) for name in outputs]
@@ -138,16 +136,3 @@ def tensor_in(attribute: AttributeProto) -> TensorProto | None:
     content = onnx.helper.get_attribute_value(attribute)
     elements = content if isinstance(content, list) else [content]
     return onnx.helper.make_tensor("", _LISTED[attribute.type], [len(elements)], elements)
-
-
-def _in_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """ONNX Runtime takes nodes in any order."""
-    makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
-    sources = {
-        place: [makers[name] for name in names_read(node) if name in makers]
-        for place, node in enumerate(nodes)
-    }
-    if any(source > place for place, own in sources.items() for source in own):
-        with suppress(graphlib.CycleError):
-            return [nodes[place] for place in graphlib.TopologicalSorter(sources).static_order()]
-    return nodes

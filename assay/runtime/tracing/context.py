@@ -14,21 +14,14 @@ from assay.errors import InvalidModelError, RunError, UsageError
 from assay.formats.onnx_file import open_model
 from assay.formats.values import Array, Value
 from assay.graph.loading import MAX_NESTING
+from assay.onnx_walk import label, node_inputs
 from assay.runtime.target import Target
 from assay.runtime.tracing.control_flow import CONTROL_FLOW, Flow
 from assay.runtime.tracing.events import EventAction, EventKind, event_at, now_ns
 from assay.runtime.tracing.functions import bound
 from assay.runtime.tracing.interface import checked_inputs, read_initializers
 from assay.runtime.tracing.kernels import Kernels, require_inputs
-from assay.runtime.tracing.names import (
-    DEFAULT_DOMAIN,
-    call_key,
-    domain_name,
-    function_key,
-    label,
-    node_inputs,
-    opsets_of,
-)
+from assay.runtime.tracing.names import DEFAULT_DOMAIN, call_key, domain_name, function_key, opsets_of
 from assay.runtime.tracing.plans import ExecutionPlan
 from assay.runtime.tracing.store import ValueStore
 from assay.runtime.tracing.value_types import typed

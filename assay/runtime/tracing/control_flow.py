@@ -14,7 +14,7 @@ from onnx import helper
 
 from assay.errors import AssayError, InvalidModelError, RunError
 from assay.formats.values import Array, Value, describe_value
-from assay.runtime.tracing.names import label
+from assay.onnx_walk import label
 from assay.runtime.tracing.value_types import EmptySequence
 
 

@@ -18,19 +18,11 @@ from assay.formats.onnx_file import OnnxModel
 from assay.formats.safetensors_file import dense_array
 from assay.formats.tensor_protos import array_from_proto, proto_from_array
 from assay.formats.values import Array, Value, tensors_of
-from assay.onnx_walk import all_nodes, all_tensors, subgraphs_of
+from assay.onnx_walk import SEEDED, all_nodes, all_tensors, label, node_inputs, subgraphs_of
 from assay.runtime.engines.ort.session import Session, session_options
 from assay.runtime.sandbox.heap import Heap
 from assay.runtime.target import Target
-from assay.runtime.tracing.names import (
-    DEFAULT_DOMAIN,
-    call_key,
-    domain_name,
-    function_key,
-    label,
-    node_inputs,
-    opsets_of,
-)
+from assay.runtime.tracing.names import DEFAULT_DOMAIN, call_key, domain_name, function_key, opsets_of
 from assay.runtime.tracing.value_types import EmptySequence, element_of, type_key, type_of
 
 Values = Mapping[str, Value]
@@ -38,10 +30,7 @@ Values = Mapping[str, Value]
 _MOST_SESSIONS = 256
 _NODE = "assay-node"
 _TAKE_OPTIONALS = frozenset({"OptionalGetElement", "OptionalHasElement"})
-_SEEDED = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-_MAY_DRAW = _SEEDED | {"Dropout"}
+_MAY_DRAW = SEEDED | {"Dropout"}
 _LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
@@ -176,7 +165,7 @@ class Kernels:
             # A session holds its generator, and sessions with one seed would all draw the same numbers.
             key = (key, *node.output)
             if key not in self._drawing:
-                if node.op_type in _SEEDED and all(one.name != "seed" for one in alone.attribute):
+                if node.op_type in SEEDED and all(one.name != "seed" for one in alone.attribute):
                     alone.attribute.append(helper.make_attribute("seed", len(self._drawing) + 1.0))
                 self._drawing[key] = self.start(build())
             return self._drawing[key]

@@ -1,10 +1,10 @@
-"""The names that nodes read, and the names by which nodes and their operators are known."""
+"""The names that a group of nodes reads, and the names by which operators are known."""
 
 from collections.abc import Iterable
 
 import onnx
 
-from assay.onnx_walk import names_read
+from assay.onnx_walk import node_inputs
 
 DEFAULT_DOMAIN = "ai.onnx"
 
@@ -26,17 +26,6 @@ def call_key(node: onnx.NodeProto) -> FunctionKey:
 
 def opsets_of(holder: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {domain_name(opset.domain): opset.version for opset in holder.opset_import}
-
-
-def label(node: onnx.NodeProto) -> str:
-    """The node's name. Many exporters name only the values, and then it is such as `Relu(y)`."""
-    result = next(filter(None, node.output), None)
-    return node.name or (f"{node.op_type}({result})" if result else node.op_type)
-
-
-def node_inputs(node: onnx.NodeProto) -> list[str]:
-    """The distinct names that a node needs: its inputs, and then those that its subgraphs capture."""
-    return list(dict.fromkeys(filter(None, names_read(node))))
 
 
 def external_inputs(nodes: Iterable[onnx.NodeProto]) -> list[str]:

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import onnx
 
-from assay.graph.loading import in_order
-from assay.runtime.tracing.names import node_inputs
+from assay.onnx_walk import node_inputs, running_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +35,7 @@ class ExecutionPlan:
     @classmethod
     def of_nodes(cls, nodes: Iterable[onnx.NodeProto], keep: Iterable[str] = ()) -> Self:
         listed, kept = tuple(nodes), frozenset(keep)
-        indices = {id(node): index for index, node in enumerate(listed)}
-        order = tuple(indices[id(node)] for node in in_order(listed))
+        order = tuple(running_order(listed))
         reads = [[name for name in node_inputs(node) if name not in kept] for node in listed]
         last = {name: index for index in order for name in reads[index]}
         return cls(

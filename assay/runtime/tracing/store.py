@@ -11,6 +11,7 @@ import onnx
 
 from assay.errors import UsageError
 from assay.formats.values import Array, Value
+from assay.onnx_walk import label
 from assay.runtime.tracing.events import (
     Event,
     EventAction,
@@ -20,7 +21,7 @@ from assay.runtime.tracing.events import (
     event_at,
     now_ns,
 )
-from assay.runtime.tracing.names import domain_name, label
+from assay.runtime.tracing.names import domain_name
 from assay.runtime.tracing.value_types import EmptySequence
 
 _MAIN_GRAPH = Location()

@@ -4,18 +4,17 @@ import onnx
 import pytest
 
 from assay.fidelity.locate.tables import changes_since, table_of
-from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_file import OnnxModel, open_model
 from tests.fidelity.locate.networks import W, network
 from tests.fleets import model
 
 
-def wiring(proto):
-    return Wiring(OnnxModel(None, proto))
+def in_memory(proto):
+    return OnnxModel(None, proto)
 
 
 def private_table(proto):
-    return msgspec.json.encode(table_of(wiring(proto), public=False))
+    return msgspec.json.encode(table_of(in_memory(proto), public=False))
 
 
 @pytest.mark.parametrize(
@@ -28,12 +27,12 @@ def private_table(proto):
     ],
 )
 def test_digests_name_what_changed(new, nodes, weights):
-    found = changes_since(table_of(wiring(network()), public=False), wiring(new))
+    found = changes_since(table_of(in_memory(network()), public=False), in_memory(new))
     assert (found.node, found.changed_nodes, found.changed_weights) == (nodes[0], nodes, weights)
 
 
 def test_an_equal_model_has_no_changes():
-    assert changes_since(table_of(wiring(network()), public=False), wiring(network())) is None
+    assert changes_since(table_of(in_memory(network()), public=False), in_memory(network())) is None
 
 
 def holding(body, **weights):
@@ -58,17 +57,17 @@ def holding(body, **weights):
 )
 def test_a_value_that_could_be_guessed_leaves_no_trace_unless_it_is_published(make):
     assert private_table(make(0.731)) == private_table(make(0.732))
-    assert changes_since(table_of(wiring(make(0.731)), public=True), wiring(make(0.732)))
+    assert changes_since(table_of(in_memory(make(0.731)), public=True), in_memory(make(0.732)))
 
 
 def test_a_large_weight_is_known_by_every_element_wherever_it_is_kept(tmp_path):
     weight = np.arange(3_000_000, dtype=np.float32) / 7
-    table = table_of(wiring(holding("y = Mul(x, c)", c=weight)), public=False)
+    table = table_of(in_memory(holding("y = Mul(x, c)", c=weight)), public=False)
     assert table.weights == {"c": "263fef06664789b3"}  # Stores hold these.
 
     onnx.save(holding("y = Mul(x, c)", c=weight), tmp_path / "model.onnx", save_as_external_data=True)
-    assert changes_since(table, Wiring(open_model(tmp_path / "model.onnx"))) is None
+    assert changes_since(table, open_model(tmp_path / "model.onnx")) is None
     for index in (0, 2_500_000, -1):
         changed = weight.copy()
         changed[index] += 1
-        assert changes_since(table, wiring(holding("y = Mul(x, c)", c=changed))).changed_weights == ("c",)
+        assert changes_since(table, in_memory(holding("y = Mul(x, c)", c=changed))).changed_weights == ("c",)
