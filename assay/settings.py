@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Literal
 
 from assay.errors import InvalidModelError, UsageError
@@ -74,6 +75,8 @@ class TargetSettings:
     options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
     session_options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
     optimizer: Literal["off", "basic", "extended", "all"] = "all"
+    python: str | None = None
+    """The absolute path of another environment's interpreter, whose ONNX Runtime then runs the models."""
     fidelity: str | None = None
     """Limits against the CPU. With none it is judged by the model's noise, and by its own history."""
     models: tuple[str, ...] = ("*",)
@@ -82,6 +85,8 @@ class TargetSettings:
         ModelSettings(fidelity=self.fidelity)
         if self.optimizer not in ("off", "basic", "extended", "all"):
             raise UsageError(f"optimizer must be off, basic, extended or all, not {self.optimizer!r}.")
+        if self.python is not None and not Path(self.python).is_absolute():
+            raise UsageError("python must be an absolute path, since each worker has a folder of its own.")
         if isinstance(self.models, str):
             raise UsageError("models must be a list of patterns.")
 

@@ -19,7 +19,7 @@ Record = TypeVar("Record", Settings, ModelSettings, InputSettings, TargetSetting
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 _SIZE_KEYS = ("memory_limit", "cache_size")
-_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "provider", "optimizer", "webhook", "fleet")
+_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "provider", "optimizer", "python", "webhook", "fleet")
 _PLACE_KEYS = ("config", "source", "store")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
@@ -42,6 +42,7 @@ _EXPECTED = {
     "reuse_days": "a number of days",
     "provider": 'a name, such as "cuda"',
     "optimizer": '"off", "basic", "extended" or "all"',
+    "python": 'a path, such as "/opt/ort-1.20/bin/python"',
     "models": 'a list of patterns, such as ["vision/*"]',
     "options": "a table of plain values, such as { use_tf32 = true }",
     "session_options": 'a table with its keys in quotes, such as { "session.disable_prepacking" = 1 }',

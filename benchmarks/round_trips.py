@@ -20,7 +20,7 @@ from assay.formats.onnx_import import convert_onnx
 from assay.formats.onnx_import.outline import OUTLINE_FILE
 from assay.formats.values import Array, Example, Value
 from assay.protocol.bundle import PRIVATE_FOLDER
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines import load
 from assay.runtime.inputs.examples import choose_samples, made_up_example, sample_examples
 from assay.runtime.target import Target
 from assay.storage.backends.base import open_backend
@@ -82,7 +82,7 @@ def outputs_of(path: Path, examples: Sequence[Example]) -> Value:
     import onnxruntime  # Only after assay, which switches its telemetry off.
 
     onnxruntime.set_seed(0)  # Random operators then repeat in a new session.
-    session = Session(path, Target())
+    session = load(path, Target())
     return [session.run(example.inputs) for example in examples]
 
 

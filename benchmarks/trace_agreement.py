@@ -18,7 +18,7 @@ from assay.fidelity.judge import judge_example
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_file import open_model
 from assay.formats.values import tensors_of
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines import load
 from assay.runtime.inputs.examples import choose_samples, sample_examples
 from assay.runtime.sandbox.parent import Limits, Sandbox
 from assay.runtime.target import Target
@@ -32,7 +32,7 @@ LIMITS = Limits(seconds=120, memory=3 * 10**9)
 def compare(path: Path, found: Found) -> tuple[str, str]:
     """The outcome, and the reason for a disagreement."""
     try:
-        model, session = open_model(path), Session(path, Target())
+        model, session = open_model(path), load(path, Target())
         examples = list(sample_examples(model, found, choose_samples(model, found), ModelSettings()))
         wholes = [session.run(example.inputs) for example in examples]
     except AssayError:

@@ -12,12 +12,12 @@ from assay.fidelity.locate.alignment import paired_names
 from assay.fidelity.locate.precision import HALF, QUANTIZED, narrow_forms, narrow_forms_named
 from assay.fidelity.locate.search import side_of
 from assay.fidelity.locate.stepwise import Side
-from assay.fidelity.locate.subgraphs import Loaded
 from assay.formats.onnx_export import export_onnx
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Example, Value
 from assay.onnx_walk import SEEDED
 from assay.protocol.model.bodies import GraphBody
+from assay.runtime.engines import load_edited
 from assay.runtime.inputs.examples import choose_samples
 from assay.runtime.inputs.generators import generate
 from assay.runtime.models.bundle import BundleSubject
@@ -57,7 +57,7 @@ class OnnxContender:
             while True:
                 yield self.subject.draw(example)
         model = self._seeded
-        session = Loaded(model, deepcopy(model.proto), self.subject.target)
+        session = load_edited(model, deepcopy(model.proto), self.subject.target)
         while True:
             yield session.run(example.inputs, private=self.subject.is_private(example))
 

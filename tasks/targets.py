@@ -21,8 +21,8 @@ from assay.fidelity.privacy import without_exact_sizes
 from assay.fidelity.results import Agreement, TargetResult, inputs_key
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.runtime.engines.ort.devices import Obstacle, obstacle_to
-from assay.runtime.engines.ort.placement import Seen, watched
-from assay.runtime.machine import describe_device
+from assay.runtime.engines.ort.placement import PlacementLog, watched
+from assay.runtime.machine import describe_target
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.settings import ModelSettings, Settings
@@ -44,7 +44,7 @@ def probe_targets(run_id: str, settings: Settings) -> tuple[str, ...]:
             obstacle = Obstacle(f"Starting it {fault}.", "Check its driver and its options.")
         if obstacle:
             raise UsageError(f"The target {name!r} is not usable. {obstacle.cause} {obstacle.repair}")
-    return tuple(describe_device(target.device) for target in targets.values())
+    return tuple(describe_target(target) for target in targets.values())
 
 
 def compare_targets(job: Job, spread: Spread, cases: list[Case]) -> list[Case]:
@@ -75,7 +75,7 @@ def _compared(job: Job, case: Case, name: str) -> Case:
     result = TargetResult(
         name=name,
         status=Status.PASS,
-        device=describe_device(target.device),
+        device=describe_target(target),
         settings=_described(target, stated.optimizer),
         limits=terms.limits,
     )
@@ -87,7 +87,7 @@ def _compared(job: Job, case: Case, name: str) -> Case:
         if not isinstance(fault.checkpoint, list):
             return _with(case.shaken(), result, Verdict(Status.ERROR, f"The model {fault}. {fault.advice}"))
         case = case.shaken(f"Measuring its noise for the target {name!r} {fault}.")
-        sides, seen = fault.checkpoint, Seen()
+        sides, seen = fault.checkpoint, PlacementLog()
     except (StorageError, UsageError):
         raise
     except AssayError as error:

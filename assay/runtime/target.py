@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Self
 
 from assay.settings import Settings, TargetSettings
@@ -25,6 +26,8 @@ class Target:
     """In place of the device's own."""
     options: tuple[tuple[str, str], ...] = ()
     session_options: tuple[tuple[str, str], ...] = ()
+    python: Path | None = None
+    """The interpreter of another environment, whose ONNX Runtime then runs the models."""
 
     @classmethod
     def of(
@@ -49,6 +52,7 @@ class Target:
             provider,
             _as_text(stated.options),
             _as_text(stated.session_options),
+            Path(stated.python) if stated.python else None,
         )
 
     @property

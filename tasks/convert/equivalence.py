@@ -103,10 +103,10 @@ def _test(conversion: Conversion, examples: Sequence[Example], contain: Callable
 
 
 def _run_both(source: Path, exported: Path, examples: Sequence[Example], operators: str) -> Tally:
-    from assay.runtime.engines.ort.session import Session
+    from assay.runtime.engines import load
     from assay.runtime.target import Target
 
-    original = Session(source, Target())
+    original = load(source, Target())
     statuses = []
     for example in examples:
         run_source = partial(original.run, example.inputs, private=True)
@@ -117,7 +117,7 @@ def _run_both(source: Path, exported: Path, examples: Sequence[Example], operato
         tolerances = {name: tolerance_for(value, {}) for name, value in references.items()}
         expected = Example(example.name, example.inputs, references, tolerances)
         try:
-            rerun = partial(Session(exported, Target()).run, example.inputs, private=True)
+            rerun = partial(load(exported, Target()).run, example.inputs, private=True)
             # The copy of an output that the source lists twice has no counterpart.
             outputs = {name: value for name, value in rerun().items() if name in references}
             judgement = judge_example(expected, outputs, Randomness(operators, rerun) if operators else None)

@@ -8,9 +8,10 @@ from tests.fleets import X, save, write
 def test_a_session_that_fell_back_is_refused(blind):
     done = blind.python(
         "-c",
-        "import onnxruntime; from assay.runtime.engines.ort.session import *; from tests.fleets import model;"
+        "import onnxruntime; from assay.runtime.engines import load; from tests.fleets import model;"
+        "from assay.runtime.target import CUDA, Target;"
         "print(CUDA in onnxruntime.get_available_providers());"
-        "Session(model().SerializeToString(), Target('cuda'))",
+        "load(model().SerializeToString(), Target('cuda'))",
     )
     assert done.stdout == "True\n"
     assert "RunError: ONNX Runtime could not" in done.stderr

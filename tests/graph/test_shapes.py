@@ -8,7 +8,7 @@ from assay.graph.extents import evaluate, symbol
 from assay.graph.loading import load_graph
 from assay.graph.shapes.facts import Fact
 from assay.graph.shapes.inference import infer_shapes
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines import load
 from assay.runtime.target import Target
 from tests.runtime.inputs.made_up.trials import model, weights
 
@@ -78,7 +78,7 @@ def test_a_rule_agrees_with_the_runtime(body):
     proto = model(f"(float[n,c,h,w] x) => (float[] y) {{ {body} }}", **STORED)
     graph = load_graph(proto)
     shapes = infer_shapes(graph, {graph.inputs[0]: Fact(tuple(map(symbol, AXES)))}, {})
-    session = Session(proto.SerializeToString(), Target())
+    session = load(proto.SerializeToString(), Target())
     for extents in EXTENTS:
         values = dict(zip(AXES, extents, strict=True))
         inferred = tuple(evaluate(dim, values) for dim in shapes.fact(graph.outputs[0]).shape)

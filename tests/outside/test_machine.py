@@ -160,11 +160,11 @@ def fail_with(number):
 
 
 def load_without_descriptors(path):
-    from assay.runtime.engines.ort.session import Session
+    from assay.runtime.engines import load
     from assay.runtime.target import Target
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
-    Session(path, Target())
+    load(path, Target())
 
 
 def die_of_a_large_file():

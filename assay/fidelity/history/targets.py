@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from assay.fidelity.history.agreements import decline_of
 from assay.fidelity.results import Agreement, Cause, Placement, TargetResult
 from assay.fidelity.verdicts import Status, Verdict
-from assay.runtime.engines.ort.placement import Seen
+from assay.runtime.engines.ort.placement import PlacementLog
 
 _NAMED_NODES = 50
 
 
-def placement_of(seen: Seen, provider: str) -> Placement | None:
+def placement_of(seen: PlacementLog, provider: str) -> Placement | None:
     nodes = [node for graph in seen.graphs for node in graph]
     fallen = [node for node in nodes if node.provider != provider]
     operators = Counter(node.op_type for node in fallen)

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 from assay.fidelity.locate.blame import Blame, Suspect
 from assay.fidelity.locate.distances import converted
@@ -14,6 +13,7 @@ from assay.fidelity.locate.subgraphs import piece_of
 from assay.fidelity.metrics.tensors import is_float
 from assay.formats.tensor_protos import proto_from_value
 from assay.formats.values import Value
+from assay.runtime.engines import runtime_version
 from assay.runtime.tracing.value_types import type_of
 
 _SUBTLE = 0.01
@@ -52,7 +52,8 @@ def write_reproducer(blame: Blame, suspect: Suspect, message: str, folder: Path)
         sizes = np.abs(expected.astype(np.complex128))
         atol = suspect.added * float(np.median(sizes[np.isfinite(sizes)])) / 4
         (folder / "data.json").write_text(json.dumps({"rtol": suspect.added / 4, "atol": atol}))
-    note = _NOTE.format(message=message, version=ort.__version__, device=candidate.target.device)
+    target = candidate.target
+    note = _NOTE.format(message=message, version=runtime_version(target), device=target.device)
     (folder / "README.txt").write_text(note, encoding="utf-8")
 
 

@@ -9,7 +9,7 @@ from assay.fidelity.locate.stepwise import Side
 from assay.formats.onnx_file import OnnxModel, read_structure
 from assay.formats.onnx_import.tensor_data import load_external
 from assay.onnx_walk import all_tensors
-from assay.runtime.engines.ort.session import Session, session_options
+from assay.runtime.engines import load
 from assay.runtime.randomness import seed_random_operators
 
 # The place of the output's scale among an operator's inputs. Its zero point comes next.
@@ -50,10 +50,7 @@ def optimized(side: Side, folder: Path) -> Side:
     if side.target.optimizer == "off":
         return side
     folder.mkdir(parents=True)
-    options = session_options(side.target)
-    options.optimized_model_filepath = str(folder / "model.onnx")
-    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-    Session(_seeded_copy(side.index.model, folder), side.target, options)
+    load(_seeded_copy(side.index.model, folder), side.target, optimized_copy=folder / "model.onnx")
     return Side.of(read_structure(folder / "model.onnx"), side.inputs, side.target)
 
 

@@ -12,9 +12,9 @@ from assay.fidelity.locate.profile import is_twin, profile_of
 from assay.fidelity.locate.reproducer import write_reproducer
 from assay.fidelity.locate.rewriting import optimized, with_floats_shown
 from assay.fidelity.locate.stepwise import Side, Values
-from assay.fidelity.locate.subgraphs import Loaded
 from assay.fidelity.results import Against, Located
 from assay.formats.onnx_file import open_model
+from assay.runtime.engines import load_edited
 from assay.runtime.target import Target
 
 
@@ -68,7 +68,7 @@ def _blame(baseline: Side, candidate: Side) -> Blame | None:
 def _runs(side: Side) -> bool:
     model = side.index.model
     try:
-        Loaded(model, deepcopy(model.proto), side.target).run(side.inputs, private=True)
+        load_edited(model, deepcopy(model.proto), side.target).run(side.inputs, private=True)
     except AssayError:
         return False
     return True

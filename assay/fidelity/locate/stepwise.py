@@ -8,11 +8,11 @@ from typing import Self
 
 from assay.errors import AssayError
 from assay.fidelity.locate.digests import Digests
-from assay.fidelity.locate.subgraphs import Loaded, piece_of
+from assay.fidelity.locate.subgraphs import piece_of
 from assay.formats.graph_index import GraphIndex, Step, tensor_of
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Value, tensors_of
-from assay.runtime.engines.ort.session import session_options
+from assay.runtime.engines import load_edited
 from assay.runtime.randomness import seed_random_operators
 from assay.runtime.target import Target
 
@@ -22,6 +22,7 @@ _STRETCH_BYTES = 64 * 2**20
 _STRETCH_WEIGHTS = 32 * 2**20
 # Tensors can grow a thousandfold within a stretch, and a session costs little beyond its nodes.
 _MOST_STEPS = 48
+_NO_PREPACKING = ("session.disable_prepacking", "1")
 
 
 @dataclass(frozen=True)
@@ -109,15 +110,13 @@ class Walk:
         writes = [name for step in steps for name in step.writes]
         renamed = {name: f"{name}#own" for name in writes if name in forced}
         feeds = {name: self._alive[name] for step in steps for name in step.reads if name in self._alive}
-        options = session_options(self._target)
-        # Each session runs once, and an arena would outlive it in the arrays that it returns.
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        if not any(
-            step.node.domain for step in steps
-        ):  # Unpacked, the runtime's own operators round otherwise.
-            options.add_session_config_entry("session.disable_prepacking", "1")
+        target = self._target
+        # The runtime's own operators round otherwise when their weights are not packed.
+        if not any(step.node.domain for step in steps):
+            target = replace(target, session_options=(*target.session_options, _NO_PREPACKING))
         piece = piece_of(self._index, steps, feeds, writes, renamed)
-        results = Loaded(self._index.model, piece, self._target, options).run(feeds, private=True)
+        # Each session runs once, and an arena would outlive it in the arrays that it returns.
+        results = load_edited(self._index.model, piece, target, arena=False).run(feeds, private=True)
         return {name: results[renamed.get(name, name)] for name in writes}
 
 

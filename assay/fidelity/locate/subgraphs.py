@@ -1,22 +1,13 @@
-"""Make some nodes of a model into a model of their own, and load that with only the weights it needs."""
+"""Make some nodes of a model into a model of their own, with only the weights that they need."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
-import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import helper
 
-from assay.errors import InvalidModelError
-from assay.formats import external_data
 from assay.formats.graph_index import GraphIndex, Step
-from assay.formats.onnx_file import OnnxModel
-from assay.formats.onnx_import.tensor_data import load_external
-from assay.formats.values import Array, Value
-from assay.onnx_walk import all_nodes, all_tensors
-from assay.runtime.engines.ort.session import Session, session_options
-from assay.runtime.target import Target
+from assay.formats.values import Value
+from assay.onnx_walk import all_nodes
 from assay.runtime.tracing.names import call_key, function_key
 from assay.runtime.tracing.value_types import type_of
 
@@ -59,42 +50,6 @@ def piece_of(
     if functions and not functions.isdisjoint(map(call_key, all_nodes(piece))):
         piece.functions.extend(source.functions)
     return piece
-
-
-class Loaded(Session):
-    """A session of `proto`, which is consumed, and whose external data is that of `model`."""
-
-    def __init__(self, model: OnnxModel, proto: onnx.ModelProto, target: Target, options: Any = None) -> None:
-        options = options or session_options(target)
-        large = {
-            tensor.name: _read(model, tensor) for tensor in proto.graph.initializer if _can_be_lent(tensor)
-        }
-        for tensor in all_tensors(proto):
-            if external_data.is_external(tensor) and not (tensor.name in large and _can_be_lent(tensor)):
-                load_external(model, tensor)
-        # ONNX Runtime may go on reading the arrays for as long as the session lives.
-        self._lent = [ort.OrtValue.ortvalue_from_numpy(array) for array in large.values()]
-        if large:
-            options.add_external_initializers(list(large), self._lent)
-        super().__init__(proto.SerializeToString(), target, options)
-
-
-def _can_be_lent(tensor: onnx.TensorProto) -> bool:
-    if not external_data.is_external(tensor):
-        return False
-    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    return dtype.type.__module__ == "numpy" and dtype.kind in "biuf"
-
-
-def _read(model: OnnxModel, tensor: onnx.TensorProto) -> Array:
-    part, dtype = external_data.slice_of(tensor), helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    path = external_data.locate(model.path, part.location)
-    try:
-        return np.fromfile(path, dtype, part.length // dtype.itemsize, offset=part.offset).reshape(
-            tensor.dims
-        )
-    except ValueError:
-        raise InvalidModelError(f"The data of the tensor {tensor.name!r} does not fit its shape.") from None
 
 
 def _type_of(value: Value, declared: onnx.TypeProto | None) -> onnx.TypeProto:

@@ -22,8 +22,11 @@ from assay.formats.onnx_import.weights import Holder, layout_of
 class _DiffersError(Exception):
     """Each level adds its place on the way out, so that equal models cost no text."""
 
+    def __init__(self, difference: str, places: tuple[str, ...] = ()) -> None:
+        self.difference, self.places = difference, places
+
     def within(self, place: str) -> "_DiffersError":
-        return _DiffersError(f"{place}, {self}")
+        return _DiffersError(self.difference, (place, *self.places))
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,7 @@ class Comparison:
         try:
             self._model(source, rebuilt)
         except _DiffersError as error:
-            text = str(error)
-            return f"In {text}." if text.startswith(("the graph ", "the function ")) else f"T{text[1:]}."
+            return f"In {', '.join(error.places or ['the model'])}, {error.difference}."
         return None
 
     def _model(self, source: onnx.ModelProto, rebuilt: onnx.ModelProto) -> None:

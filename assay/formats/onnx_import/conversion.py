@@ -37,7 +37,6 @@ _MAX_WEIGHTS_IN_MEMORY = 64 * 2**20
 class Conversion:
     bundle: Bundle
     """The request and its objects. Local values exist only once `write` has made `private/`."""
-    graph_file: str
     withheld: frozenset[str]
     """The objects that hold private values after all, and must never be stored."""
     warnings: tuple[str, ...]
@@ -117,7 +116,6 @@ def convert_onnx(
     withholds = bool(written.exposed) and not publish_weights
     return Conversion(
         bundle=Bundle(request, files.objects),
-        graph_file=GRAPH_FILE,
         withheld=frozenset(files.objects.keys() & {GRAPH_FILE, CONSTANTS_FILE} if withholds else ()),
         warnings=(*restatements, *_warnings(written, withholds)),
         restatements=restatements,

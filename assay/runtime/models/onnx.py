@@ -15,7 +15,7 @@ from assay.fidelity.privacy import Privacy
 from assay.formats.onnx_file import OnnxModel, read_structure
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines import Session, load
 from assay.runtime.inputs.examples import made_up_example, sample_examples
 from assay.runtime.randomness import random_operators
 from assay.runtime.target import Target
@@ -69,7 +69,7 @@ class OnnxSubject:
         """A session's random operators carry on from run to run. Only a new one starts from the seed."""
         if self._session is None or (not self._is_fresh and self._random_operators):
             self._session = None  # Two at once would double the memory.
-            self._session, self._is_fresh = Session(self.path, self.target), True
+            self._session, self._is_fresh = load(self.path, self.target), True
         return self._session
 
     def run(self, example: Example) -> Outputs:

@@ -12,13 +12,13 @@ _HEAD = struct.Struct("dQ")
 _SIZE = 1 << 20
 
 
-class Slate:
+class CheckpointBuffer:
     """When the present work began, and its last checkpoint."""
 
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, _SIZE)
 
-    def wipe(self, started: float = 0.0) -> None:
+    def clear(self, started: float = 0.0) -> None:
         _HEAD.pack_into(self._memory, 0, started, 0)
 
     @property
@@ -27,8 +27,8 @@ class Slate:
         return float(_HEAD.unpack_from(self._memory)[0])
 
     def write(self, data: bytes) -> bool:
-        """False, with the last one wiped, if it does not fit. A death midway leaves none."""
-        self.wipe(started := self.started)
+        """False, with the last one cleared, if it does not fit. A death midway leaves none."""
+        self.clear(started := self.started)
         if fits := len(data) <= _SIZE - _HEAD.size:
             self._memory[_HEAD.size : _HEAD.size + len(data)] = data
             _HEAD.pack_into(self._memory, 0, started, len(data))
@@ -38,9 +38,9 @@ class Slate:
         return self._memory[_HEAD.size : _HEAD.size + _HEAD.unpack_from(self._memory)[1]]
 
 
-def new_slate_file() -> int:
+def new_checkpoint_file() -> int:
     if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("assay-slate")
+        descriptor = os.memfd_create("assay-checkpoint")
     else:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())

@@ -17,7 +17,7 @@ from typing import Any
 
 from assay.errors import AssayError, OutsideFaultError
 from assay.machine_faults import machine_fault_in
-from assay.runtime.sandbox.checkpoint import Slate
+from assay.runtime.sandbox.checkpoint import CheckpointBuffer
 from assay.runtime.sandbox.heap import trim_heap
 
 # Python's own 700 spends a tenth of a small model's time on looking for cycles.
@@ -25,12 +25,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _LARGE_WORK_SECONDS = 0.5
 
 _parent: Connection | None = None
-_slate: Slate | None = None
+_buffer: CheckpointBuffer | None = None
 
 
 def checkpoint(value: Any) -> None:
     """Leave a value with the parent, which gets it back if the work then crashes or breaks a limit."""
-    if _parent and _slate and not _slate.write(data := pickle.dumps(value, pickle.HIGHEST_PROTOCOL)):
+    if _parent and _buffer and not _buffer.write(data := pickle.dumps(value, pickle.HIGHEST_PROTOCOL)):
         _parent.send(("checkpoint", data))
 
 
@@ -40,9 +40,15 @@ def retire() -> None:
         _parent.send(("retire", None))
 
 
-def serve(connection: Connection, slate: Slate) -> None:
-    global _parent, _slate
-    _parent, _slate = connection, slate
+def adopt(pid: int) -> None:
+    """Have the parent count a process that this one started against the memory limit, and end both as one."""
+    if _parent is not None:
+        _parent.send(("adopt", pid))
+
+
+def serve(connection: Connection, buffer: CheckpointBuffer) -> None:
+    global _parent, _buffer
+    _parent, _buffer = connection, buffer
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the model's weights.
     with suppress(OSError):  # When Linux runs out of memory, it should end this process and not the run.
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -52,7 +58,7 @@ def serve(connection: Connection, slate: Slate) -> None:
         while True:
             request, started = connection.recv_bytes(), time.monotonic()
             # Only bytes are kept: an error's traceback would hold the model, and have it frozen below.
-            reply = pickle.dumps(_outcome(slate, request), pickle.HIGHEST_PROTOCOL)
+            reply = pickle.dumps(_outcome(buffer, request), pickle.HIGHEST_PROTOCOL)
             if time.monotonic() - started > _LARGE_WORK_SECONDS:  # A child that stays big is replaced.
                 gc.collect()
                 gc.freeze()  # What is left is the modules, which no later collection need walk.
@@ -60,12 +66,12 @@ def serve(connection: Connection, slate: Slate) -> None:
             connection.send_bytes(reply)
 
 
-def _outcome(slate: Slate, request: bytes) -> tuple[str, Any]:
+def _outcome(buffer: CheckpointBuffer, request: bytes) -> tuple[str, Any]:
     try:
         function, arguments, tempfile.tempdir = pickle.loads(request)
     except ImportError as error:
         return "raised", OutsideFaultError(f"Assay's installation is broken: {error}. Install it again.")
-    slate.wipe(time.monotonic())
+    buffer.clear(time.monotonic())
     try:
         return "returned", function(*arguments)
     except Exception as error:
@@ -95,4 +101,4 @@ if __name__ == "__main__":
     for module in sys.argv[3:]:
         with suppress(ImportError):  # The work that needs it reports that.
             import_module(module)
-    child.serve(Connection(int(sys.argv[1])), Slate(int(sys.argv[2])))
+    child.serve(Connection(int(sys.argv[1])), CheckpointBuffer(int(sys.argv[2])))

@@ -23,7 +23,7 @@ import psutil
 
 from assay.errors import AssayError, OutsideFaultError, UsageError
 from assay.machine_faults import machine_fault_in, raise_if_machine_fault, scratch_fault
-from assay.runtime.sandbox.checkpoint import Slate, new_slate_file
+from assay.runtime.sandbox.checkpoint import CheckpointBuffer, new_checkpoint_file
 
 Result = TypeVar("Result")
 
@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.02
 # Asking for a child's size costs a tenth of a small model's time, and it cannot grow much in this long.
 _WEIGHING_SECONDS = 0.05
 _START_SECONDS = 300.0
-# A child that a large model left this big is replaced, so that the next model starts with a clean slate.
+# A child that a large model left this big is replaced, so that the next model starts in a small one.
 _BLOATED_BYTES = 512 * 2**20
 
 
@@ -139,8 +139,8 @@ class _Child:
     def __init__(self, *modules: str) -> None:
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as stack:
-            stack.callback(os.close, slate := new_slate_file())
-            self._slate, handed = Slate(slate), [theirs.fileno(), slate]
+            stack.callback(os.close, buffer := new_checkpoint_file())
+            self._buffer, handed = CheckpointBuffer(buffer), [theirs.fileno(), buffer]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "assay.runtime.sandbox.child", *map(str, handed), *modules],
                 pass_fds=handed,
@@ -156,6 +156,7 @@ class _Child:
         self._arrivals = select.poll()
         self._arrivals.register(self._connection, select.POLLIN)
         self._usage = psutil.Process(self._process.pid)
+        self._adopted: list[psutil.Process] = []
         self.is_retired = False
         self.lasting_bytes = 0
         self._weighed_at = time.monotonic()
@@ -165,16 +166,16 @@ class _Child:
         large_checkpoint, sent = b"", time.monotonic()
 
         def fault(cause: str, advice: str, *, crashed: bool = False) -> AssayError:
-            self.end()  # Only then does the slate hold still.
+            self.end()  # Only then can the child no longer write its checkpoint.
             if self._process.returncode == -signal.SIGXFSZ:
                 return scratch_fault(os.strerror(errno.EFBIG))
-            if not self._slate.started:
+            if not self._buffer.started:
                 return _cannot_start(cause if crashed else f"took more than {_START_SECONDS:g} s")
-            data = self._slate.read() or large_checkpoint
+            data = self._buffer.read() or large_checkpoint
             return SandboxError(cause, advice, pickle.loads(data) if data else None, crashed=crashed)
 
         try:
-            self._slate.wipe()
+            self._buffer.clear()
             self._connection.send_bytes(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
             while True:
                 if self._arrivals.poll(_POLL_SECONDS * 1000):
@@ -183,12 +184,16 @@ class _Child:
                         large_checkpoint = content
                     elif kind == "retire":
                         self.is_retired = True
+                    elif kind == "adopt":
+                        with suppress(psutil.Error):
+                            self._adopted = [*filter(psutil.Process.is_running, self._adopted)]
+                            self._adopted.append(psutil.Process(content))
                     elif kind == "broke":
                         raise fault(content, "This is a fault in Assay: please report it.")
                     else:
                         return kind == "returned", content
                     continue
-                started = self._slate.started  # Imports come before that, and do not count against the model.
+                started = self._buffer.started  # Imports come earlier, and do not count against the model.
                 if time.monotonic() > (started + limits.seconds if started else sent + _START_SECONDS):
                     advice = "Look for a loop that never ends, or raise the timeout."
                     raise fault(f"timed out after {limits.seconds:g} s", advice)
@@ -206,13 +211,18 @@ class _Child:
         return self.resident_bytes() > size
 
     def resident_bytes(self) -> int:
-        with suppress(psutil.Error):
-            return int(self._usage.memory_info().rss)
-        return 0
+        total = 0
+        for process in (self._usage, *self._adopted):
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
 
     def end(self) -> None:
         self._process.kill()
         self._process.wait()
+        for process in self._adopted:
+            with suppress(psutil.Error):
+                process.kill()
 
     def _death(self) -> tuple[str, str]:
         with suppress(subprocess.TimeoutExpired):

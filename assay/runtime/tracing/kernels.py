@@ -6,7 +6,6 @@ Weights are fed like any other input, so nodes that differ only in names, weight
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -19,7 +18,7 @@ from assay.formats.safetensors_file import dense_array
 from assay.formats.tensor_protos import array_from_proto, proto_from_array
 from assay.formats.values import Array, Value, tensors_of
 from assay.onnx_walk import SEEDED, all_nodes, all_tensors, label, node_inputs, subgraphs_of
-from assay.runtime.engines.ort.session import Session, session_options
+from assay.runtime.engines import Session, load
 from assay.runtime.sandbox.heap import Heap
 from assay.runtime.target import Target
 from assay.runtime.tracing.names import DEFAULT_DOMAIN, call_key, domain_name, function_key, opsets_of
@@ -28,14 +27,9 @@ from assay.runtime.tracing.value_types import EmptySequence, element_of, type_ke
 Values = Mapping[str, Value]
 
 _MOST_SESSIONS = 256
-_NODE = "assay-node"
 _TAKE_OPTIONALS = frozenset({"OptionalGetElement", "OptionalHasElement"})
 _MAY_DRAW = SEEDED | {"Dropout"}
 _LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
-
-
-class Runner(Protocol):
-    def run(self, inputs: Values, *, private: bool = False) -> dict[str, Value]: ...
 
 
 class Kernels:
@@ -54,8 +48,8 @@ class Kernels:
             for info in (*proto.graph.value_info, *proto.graph.output, *proto.graph.input)
             if info.type.WhichOneof("value") not in (None, "tensor_type")
         }
-        self._runners: OrderedDict[Hashable, Runner] = OrderedDict()
-        self._drawing: dict[Hashable, Runner] = {}
+        self._sessions: OrderedDict[Hashable, Session] = OrderedDict()
+        self._drawing: dict[Hashable, Session] = {}
         self._need_extents: set[Hashable] = set()
         self._heap = Heap()
 
@@ -91,8 +85,7 @@ class Kernels:
         # A subgraph knows what it captures by name, so the names around it must stay.
         keeps_names = any(subgraphs_of(node.attribute))
         aliases = {name: name if keeps_names else f"v{n}" for n, name in enumerate([*names, *results])}
-        alone = onnx.NodeProto(
-            name=_NODE,
+        alone = onnx.NodeProto(  # It has no name, since its session serves every node like it.
             domain="" if node.domain == DEFAULT_DOMAIN else node.domain,
             op_type=node.op_type,
             overload=node.overload,
@@ -106,13 +99,13 @@ class Kernels:
         key += tuple(kind.SerializeToString() for kind in declared.values())
         self._heap.trim_when_due()
         try:
-            runner = self._fitting(key, node, alone, feeds, declared, opsets)
+            session = self._fitting(key, node, alone, feeds, declared, opsets)
         except AssayError as error:
             raise _about(node, error) from None
 
         def call() -> dict[str, Value]:
             try:
-                outputs = runner.run(feeds, private=private)
+                outputs = session.run(feeds, private=private)
             except AssayError as error:
                 raise _about(node, error) from None
             self._heap.note(tensors_of(outputs))
@@ -124,14 +117,9 @@ class Kernels:
         """Have random operators start again. Each takes its seed from its place in the order of first use."""
         self._drawing.clear()
 
-    def start(self, model: onnx.ModelProto) -> Runner:
-        return Session(model.SerializeToString(), self.target, self.options())
-
-    def options(self) -> Any:
-        options = session_options(self.target)
+    def start(self, model: onnx.ModelProto) -> Session:
         # An arena would keep each session's largest tensors for as long as the session is cached.
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        return options
+        return load(model.SerializeToString(), self.target, arena=False)
 
     def _fitting(
         self,
@@ -141,11 +129,13 @@ class Kernels:
         feeds: Values,
         declared: Mapping[str, onnx.TypeProto],
         opsets: Mapping[str, int],
-    ) -> Runner:
+    ) -> Session:
         """A session for any extents. Some operators load only when they know them, as Resize its sizes."""
         if key not in self._need_extents:
             try:
-                return self._runner(key, node, alone, partial(self._model_of, alone, feeds, declared, opsets))
+                return self._session(
+                    key, node, alone, partial(self._model_of, alone, feeds, declared, opsets)
+                )
             except AssayError:
                 self._need_extents.add(key)
         exact = {
@@ -154,13 +144,13 @@ class Kernels:
             if isinstance(value, np.ndarray)
         }
         key = (key, *(kind.SerializeToString() for kind in exact.values()))
-        return self._runner(
+        return self._session(
             key, node, alone, partial(self._model_of, alone, feeds, {**exact, **declared}, opsets)
         )
 
-    def _runner(
+    def _session(
         self, key: Hashable, node: onnx.NodeProto, alone: onnx.NodeProto, build: Callable[[], onnx.ModelProto]
-    ) -> Runner:
+    ) -> Session:
         if node.op_type in _MAY_DRAW and not alone.domain:
             # A session holds its generator, and sessions with one seed would all draw the same numbers.
             key = (key, *node.output)
@@ -169,12 +159,12 @@ class Kernels:
                     alone.attribute.append(helper.make_attribute("seed", len(self._drawing) + 1.0))
                 self._drawing[key] = self.start(build())
             return self._drawing[key]
-        if key not in self._runners:
-            self._runners[key] = self.start(build())
-            if len(self._runners) > _MOST_SESSIONS:
-                self._runners.popitem(last=False)
-        self._runners.move_to_end(key)
-        return self._runners[key]
+        if key not in self._sessions:
+            self._sessions[key] = self.start(build())
+            if len(self._sessions) > _MOST_SESSIONS:
+                self._sessions.popitem(last=False)
+        self._sessions.move_to_end(key)
+        return self._sessions[key]
 
     def _model_of(
         self,
@@ -229,9 +219,8 @@ def require_inputs(node: onnx.NodeProto, names: list[str], values: Values) -> No
 
 
 def _about(node: onnx.NodeProto, error: AssayError) -> AssayError:
-    reason = str(error).replace(_NODE, label(node)).replace("run the model", "run it")
     operator = f"{node.domain}.{node.op_type}" if domain_name(node.domain) != DEFAULT_DOMAIN else node.op_type
-    return type(error)(f"At the {operator} node {label(node)!r}: {reason}")
+    return type(error)(f"At the {operator} node {label(node)!r}: {error}")
 
 
 def _typed(result: Value, node: onnx.NodeProto, feeds: Values) -> Value:

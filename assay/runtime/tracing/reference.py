@@ -9,7 +9,8 @@ from onnx.reference import ReferenceEvaluator
 
 from assay.errors import RunError, UnsupportedModelError
 from assay.formats.values import Value
-from assay.runtime.tracing.kernels import Kernels, Runner, Values
+from assay.runtime.engines import Session
+from assay.runtime.tracing.kernels import Kernels, Values
 from assay.runtime.tracing.names import DEFAULT_DOMAIN, opsets_of
 from assay.runtime.tracing.store import as_value
 
@@ -19,7 +20,7 @@ _FLATTENING = frozenset({"Hardmax", "LogSoftmax", "Softmax"})
 
 
 class ReferenceKernels(Kernels):
-    def start(self, model: onnx.ModelProto) -> Runner:
+    def start(self, model: onnx.ModelProto) -> Session:
         node = model.graph.node[0]
         if node.op_type in _FLATTENING and opsets_of(model).get(DEFAULT_DOMAIN, 0) < _PER_AXIS_SINCE:
             model = _flattening(model)

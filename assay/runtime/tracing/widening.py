@@ -12,9 +12,9 @@ from onnx import TensorProto
 
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Array, Value
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines import Session, load
 from assay.runtime.target import Target
-from assay.runtime.tracing.kernels import Kernels, Runner, Values
+from assay.runtime.tracing.kernels import Kernels, Values
 from assay.scratch import ScratchFolder
 
 
@@ -23,15 +23,14 @@ class WideningKernels(Kernels):
         super().__init__(model, target)
         self._twins: dict[int, Array] = {}
 
-    def start(self, model: onnx.ModelProto) -> Runner:
+    def start(self, model: onnx.ModelProto) -> Session:
         halves = [info for info in model.graph.input if _is_half(info)]
         if not halves:
             return super().start(model)
         with ScratchFolder("node") as scratch:
-            options, path = self.options(), scratch / "node.onnx"
-            options.optimized_model_filepath = str(path)
-            session = Session(model.SerializeToString(), self.target, options)
-            planned = onnx.load(path).graph
+            path = scratch / "node.onnx"
+            session = load(model.SerializeToString(), self.target, arena=False, optimized_copy=path)
+            planned = onnx.load(path, load_external_data=False).graph
         if not _is_widened(model.graph.node[0], planned):
             return session
         for info in halves:
@@ -53,11 +52,11 @@ def _is_widened(node: onnx.NodeProto, planned: onnx.GraphProto) -> bool:
 
 
 class _Widened:
-    def __init__(self, runner: Runner, narrow: set[str], twins: dict[int, Array]) -> None:
-        self._runner, self._narrow, self._twins = runner, narrow, twins
+    def __init__(self, session: Session, narrow: set[str], twins: dict[int, Array]) -> None:
+        self._session, self._narrow, self._twins = session, narrow, twins
 
     def run(self, inputs: Values, *, private: bool = False) -> dict[str, Value]:
-        results = self._runner.run({name: self._wide(one) for name, one in inputs.items()}, private=private)
+        results = self._session.run({name: self._wide(one) for name, one in inputs.items()}, private=private)
         return results | {name: self._rounded(np.asarray(results[name])) for name in self._narrow}
 
     def _wide(self, value: Value) -> Value:

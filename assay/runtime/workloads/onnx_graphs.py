@@ -1,10 +1,9 @@
 """Load an ONNX graph body in ONNX Runtime, with one set of weights built in."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
 import onnx
-import onnxruntime as ort
 from msgspec.structs import replace
 
 from assay.errors import StorageError
@@ -21,7 +20,7 @@ from assay.protocol.model.bodies import GraphBody
 from assay.protocol.model.functions import Function
 from assay.protocol.tensor_types import parse_type
 from assay.protocol.workload import Workload
-from assay.runtime.engines.ort.session import Session, session_options
+from assay.runtime.engines import Session, load
 from assay.runtime.randomness import random_operators
 from assay.runtime.target import Target
 from assay.runtime.workloads.affine import Affine
@@ -41,7 +40,7 @@ class OnnxGraph:
         target: Target,
     ) -> None:
         """`static` has the parameters of the function's static value overlays."""
-        constants, options = ConstantFiles(workload, body), session_options(target)
+        constants = ConstantFiles(workload, body)
         model = rebuild_outline(workload, _with_shapes(function, weights), body)
         _suit_the_runtime(model, constants)
         spelled = escape_name if source_form(workload).escaped_text else str
@@ -50,9 +49,9 @@ class OnnxGraph:
         if function.quantization.values:
             self._inputs |= add_value_overlays(model, function.quantization.values, static)
             # The higher levels fold a division into the product before it, which moves exact ties.
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            target = dataclasses.replace(target, optimizer="basic")
         self.random_operators = random_operators(model)
-        self._session = _load(model, weights.__getitem__, constants, lambda it: Session(it, target, options))
+        self._session = _load(model, weights.__getitem__, constants, target)
 
     def run(self, feeds: Mapping[str, Value], extents: Extents, *, private: bool) -> dict[str, Value]:
         inputs = {self._inputs[name]: value for name, value in feeds.items()}
@@ -72,20 +71,17 @@ def _with_shapes(function: Function, weights: Mapping[str, StoredValue]) -> Func
 
 
 def _load(
-    model: onnx.ModelProto,
-    weight: Callable[[str], StoredValue],
-    constants: ConstantFiles,
-    start: Callable[[Path | bytes], Session],
+    model: onnx.ModelProto, weight: Callable[[str], StoredValue], constants: ConstantFiles, target: Target
 ) -> Session:
     if (data := model_bytes(model, weight, constants)) is not None:
-        return start(data)
+        return load(data, target)
     with ScratchFolder("model") as scratch:
         try:
             write_model(model, weight, constants, scratch / "model.onnx")
         except StorageError as error:
             raise_if_machine_fault(error)
             raise
-        return start(scratch / "model.onnx")
+        return load(scratch / "model.onnx", target)
 
 
 def _suit_the_runtime(model: onnx.ModelProto, constants: ConstantFiles) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper
 
+from assay.formats.onnx_import.conversion import GRAPH_FILE
 from assay.rules.check import check_bundle
 from tests.formats.conversion_models import (
     branch,
@@ -242,7 +243,7 @@ IN_ATTRIBUTES = {
 @pytest.mark.parametrize("place", IN_ATTRIBUTES)
 def test_values_in_attributes_withhold_the_graph(place, tmp_path):
     conversion = round_trip(IN_ATTRIBUTES[place], tmp_path).conversion
-    assert conversion.graph_file in conversion.withheld
+    assert GRAPH_FILE in conversion.withheld
     assert any("kept out of the store" in warning for warning in conversion.warnings)
     assert_hidden(conversion)
     assert convert(IN_ATTRIBUTES[place], tmp_path, publish_weights=True).withheld == frozenset()

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from assay.formats.values import describe_value
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines import load
 from assay.runtime.target import Target
 from assay.tracing import RunError, RuntimeContext
 from tests.fleets import X, model
@@ -69,7 +69,7 @@ CASES = {
 @pytest.mark.parametrize(("text", "opset", "inputs"), CASES.values(), ids=CASES)
 def test_the_tracer_agrees_with_a_whole_graph_run(text, opset, inputs):
     proto = model(text, opset=opset, imports=', "ai.onnx.ml" : 3')
-    whole = Session(proto.SerializeToString(), Target()).run(inputs)
+    whole = load(proto.SerializeToString(), Target()).run(inputs)
     traced = RuntimeContext(proto, release_intermediates=True, record_events=True).run(inputs)
     assert_equal(traced, whole)
     assert list(map(describe_value, traced.values())) == list(map(describe_value, whole.values()))

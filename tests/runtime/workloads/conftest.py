@@ -1,8 +1,8 @@
 from functools import partial
 
+import onnxruntime
 import pytest
 
-from assay.runtime.engines.ort import session
 from tests.runtime.workloads.drafting import Draft
 
 
@@ -14,11 +14,11 @@ def draft(tmp_path):
 @pytest.fixture
 def loads(monkeypatch):
     """One entry for each model that ONNX Runtime loads in this process."""
-    seen, real = [], session.ort.InferenceSession
+    seen, real = [], onnxruntime.InferenceSession
 
     def counting(*arguments, **named):
         seen.append(arguments)
         return real(*arguments, **named)
 
-    monkeypatch.setattr(session.ort, "InferenceSession", counting)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", counting)
     return seen

@@ -1,12 +1,10 @@
 """Ask NVIDIA's libraries what this process would run on. Call it in a sandbox: a broken driver can crash."""
 
 import ctypes
-import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 
-import onnxruntime as ort
+from assay.runtime.engines.ort.native import preload
 
 INSTALL = "Run `assay doctor --install cuda`."
 _DRIVER = "libcuda.so.1"
@@ -28,14 +26,6 @@ class CudaFacts:
         versions = {"driver": self.driver, "CUDA": self.cuda, "cuDNN": self.cudnn}
         stated = [f"{name} {version or 'unknown'}" for name, version in versions.items()]
         return ", ".join([self.gpu or "an unknown GPU", *stated])
-
-
-@cache
-def preload() -> None:
-    """Find the CUDA libraries that pip installed."""
-    if hasattr(ort, "preload_dlls"):
-        with redirect_stdout(sys.stderr):
-            ort.preload_dlls()
 
 
 def cuda_facts() -> CudaFacts:

@@ -4,11 +4,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
-from assay.errors import AssayError, UsageError
+from assay.errors import AssayError, InvalidModelError, OutsideFaultError, UsageError
+from assay.runtime.engines import load, runtime_version
 from assay.runtime.engines.ort.cuda import INSTALL, cuda_facts
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines.ort.environment import runtime_of
+from assay.runtime.engines.ort.errors import reason_in
 from assay.runtime.target import CUDA, Target
 from assay.settings import Device
 from assay.text import suggestion
@@ -34,31 +35,37 @@ class Obstacle(NamedTuple):
 
 
 def choose_device(wanted: Device) -> Choice:
+    version = runtime_version(Target())
     if wanted == "cpu":
-        return Choice("cpu", ort.__version__)
+        return Choice("cpu", version)
     obstacle = obstacle_to(Target("cuda"))
     if obstacle and wanted == "cuda":
         raise UsageError(f"The device cuda is not usable. {obstacle.cause} {obstacle.repair}")
     if obstacle:
-        return Choice("cpu", ort.__version__, obstacle.cause)
-    return Choice("cuda", ort.__version__, "A trial convolution ran on CUDA." if wanted == "auto" else "")
+        return Choice("cpu", version, obstacle.cause)
+    return Choice("cuda", version, "A trial convolution ran on CUDA." if wanted == "auto" else "")
 
 
 def obstacle_to(target: Target) -> Obstacle | None:
     """What keeps the smallest of models from running there."""
-    provider, available = target.provider_name, ort.get_available_providers()
+    try:
+        provider, available = target.provider_name, runtime_of(target).providers()
+    except OutsideFaultError as error:
+        return Obstacle(str(error), "Name the python of an environment that has onnxruntime.")
     if provider not in available:
-        if provider == CUDA:
+        if provider == CUDA and not target.python:
             return Obstacle("This is the CPU build of ONNX Runtime.", INSTALL)
         repair = suggestion(provider, available).strip() or f"It has {', '.join(available)}."
         return Obstacle(f"This build of ONNX Runtime has no {provider}.", repair)
     try:
-        session = Session(onnx.parser.parse_model(_PROBE).SerializeToString(), target)
+        session = load(onnx.parser.parse_model(_PROBE).SerializeToString(), target)
         session.run({"x": np.ones((1, 1, 2, 2), np.float32)})
     except AssayError as error:
-        if target.device == "cuda" and (found := cuda_facts().obstacles):
+        if target.device == "cuda" and not target.python and (found := cuda_facts().obstacles):
             return Obstacle(*(" ".join(sentences) for sentences in zip(*found, strict=True)))
         has_options = target.options or target.session_options
         repair = "Check its options." if has_options else "Check its driver and its libraries."
-        return Obstacle(str(error).removesuffix(" Mend the export."), repair)
+        if isinstance(error, InvalidModelError):  # This model is sound, so it is the target that is refused.
+            return Obstacle(f"ONNX Runtime refuses it: {reason_in(str(error.__cause__))}", repair)
+        return Obstacle(str(error), repair)
     return None

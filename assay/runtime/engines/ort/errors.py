@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable
 
 import onnx
-import onnxruntime as ort
 
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
 from assay.formats.values import Value, tensors_of
 from assay.machine_faults import memory_limit_fault
 
-_RUNTIME = f"ONNX Runtime {ort.__version__}"
 _LONGEST_REASON = 500
 
 _NOISE = [
@@ -51,38 +49,39 @@ def is_device_fault(error: Exception) -> bool:
     return _is_out_of_memory(error) or bool(_GPU_FAULT.search(str(error)))
 
 
-def load_failure(error: Exception) -> AssayError:
-    text = str(error)
-    reason = _reason(text)
+def load_failure(error: Exception, version: str) -> AssayError:
+    text, runtime = str(error), f"ONNX Runtime {version}"
+    reason = reason_in(text)
     if fault := _limit_met(error):
         return fault
     if is_device_fault(error):
-        return RunError(f"{_RUNTIME} could not load the model on this machine: {reason}")
+        return RunError(f"{runtime} could not load the model on this machine: {reason}")
     if opset := re.search(r"Opset (\d+) is under development.*?domain (\S+) is till opset (\d+)", text, re.S):
         return UnsupportedModelError(
-            f"The model imports opset {opset[1]} of {opset[2]}, and {_RUNTIME} stops at {opset[3]}. "
+            f"The model imports opset {opset[1]} of {opset[2]}, and {runtime} stops at {opset[3]}. "
             "Export it with an older opset, or upgrade ONNX Runtime."
         )
-    if version := re.search(r"Unsupported model IR version: (\d+), max supported IR version: (\d+)", text):
+    if ir := re.search(r"Unsupported model IR version: (\d+), max supported IR version: (\d+)", text):
         return UnsupportedModelError(
-            f"The model has IR version {version[1]}, and {_RUNTIME} stops at {version[2]}. "
+            f"The model has IR version {ir[1]}, and {runtime} stops at {ir[2]}. "
             "Export it with an older IR version and opset, or upgrade ONNX Runtime."
         )
     if operator := _UNKNOWN_OPERATOR.search(text):
-        return _unknown_operator(operator)
+        return _unknown_operator(operator, runtime)
     if _LACKS.search(text):
-        return _unsupported(reason)
-    return InvalidModelError(f"{_RUNTIME} refuses the model: {reason} Mend the export.")
+        return _unsupported(reason, runtime)
+    return InvalidModelError(f"{runtime} refuses the model: {reason} Mend the export.")
 
 
-def run_failure(error: Exception, *, quote_values: bool, inputs: Iterable[Value] = ()) -> AssayError:
+def run_failure(error: Exception, version: str, *, private: bool, inputs: Iterable[Value] = ()) -> AssayError:
     if limit := _limit_met(error):
         return limit
-    reason = _reason(str(error))
-    if not quote_values:
+    reason, runtime = reason_in(str(error)), f"ONNX Runtime {version}"
+    if private:
         # A kernel's complaint can quote an element of an input, as a number or as text.
         node = re.search(r"while running (\S+) node\. Name:'(.*?)'", reason)
-        place = f"the {node[1]} node {node[2]!r} failed" if node else "it failed"
+        name = f" {node[2]!r}" if node and node[2] else ""
+        place = f"the {node[1]} node{name} failed" if node else "it failed"
         reason = f"{place}; the reason is withheld, since it may quote a private value."
         if _is_out_of_memory(error):
             reason = f"{place} for lack of memory."
@@ -91,8 +90,8 @@ def run_failure(error: Exception, *, quote_values: bool, inputs: Iterable[Value]
     elif found := _INDEXING.fullmatch(reason):
         reason = found[1] + _with_only_indices_of(inputs, found[2])
     if ": NOT_IMPLEMENTED :" in str(error):
-        return _unsupported(reason)
-    return RunError(f"{_RUNTIME} could not run the model: {reason}")
+        return _unsupported(reason, runtime)
+    return RunError(f"{runtime} could not run the model: {reason}")
 
 
 def _with_only_indices_of(inputs: Iterable[Value], text: str) -> str:
@@ -113,30 +112,31 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
-def _unsupported(reason: str) -> UnsupportedModelError:
+def _unsupported(reason: str, runtime: str) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"{_RUNTIME} cannot run the model: {reason} Try a newer runtime or another device, "
+        f"{runtime} cannot run the model: {reason} Try a newer runtime or another device, "
         "or export the model with other operators or types."
     )
 
 
-def _unknown_operator(found: re.Match[str]) -> AssayError:
+def _unknown_operator(found: re.Match[str], runtime: str) -> AssayError:
     domain, name = found["domain"] or "", found["qualified"] or found["plain"]
     if domain not in ("", "ai.onnx"):
         return UnsupportedModelError(
-            f"The model needs the operator {name} of the domain {domain}, which {_RUNTIME} does not have. "
+            f"The model needs the operator {name} of the domain {domain}, which {runtime} does not have. "
             "Export the model without it, or test it on a runtime that does."
         )
     in_catalog = onnx.defs.has(name, int(found["opset"])) if found["opset"] else onnx.defs.has(name)
     if in_catalog:
-        return _unsupported(f"it does not have the operator {name}.")
+        return _unsupported(f"it does not have the operator {name}.", runtime)
     return InvalidModelError(
         f"The model uses the operator {name}, which its ONNX opset does not define. "
         "Export it with the right opset, or put a custom operator in a domain of its own."
     )
 
 
-def _reason(text: str) -> str:
+def reason_in(text: str) -> str:
+    """One of ONNX Runtime's errors as a sentence, without its codes and source positions."""
     for noise in _NOISE:
         text = re.sub(noise, "", text)
     text = " ".join(text.split())

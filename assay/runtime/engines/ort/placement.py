@@ -17,35 +17,31 @@ class PlacedNode(NamedTuple):
 
 
 @dataclass
-class Seen:
+class PlacementLog:
     graphs: dict[tuple[PlacedNode, ...], None] = field(default_factory=dict)
     """Of the sessions that asked for more than the CPU. A graph that is loaded again counts once."""
     has_faulted: bool = False
 
 
-_seen: ContextVar[Seen | None] = ContextVar("seen", default=None)
+_log: ContextVar[PlacementLog | None] = ContextVar("placement", default=None)
 
 
-def watched(function: Callable[..., Result], *arguments: Any) -> tuple[Result, Seen]:
-    token = _seen.set(seen := Seen())
+def watched(function: Callable[..., Result], *arguments: Any) -> tuple[Result, PlacementLog]:
+    """The result of the call, and the log of the sessions that it made."""
+    token = _log.set(log := PlacementLog())
     try:
-        return function(*arguments), seen
+        return function(*arguments), log
     finally:
-        _seen.reset(token)
+        _log.reset(token)
 
 
-def note_placement(session: Any) -> None:
-    # An older ONNX Runtime does not tell.
-    if (seen := _seen.get()) and hasattr(session, "get_provider_graph_assignment_info"):
-        parts = session.get_provider_graph_assignment_info()
-        nodes = (
-            PlacedNode(part.ep_name, one.op_type, one.name) for part in parts for one in part.get_nodes()
-        )
-        seen.graphs[tuple(nodes)] = None
+def note_placement(ask: Callable[[], list[tuple[str, str, str]]]) -> None:
+    if log := _log.get():
+        log.graphs[tuple(map(PlacedNode._make, ask()))] = None
 
 
 def note_fault() -> None:
     """After some CUDA errors every later call of the process fails, and a full arena is never given back."""
     retire()
-    if seen := _seen.get():
-        seen.has_faulted = True
+    if log := _log.get():
+        log.has_faulted = True

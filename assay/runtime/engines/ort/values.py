@@ -1,11 +1,9 @@
 """Values in and out of ONNX Runtime, whose Python interface knows fewer types than its kernels do."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import helper
 
 from assay.errors import UnsupportedModelError
@@ -29,31 +27,29 @@ def is_plain(type_text: str) -> bool:
 
 
 def to_feed(value: Value) -> Any:
-    """The value as `InferenceSession.run` takes it."""
+    """The value as `Runtime.run` takes it."""
     if isinstance(value, np.ndarray):
-        return np.asarray(value, order="C") if value.dtype.type.__module__ == "numpy" else _from_bits(value)
+        return np.asarray(value, order="C") if value.dtype.type.__module__ == "numpy" else _raw(value)
     if isinstance(value, dict):
         return {key: np.asarray(member).item() for key, member in value.items()}
     return value if value is None else [to_feed(member) for member in value]
 
 
-def from_fetch(fetched: Any, type_text: str) -> Value:
-    """The inverse of `to_feed`, for what `InferenceSession.run` returns."""
+def from_fetch(fetched: Array | list[Any] | dict[Any, Any] | None, type_text: str) -> Value:
+    """The inverse of `to_feed`, for what `Runtime.run` returns."""
     if isinstance(fetched, list):
         return [from_fetch(member, type_text) for member in fetched]
     if isinstance(fetched, dict):
         dtype = helper.tensor_dtype_to_np_dtype(_element_number(type_text))
         return {key: np.array(member, dtype) for key, member in fetched.items()}
-    if fetched is None or isinstance(fetched, np.ndarray):
-        return fetched
-    raise UnsupportedModelError(f"Assay cannot read an output of the type {type_text}. Make it dense.")
+    return fetched
 
 
-def to_ort_value(value: Value, type_text: str) -> Any:
-    """The value as `InferenceSession.run_with_ort_values` takes it."""
+def to_raw_feed(value: Value, type_text: str) -> Any:
+    """The value as `Runtime.run_raw` takes it."""
     if isinstance(value, np.ndarray):
         if value.dtype.kind != "O":
-            return _from_bits(value)
+            return _raw(value)
         return _computed([helper.make_node("Constant", [], ["out"], value=proto_from_array(value))])
     if not isinstance(value, list):
         raise UnsupportedModelError(
@@ -70,36 +66,21 @@ def to_ort_value(value: Value, type_text: str) -> Any:
     return _computed([*constants, helper.make_node("SequenceConstruct", names, ["out"])])
 
 
-def from_ort_value(value: Any) -> Value:
-    if not value.has_value():
-        return None
-    if not value.is_tensor():
-        raise UnsupportedModelError(f"ONNX Runtime cannot return {value.data_type()} to Python.")
-    size = value.tensor_size_in_bytes()
-    data = ctypes.string_at(value.data_ptr(), size) if size else b""
-    return array_from_proto(
-        onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
-    )
+def from_raw(raw: tuple[int, list[int], bytes] | None) -> Value:
+    return raw and array_from_proto(onnx.TensorProto(data_type=raw[0], dims=raw[1], raw_data=raw[2]))
 
 
 def _element_number(type_text: str) -> int:
     return onnx.TensorProto.DataType.Value(element_of(type_text).upper())
 
 
-def _from_bits(array: Array) -> Any:
+def _raw(array: Array) -> tuple[int, list[int], bytes]:
     tensor = proto_from_array(array)
-    value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
-    data = tensor.raw_data
-    if len(data) != value.tensor_size_in_bytes():
-        raise UnsupportedModelError(f"ONNX Runtime cannot take {describe_value(array)} from Python.")
-    if data:
-        ctypes.memmove(value.data_ptr(), data, len(data))
-    return value
+    return tensor.data_type, list(array.shape), tensor.raw_data
 
 
-def _computed(nodes: list[onnx.NodeProto]) -> Any:
-    """An OrtValue that Python has no constructor for, made as the output of a tiny model."""
+def _computed(nodes: list[onnx.NodeProto]) -> bytes:
+    """A tiny model whose output is a value that ONNX Runtime has no constructor for in Python."""
     graph = helper.make_graph(nodes, "value", [], [onnx.ValueInfoProto(name="out")])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    session = ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    return session.run_with_ort_values(["out"], {})[0]
+    return model.SerializeToString()

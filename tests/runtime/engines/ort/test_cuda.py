@@ -10,10 +10,10 @@ import pytest
 
 from assay import Settings, TargetSettings
 from assay.errors import InvalidModelError, RunError
+from assay.runtime.engines import load
 from assay.runtime.engines.ort import cuda
 from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure
 from assay.runtime.engines.ort.placement import watched
-from assay.runtime.engines.ort.session import Session
 from assay.runtime.sandbox.parent import Limits, Sandbox
 from assay.runtime.target import CPU, CUDA, Target
 from tests.fleets import model, save_with_data
@@ -42,8 +42,8 @@ def test_the_sandbox_is_replaced_after_memory_runs_out(count, is_replaced):
 def test_a_gpus_fault_is_not_the_files_and_is_named_even_when_values_are_private(text, words):
     error = RuntimeError(text)
     assert is_device_fault(error)
-    assert type(load_failure(error)) is RunError
-    assert words in str(run_failure(error, quote_values=False))
+    assert type(load_failure(error, "1.0")) is RunError
+    assert words in str(run_failure(error, "1.0", private=True))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_the_settings_reach_cuda(monkeypatch, target, options, is_deterministic)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", refuse)
     with pytest.raises(RunError, match="could not start CUDA"):
-        Session(b"", target)
+        load(b"", target)
     stated = dict(zip(["use_tf32", "cudnn_conv_algo_search"], options, strict=True))
     assert asked == [is_deterministic, [(CUDA, stated), CPU], 0]
 
@@ -129,6 +129,6 @@ def test_a_short_data_file_names_its_tensor(tmp_path, name, rows):
     path = save_with_data(tmp_path, proto)
     os.truncate(tmp_path / "weights/all.bin", 4)
     with pytest.raises(InvalidModelError) as caught:
-        Session(path, Target())
+        load(path, Target())
     assert f"External initializer: {name} offset" in str(caught.value)
     assert ".cc:" not in str(caught.value)

@@ -5,8 +5,8 @@ import onnxruntime
 import pytest
 
 from assay.errors import InvalidModelError, RunError, UnsupportedModelError, UsageError
+from assay.runtime.engines import load
 from assay.runtime.engines.ort.devices import choose_device
-from assay.runtime.engines.ort.session import Session
 from assay.runtime.target import CUDA, Target
 from tests.fleets import DOUBLE, model
 
@@ -15,7 +15,7 @@ without_cuda = pytest.mark.skipif(CUDA in onnxruntime.get_available_providers(),
 
 
 def session(text, **header):
-    return Session(model(text, **header).SerializeToString(), Target())
+    return load(model(text, **header).SerializeToString(), Target())
 
 
 ELEMENTS = """float double float16 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0
@@ -103,14 +103,14 @@ def test_a_failing_kernel_quotes_an_input_only_if_it_is_public(private):
 
 def test_a_path_that_is_not_text_is_named_as_the_cause(tmp_path):
     with pytest.raises(InvalidModelError, match="not UTF-8"):
-        Session(tmp_path / "caf\udce9.onnx", Target())
+        load(tmp_path / "caf\udce9.onnx", Target())
 
 
 @without_cuda
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_cuda_session_never_falls_back_to_the_cpu():
     with pytest.raises(RunError, match="could not start CUDA"):
-        Session(model().SerializeToString(), Target("cuda"))
+        load(model().SerializeToString(), Target("cuda"))
 
 
 @without_cuda

@@ -6,7 +6,7 @@ import numpy as np
 
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import tensors_of
-from assay.runtime.engines.ort.session import Session
+from assay.runtime.engines import load
 from assay.runtime.inputs.made_up import make_up_inputs
 from assay.runtime.target import Target
 from tests import fleets
@@ -35,7 +35,7 @@ def made_up(proto, **settings):
 
 
 def outputs(proto, inputs):
-    return Session(proto.SerializeToString(), Target()).run(inputs)
+    return load(proto.SerializeToString(), Target()).run(inputs)
 
 
 def accepted(proto, **settings):

@@ -1,0 +1,175 @@
+"""The calls into ONNX Runtime, which take and give only built-in types and numpy arrays.
+
+This file is also the script that a target's own interpreter runs. It must therefore import nothing of
+Assay's, and work on Python 3.8 with numpy 1.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import io
+import os
+import pickle
+import sys
+import threading
+from contextlib import redirect_stdout
+from functools import lru_cache
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+_FATAL_ONLY = 4
+# Accepted outputs depend on it, so it can never change.
+_SEED = 1
+
+
+@lru_cache
+def preload() -> None:
+    """Find the CUDA libraries that pip installed."""
+    if hasattr(ort, "preload_dlls"):
+        with redirect_stdout(sys.stderr):
+            ort.preload_dlls()
+
+
+class Runtime:
+    """It holds one session. `NotImplementedError` says what ONNX Runtime's Python interface cannot do."""
+
+    def version(self) -> str:
+        return str(ort.__version__)
+
+    def providers(self) -> list[str]:
+        return list(ort.get_available_providers())
+
+    def load(
+        self,
+        model: str | bytes,
+        providers: list[Any],
+        needs_cuda: bool,
+        level: str,
+        attributes: dict[str, Any],
+        entries: list[tuple[str, str]],
+        weights: dict[str, Any],
+    ) -> str:
+        """The provider that the session got. `attributes` and `entries` are those of its options."""
+        if needs_cuda:
+            preload()
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
+        for name, value in attributes.items():
+            setattr(options, name, value)
+        for entry in entries:
+            options.add_session_config_entry(*entry)
+        # ONNX Runtime may go on reading the arrays for as long as the session lives.
+        self._weights = weights, [ort.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+        if weights:
+            options.add_external_initializers(list(weights), self._weights[1])
+        ort.set_seed(_SEED)  # Random operators read it once, as the session is made.
+        self._session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
+        return str(self._session.get_providers()[0])
+
+    def input_types(self) -> dict[str, str]:
+        return {port.name: port.type for port in self._session.get_inputs()}
+
+    def output_types(self) -> dict[str, str]:
+        return {port.name: port.type for port in self._session.get_outputs()}
+
+    def placement(self) -> list[tuple[str, str, str]]:
+        """Each node's provider, operator and name. An older ONNX Runtime does not tell."""
+        parts: list[Any] = getattr(self._session, "get_provider_graph_assignment_info", list)()
+        return [(part.ep_name, node.op_type, node.name) for part in parts for node in part.get_nodes()]
+
+    def run(self, names: list[str], feeds: dict[str, Any]) -> list[Any]:
+        results = self._session.run(names, {name: _native(feed) for name, feed in feeds.items()})
+        if not all(one is None or isinstance(one, (np.ndarray, list, dict)) for one in results):
+            raise NotImplementedError("Assay cannot read a sparse output. Make it dense.")
+        return list(results)
+
+    def run_raw(self, names: list[str], feeds: dict[str, Any]) -> list[Any]:
+        """`run` for outputs of types that numpy lacks. Each comes as its element type, shape and bytes."""
+        native = {name: _native(feed) for name, feed in feeds.items()}
+        return [_raw(value) for value in self._session.run_with_ort_values(names, native)]
+
+
+def _native(feed: Any) -> Any:
+    """A tuple is a tensor's element type, shape and bytes. Bytes are a model that computes the value."""
+    if isinstance(feed, list):
+        return [_native(member) for member in feed]
+    if isinstance(feed, bytes):
+        session = ort.InferenceSession(feed, providers=["CPUExecutionProvider"])
+        return session.run_with_ort_values(["out"], {})[0]
+    if not isinstance(feed, tuple):
+        return feed
+    element, shape, data = feed
+    _require_raw_access()
+    value = ort.OrtValue.ortvalue_from_shape_and_type(shape, element)
+    if len(data) != value.tensor_size_in_bytes():
+        raise NotImplementedError(f"ONNX Runtime cannot take {value.data_type()} from Python.")
+    if data:
+        ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _raw(value: Any) -> tuple[int, list[int], bytes] | None:
+    if not value.has_value():
+        return None
+    if not value.is_tensor():
+        raise NotImplementedError(f"ONNX Runtime cannot return {value.data_type()} to Python.")
+    _require_raw_access()
+    size = value.tensor_size_in_bytes()
+    return value.element_type(), value.shape(), ctypes.string_at(value.data_ptr(), size) if size else b""
+
+
+def _require_raw_access() -> None:
+    if not hasattr(ort.OrtValue, "tensor_size_in_bytes"):
+        raise NotImplementedError(f"ONNX Runtime {ort.__version__} cannot pass a type that numpy lacks.")
+
+
+class _Writer(pickle.Pickler):
+    def persistent_id(self, array: Any) -> Any:
+        """numpy 1 cannot read the pickles of numpy 2, so an array goes as its type, shape and elements."""
+        if not isinstance(array, np.ndarray):
+            return None
+        elements = list(map(str, array.flat)) if array.dtype.hasobject else array.tobytes()
+        return array.dtype.str, array.shape, elements
+
+
+class _Reader(pickle.Unpickler):
+    def persistent_load(self, parts: Any) -> Any:
+        dtype, shape, elements = parts
+        flat = np.array(elements, dtype) if isinstance(elements, list) else np.frombuffer(elements, dtype)
+        return flat.reshape(shape).copy()
+
+
+def send(connection: Connection, message: Any) -> None:
+    _Writer(stream := io.BytesIO(), protocol=4).dump(message)
+    connection.send_bytes(stream.getbuffer())
+
+
+def receive(connection: Connection) -> Any:
+    return _Reader(io.BytesIO(connection.recv_bytes())).load()
+
+
+def _serve(connection: Connection) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    runtime = Runtime()
+    while True:
+        method, arguments = receive(connection)
+        try:
+            send(connection, (None, getattr(runtime, method)(*arguments)))
+        except Exception as error:
+            # The other side may lack the error's class, and tells only these two from the rest.
+            kind = next((one for one in (MemoryError, NotImplementedError) if isinstance(error, one)), None)
+            send(connection, (kind or RuntimeError, str(error)))
+
+
+def _end_with_parent() -> None:
+    """The parent holds the other end of standard input, which closes however the parent ends."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))
