@@ -13,7 +13,7 @@ from assay.formats.onnx_export import export_onnx, model_from_document, structur
 from assay.formats.onnx_export.constants import ConstantFiles
 from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import Conversion, convert_onnx
-from assay.formats.onnx_import.conversion import GRAPH_FILE
+from assay.formats.onnx_import.request import GRAPH_FILE
 from assay.formats.private_values import PrivateValues
 from assay.onnx_walk import all_tensors
 from assay.protocol.bundle import Bundle, read_bundle

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper
 
-from assay.formats.onnx_import.conversion import GRAPH_FILE
+from assay.formats.onnx_import.request import GRAPH_FILE
 from assay.rules.check import check_bundle
 from tests.formats.conversion_models import (
     branch,
