@@ -19,11 +19,11 @@ from assay.fidelity.messages import noise_warning, verdict_on, verdicts_on_input
 from assay.fidelity.results import TargetResult, inputs_key
 from assay.fidelity.side_by_side import RUNS, Compared, Terms
 from assay.fidelity.verdicts import Status, Verdict, verdict_for, worst
-from assay.runtime.engines.ort.placement import Seen, watched
-from assay.runtime.machine import describe_device
+from assay.runtime.engines.ort.placement import PlacementLog, watched
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.tasks.records import Outcome
+from assay.tasks.worker.devices import device_of
 from assay.tasks.worker.local_model import LocalModel
 
 
@@ -41,7 +41,7 @@ def _compared(local: LocalModel, outcome: Outcome, name: str) -> Outcome:
     result = TargetResult(
         name=name,
         status=Status.PASS,
-        device=describe_device(target.device),
+        device=device_of(job.run_id, target),
         settings=_described(target),
         limits=limits,
     )
@@ -60,7 +60,10 @@ def _compared(local: LocalModel, outcome: Outcome, name: str) -> Outcome:
             return _with(
                 outcome.transient(), result, Verdict(Status.ERROR, f"The model {fault}. {fault.advice}")
             )
-        outcome, seen = outcome.transient(f"Measuring its noise for the target {name!r} {fault}."), Seen()
+        outcome, seen = (
+            outcome.transient(f"Measuring its noise for the target {name!r} {fault}."),
+            PlacementLog(),
+        )
     except (StorageError, UsageError):
         raise
     except AssayError as error:
@@ -103,4 +106,6 @@ def _described(target: Target) -> dict[str, str]:
     described = {"provider": target.provider_name, "optimizer": target.optimizer}
     if target.device == "cuda":
         described |= {"tf32": str(target.tf32), "repeatable": str(target.repeatable)}
+    if target.python:
+        described["python"] = str(target.python)
     return described | dict(target.options) | dict(target.session_options)

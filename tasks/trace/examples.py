@@ -18,12 +18,12 @@ from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.onnx_file import read_structure
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example, Value
+from assay.onnx_walk import label
 from assay.runtime.models.base import Model
 from assay.runtime.models.bundle import BundleModel
 from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.tracing.context import KernelSource
 from assay.runtime.tracing.events import Event
-from assay.runtime.tracing.names import label
 from assay.tasks.trace.findings import NonFinite, Watching
 from assay.text import some, suggestion
 

@@ -1,8 +1,10 @@
 """Try this worker's devices in the sandbox, since a broken driver can crash the process."""
 
+from functools import lru_cache
+
 from assay.errors import UsageError
 from assay.runtime.engines.ort.devices import Choice, Obstacle, choose_device, obstacle_to
-from assay.runtime.machine import describe_device
+from assay.runtime.machine import describe_target
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.settings import Device, ModelSettings, Settings
@@ -30,4 +32,10 @@ def probe_targets(run_id: str, settings: Settings) -> tuple[str, ...]:
             obstacle = Obstacle(f"Starting it {fault}.", "Check its driver and its options.")
         if obstacle:
             raise UsageError(f"The target {name!r} is not usable. {obstacle.cause} {obstacle.repair}")
-    return tuple(describe_device(target.device) for target in targets.values())
+    return tuple(device_of(run_id, target) for target in targets.values())
+
+
+@lru_cache(maxsize=64)
+def device_of(run_id: str, target: Target) -> str:
+    """Asked once a run, since that starts the interpreter of a target in another environment."""
+    return describe_target(target)

@@ -14,7 +14,6 @@ from assay.fidelity.checks.reference import check_references
 from assay.fidelity.locate.search import locate, side_of
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.tables import DigestTable, changes_since
-from assay.fidelity.locate.wiring import Wiring
 from assay.fidelity.ports import UnpairedInputsError, example_for
 from assay.fidelity.results import Against, ExampleResult, Located
 from assay.fidelity.verdicts import Status
@@ -56,7 +55,7 @@ class Evidence:
 def locate_regression(model: Model, evidence: Evidence) -> Located | None:
     changes = None
     if evidence.table and isinstance(model, OnnxFile):
-        changes = changes_since(evidence.table, Wiring(open_model(model.path)))
+        changes = changes_since(evidence.table, open_model(model.path))
         checkpoint(changes)  # It stands, should a run never return.
     found = None
     with suppress(AssayError):

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 from assay.fidelity.locate.blame import Blame, Suspect
 from assay.fidelity.locate.distances import converted
@@ -13,6 +12,7 @@ from assay.fidelity.locate.stepwise import Walk
 from assay.fidelity.locate.subgraphs import piece_of
 from assay.formats.tensor_protos import proto_from_value
 from assay.formats.values import Value, is_float
+from assay.runtime.engines import runtime_version
 from assay.runtime.tracing.value_types import type_of
 
 _SUBTLE = 0.01
@@ -34,7 +34,7 @@ def write_reproducer(blame: Blame, suspect: Suspect, message: str, folder: Path)
     reads = dict.fromkeys(name for step in suspect.segment for name in step.reads if name not in written)
     values = {**candidate.inputs, **_expected(blame, [*reads, suspect.value])}
     feeds, expected = {name: values[name] for name in reads if name in values}, values[suspect.value]
-    piece = piece_of(candidate.wiring, suspect.segment, feeds, [suspect.value])
+    piece = piece_of(candidate.index, suspect.segment, feeds, [suspect.value])
     for declared, value in zip(
         [*piece.graph.input, *piece.graph.output], [*feeds.values(), expected], strict=True
     ):
@@ -42,7 +42,7 @@ def write_reproducer(blame: Blame, suspect: Suspect, message: str, folder: Path)
             declared.type.CopyFrom(type_of(value))
     samples = folder / "test_data_set_0"
     samples.mkdir(parents=True)
-    save_model(candidate.wiring.model, piece, folder / "model.onnx")
+    save_model(candidate.index.model, piece, folder / "model.onnx")
     for number, (name, value) in enumerate(feeds.items()):
         _write(samples / f"input_{number}.pb", name, value)
     _write(samples / "output_0.pb", suspect.value, expected)
@@ -51,7 +51,8 @@ def write_reproducer(blame: Blame, suspect: Suspect, message: str, folder: Path)
         sizes = np.abs(expected.astype(np.complex128))
         atol = suspect.added * float(np.median(sizes[np.isfinite(sizes)])) / 4
         (folder / "data.json").write_text(json.dumps({"rtol": suspect.added / 4, "atol": atol}))
-    note = _NOTE.format(message=message, version=ort.__version__, device=candidate.target.device)
+    target = candidate.target
+    note = _NOTE.format(message=message, version=runtime_version(target), device=target.device)
     (folder / "README.txt").write_text(note, encoding="utf-8")
 
 

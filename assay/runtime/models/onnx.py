@@ -10,16 +10,15 @@ from typing import Self
 import onnx
 
 from assay.errors import InvalidModelError
-from assay.fidelity.locate.subgraphs import Loaded
-from assay.fidelity.locate.wiring import Wiring
 from assay.formats.onnx_file import OnnxModel, read_structure
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example, Outputs
-from assay.runtime.engines.ort.session import Session
+from assay.onnx_walk import SEEDED
+from assay.runtime.engines import Session, load, load_edited
 from assay.runtime.inputs.examples import Claim, Samples, SampleUse, made_up_example
 from assay.runtime.models.base import InputTypes, Model, Privacy
 from assay.runtime.models.precision import narrow_forms
-from assay.runtime.randomness import SEEDED, random_operators
+from assay.runtime.randomness import random_operators, seed_random_operators
 from assay.runtime.target import Target
 from assay.settings import Settings
 
@@ -129,9 +128,9 @@ class OnnxFile(Model):
     def _loaded(self) -> Session:
         if self._session is None and self._seeded:
             model, _ = self._seeded
-            self._session = Loaded(model, deepcopy(model.proto), self.target)
+            self._session = load_edited(model, deepcopy(model.proto), self.target)
         elif self._session is None:
-            self._session = Session(self.path, self.target)
+            self._session = load(self.path, self.target)
         return self._session
 
     def _is_private(self, example: Example) -> bool:
@@ -146,7 +145,7 @@ class OnnxFile(Model):
         if SEEDED.isdisjoint(self.random_operators):
             return None
         model = deepcopy(self.structure)
-        return model, Wiring(model).draws
+        return model, seed_random_operators(model)
 
     @cached_property
     def _origins(self) -> OnnxOrigins:
