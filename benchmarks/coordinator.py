@@ -1,6 +1,6 @@
 """What the coordinator spends on a large fleet: python benchmarks/coordinator.py [MODELS] [--local].
 
-The cases are synthetic and the step does nothing, so all that is measured is the cost of spreading them.
+The models are synthetic and the step does nothing, so all that is measured is the cost of spreading them.
 """
 
 import logging
@@ -16,20 +16,21 @@ from assay.flows.cluster.dispatch import open_cluster
 from assay.runtime.machine import with_peak_memory
 from assay.storage.backends.base import Entry
 from assay.tasks.records import Case, Found
+from assay.tasks.spread import Work
 
 
-def nothing(job, case):
-    return case.warned()
+def nothing(job, cases, needed):
+    return [case.warned() for case in cases]
 
 
-def through_one_stage(cluster, cases):
+def through_one_stage(cluster, work):
     most = 0
 
     def note(*_):
         nonlocal most
         most = max(most, len(cluster.client.futures))
 
-    cluster.spread(nothing, None, cases, on_progress=note)
+    cluster.spread(nothing, None, work, on_progress=note)
     return most
 
 
@@ -37,6 +38,7 @@ def main():
     count = int(next((word for word in sys.argv[1:] if word.isdecimal()), 20_000))
     keys = (f"team-{number % 50}/model-{number}/model.onnx" for number in range(count))
     cases = [Case(Found(id=key, kind="onnx", key=key, files=(Entry(key, 2000, "v"),))) for key in keys]
+    work = [Work(case.found.id, case, size=2000, memory=8000) for case in cases]
     with ExitStack() as stack:
         settings = assay.Settings(workers=2)
         if "--local" not in sys.argv:
@@ -47,7 +49,7 @@ def main():
             settings = assay.Settings(scheduler=stack.enter_context(remote).scheduler_address)
         cluster = stack.enter_context(open_cluster(settings, "benchmark"))
         before, started, cpu = psutil.Process().memory_info().rss, time.monotonic(), time.process_time()
-        most, peak = with_peak_memory(through_one_stage, cluster, cases)
+        most, peak = with_peak_memory(through_one_stage, cluster, work)
         print(
             f"{count:,} models: {time.monotonic() - started:.1f} s, "
             f"{time.process_time() - cpu:.1f} s of CPU here, at most {most} tasks beside one that ended, "

@@ -1,19 +1,63 @@
-"""Reach a Dask scheduler, or say why not."""
+"""Start a local Dask cluster, or reach a scheduler, or say why not."""
 
+import logging
+import resource
 import socket
 import ssl
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from distributed import Client, Security
+import dask.config
+import psutil
+from distributed import Client, LocalCluster, Security
 from distributed.comm.addressing import get_address_host_port
 
-from assay.errors import UsageError
+from assay.errors import OutsideFaultError, UsageError
+from assay.scratch import ScratchFolder
 
 _CONNECT_SECONDS = 5
 _LONGEST_START_SECONDS = 10
 _PAUSE_SECONDS = 0.1
 _FAULTS = (OSError, OverflowError, ValueError, TypeError, RuntimeError)
+_DASK_DESCRIPTORS, _SANDBOX_DESCRIPTORS = 32, 2
+# The local cluster has one worker and no dashboard. Its timers would only take the interpreter's lock.
+_UNWATCHED = {
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@contextmanager
+def local_client(slots: int, resources: Mapping[str, int]) -> Iterator[Any]:
+    _require_descriptors(slots)
+    # Threads are enough, because each hands its heavy work to a sandbox process of its own. They also
+    # spare a calling script the `__main__` guard. TCP is named since Dask's in-process transport, like
+    # a wildcard host, looks up an outside route.
+    with (
+        ScratchFolder("dask") as scratch,
+        dask.config.set({**_UNWATCHED, "temporary-directory": str(scratch)}),
+        LocalCluster(  # type: ignore[no-untyped-call]
+            n_workers=1,
+            threads_per_worker=slots,
+            resources=dict(resources),
+            processes=False,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,  # type: ignore[no-untyped-call]
+    ):
+        yield client
 
 
 def connect(address: str, wait: float) -> Any:
@@ -44,6 +88,16 @@ def require_scheduler(address: str, role: str, wait: float) -> None:
         raise UsageError(
             f"No Dask scheduler answers at {address}. Start one, or check the address (tcp://host:8786)."
         ) from None
+
+
+def _require_descriptors(slots: int) -> None:
+    """Without them, Dask would try to accept its own connections for ever."""
+    needed = psutil.Process().num_fds() + _DASK_DESCRIPTORS + _SANDBOX_DESCRIPTORS * slots
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < needed:
+        raise OutsideFaultError(
+            f"This process may open {limit} files, and needs about {needed}. "
+            "Raise `ulimit -n`, or use fewer workers."
+        )
 
 
 def _once_listening(address: str, seconds: float) -> socket.socket:

@@ -1,216 +1,86 @@
-"""The Dask cluster that spreads a stage's models over workers.
+"""Submit a run's work to Dask, and decide what a task without a result means.
 
-Each task is bound to one worker. Left to choose, Dask would use a worker that has not been examined yet,
-and would blame every task of a worker that dies.
+Dask places the tasks, steals them, runs them again when a worker dies, and scales the cluster.
 """
 
-import asyncio
 import logging
-import pickle
-import resource
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
+from heapq import heappop, heappush
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from uuid import uuid4
 
-import dask.config
-import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import KilledWorker
 from distributed.comm.core import CommClosedError
-from distributed.protocol.pickle import dumps
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
 from assay.errors import AssayError, FileOutageError, OutageError, OutsideFaultError, RunError, UsageError
-from assay.flows.cluster import worker_checks
-from assay.flows.cluster.batches import Backlog, Ticket, cache_key, cases_in, tickets_for
-from assay.flows.cluster.connect import connect
-from assay.flows.cluster.membership import GPU, MEMORY, Member, Roster
-from assay.flows.cluster.worker_checks import LostError, Needs
-from assay.scratch import ScratchFolder
+from assay.flows.cluster import resources, worker_checks
+from assay.flows.cluster.batches import batches, priority_of
+from assay.flows.cluster.connect import connect, local_client
+from assay.flows.cluster.membership import Membership
+from assay.flows.cluster.task import MOST_DEATHS, DeadlyError, LostError, local_call, remote_call, unpack
+from assay.flows.cluster.worker_checks import Member, Needs
 from assay.settings import Settings
-from assay.tasks.outside_faults import outside_fault_in
-from assay.tasks.records import Item, Job, Outcome
+from assay.tasks.records import Job
+from assay.tasks.spread import Step, Work
 from assay.tasks.worker.workspace import close_workspace
+from assay.text import storable
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_LOSSES = 4
-_DEADLY = f"{_MOST_LOSSES} workers in a row died on it. Look at their logs, or give them more memory."
+logger = logging.getLogger(__name__)
+
+# An adaptive cluster grows with the work that it sees. The rest of a large fleet waits here, unpickled.
+_TASKS_PER_SLOT = 32
+_DEADLY = f"{2 * MOST_DEATHS} workers in a row died on it. Look at their logs, or give them more memory."
 # Each request to the store has been retried for most of a minute by then.
 _MOST_OUTAGES = 3
 # With more than this, and than the models that work, the server is broken. Each file would cost minutes.
 _MOST_UNREADABLE_FILES = 3
-_NEW_WORKER_SECONDS = 0.5
-_DASK_DESCRIPTORS, _SANDBOX_DESCRIPTORS = 32, 2
+_POLL_SECONDS = 0.5
 _SIGNS_OF_LOSS = (CancelledError, CommClosedError, KilledWorker, NoValidWorkerError, NoWorkerError)
-# The local cluster has one worker and no dashboard. Its timers would only take the interpreter's lock.
-_UNWATCHED = {
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.system-monitor.interval": "10s",
-    "distributed.admin.tick.interval": "1s",
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.scheduler.work-stealing": False,
-    "distributed.worker.profile.enabled": False,
-}
 
 
+@dataclass
 class Cluster:
-    def __init__(self, client: Any, roster: Roster, run_id: str, threads: int) -> None:
-        self.client, self.roster, self._run_id = client, roster, run_id
-        self.threads = threads
-        """The threads that ONNX Runtime gets for one model."""
-        self._homes: dict[str | None, str] = {}
-        self._calls: Counter[str] = Counter()
-        self._choosing = threading.Lock()
-        self._unreadable: set[str] = set()
-        self._done = 0
+    client: Any
+    membership: Membership
+    run_id: str
+    threads: int
+    """The threads that ONNX Runtime gets for one model."""
+    is_local: bool
+    unreadable_files: set[str] = field(default_factory=set)
+    finished_items: int = 0
 
-    @property
-    def slots(self) -> int:
-        """How many models can be worked on at once."""
-        return sum(member.threads for member in self.roster.usable(gpu=False))
-
-    def call(self, work: Callable[[], Result]) -> Result:
-        """On the worker that has least to do. Any thread may call it."""
-        for _ in range(_MOST_LOSSES):
-            members = self.roster.usable(gpu=False)
-            with self._choosing:
-                member = min(members, key=lambda one: self._calls[one.address] / one.threads)
-                self._calls[member.address] += 1
-            outcome = self._send(member, "transfer", work, {}).result()
-            with self._choosing:
-                self._calls[member.address] -= 1
-            if not isinstance(outcome, LostError):
-                result: Result = _unwrapped(outcome)
-                return result
-        raise UsageError(f"{_MOST_LOSSES} workers in a row died on the same files. Look at their logs.")
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Run one transfer on some worker. Any thread may call it."""
+        (outcome,) = _Dispatch(self, _transfer, None, [Work("files", function, 0)], gpu=False).run()
+        if isinstance(outcome, RunError):
+            raise UsageError(f"A batch of files cannot be transferred. {outcome}")
+        if isinstance(outcome, AssayError):
+            raise outcome
+        result: Result = outcome
+        return result
 
     def spread(
         self,
-        step: Callable[[Job, Item], Outcome],
+        step: Step[Item, Result],
         job: Job,
-        items: Sequence[Item],
+        work: Sequence[Work[Item]],
         *,
         on_progress: Callable[[int, int], None],
-        after_batch: Callable[[Job], None] | None = None,
         gpu: bool = False,
-    ) -> list[Outcome]:
-        """One outcome an item, whatever becomes of the workers. `gpu` keeps the step to those with one."""
-        outcomes: dict[int, Any] = {}
-        on_progress(0, len(items))
-        members = self.roster.usable(gpu=gpu)
-        usable = {member.address for member in members}
-        homes = {key: home for key, home in self._homes.items() if home in usable}
-        backlog = Backlog(tickets_for(items, sum(_slots(member, gpu) for member in members), homes))
-        flights: dict[Future[Any], tuple[Member, Ticket]] = {}
-        try:
-            while len(outcomes) < len(items):
-                for member, ticket in _assignments(backlog, self.roster.usable(gpu=gpu), flights, gpu):
-                    work = partial(_batch, step, job, [items[index] for index in ticket.indices], after_batch)
-                    sent = self._send(member, step.__name__, work, _resources(member, ticket, gpu))
-                    flights[sent] = member, ticket
-                for flight in wait(flights, _NEW_WORKER_SECONDS, FIRST_COMPLETED).done:
-                    outcomes |= self._landed(*flights.pop(flight), flight.result(), items, backlog)
-                    on_progress(len(outcomes), len(items))
-        finally:
-            for flight in flights:
-                flight.cancel()
-        return [outcomes[index] for index in range(len(items))]
-
-    def _landed(
-        self, member: Member, ticket: Ticket, outcome: Any, items: Sequence[Item], backlog: Backlog
-    ) -> dict[int, Any]:
-        if isinstance(outcome, LostError):
-            if ticket.losses + 1 == _MOST_LOSSES:
-                return {index: _blamed(items[index], _DEADLY) for index in ticket.indices}
-            for single in ticket.after_loss():
-                backlog.add(single)
-            return {}
-        if (
-            isinstance(outcome, FileOutageError)
-            and len(ticket.indices) == 1
-            and self._gives_up(outcome, ticket)
-        ):
-            return {
-                index: _without_verdict(items[index], OutsideFaultError(str(outcome)))
-                for index in ticket.indices
-            }
-        if isinstance(outcome, OutageError) and ticket.outages + 1 < _MOST_OUTAGES:
-            for again in ticket.after_outage(singly=isinstance(outcome, FileOutageError)):
-                backlog.add(again)
-            return {}
-        if member.abilities:
-            keys = filter(None, (cache_key(items[index]) for index in ticket.indices))
-            self._homes.update(dict.fromkeys(keys, member.address))
-        self._done += len(ticket.indices)
-        return dict(zip(ticket.indices, _unwrapped(outcome), strict=True))
-
-    def _gives_up(self, outage: FileOutageError, ticket: Ticket) -> bool:
-        """Whether the run goes on without that file."""
-        if ticket.outages + 1 == _MOST_OUTAGES and len(self._unreadable) < max(
-            _MOST_UNREADABLE_FILES, self._done
-        ):
-            self._unreadable.add(outage.key)
-        return outage.key in self._unreadable
-
-    def _send(
-        self, member: Member, name: str, work: Callable[[], Any], resources: dict[str, float]
-    ) -> Future[Any]:
-        function: Callable[[Any], Any] = pickle.loads
-        if member.abilities:
-            parcel = dumps(_Sealed(self._run_id, member.abilities.visit, work))  # type: ignore[no-untyped-call]
-        else:
-            function, parcel = _perform_at_hand, uuid4().hex
-            _at_hand[parcel] = partial(worker_checks.perform, self._run_id, None, work)
-        task = self.client.submit(
-            function,
-            parcel,
-            key=f"{name.strip('_')}-{uuid4().hex}",
-            workers=[member.address],
-            resources=resources or None,
-        )
-        return self.roster.soon(self._outcome(member, task, None if member.abilities else parcel))
-
-    async def _outcome(self, member: Member, task: Any, token: str | None) -> Any:
-        answer, gone = asyncio.ensure_future(_answer_of(task)), asyncio.ensure_future(member.gone.wait())
-        try:
-            await asyncio.wait((answer, gone), return_when=asyncio.FIRST_COMPLETED)
-            outcome = answer.result() if answer.done() else LostError()
-        finally:
-            answer.cancel()
-            gone.cancel()
-            task.release()
-            left = _at_hand.pop(token, None) if token else None
-        if token and outcome is None:
-            outcome = left
-        if isinstance(outcome, LostError):
-            self.roster.drop(member)
-        return outcome
-
-
-# The local cluster's worker is this very process, so its work and results need not be pickled.
-_at_hand: dict[str, Any] = {}
-
-
-def _perform_at_hand(token: str) -> None:
-    if work := _at_hand.get(token):
-        _at_hand[token] = work()
-
-
-class _Sealed:
-    """Unpickling it does the work. To the scheduler it is only bytes, so the scheduler needs no Assay."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self._arguments = arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return worker_checks.perform, self._arguments
+    ) -> list[Result | AssayError]:
+        """One result or error for each item, in order. `gpu` keeps the step to workers where CUDA works."""
+        return _Dispatch(self, step, job, work, gpu=gpu).run(on_progress) if work else []
 
 
 @contextmanager
@@ -218,125 +88,197 @@ def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) ->
     with ExitStack() as stack:
         if settings.scheduler:
             client = stack.enter_context(connect(settings.scheduler, settings.worker_wait))
-            roster, threads = Roster(client, settings.worker_wait), 1
-            stack.enter_context(roster.watching(run_id, needs or Needs()))
-            roster.settle()
+            membership, threads = Membership(client, run_id, settings.worker_wait), 1
+            stack.enter_context(membership.watching(needs or Needs()))
         else:
             slots = settings.workers or CPU_COUNT
-            _require_descriptors(slots)
-            scratch = stack.enter_context(ScratchFolder("dask"))
-            stack.enter_context(dask.config.set({**_UNWATCHED, "temporary-directory": str(scratch)}))
-            cluster = stack.enter_context(_local_cluster(slots))
-            client = stack.enter_context(Client(cluster, set_as_default=False))  # type: ignore[no-untyped-call]
+            offer = resources.offered(run_id, slots, slots, worker_checks.MEMORY)
+            client = stack.enter_context(local_client(slots, offer))
             stack.callback(close_workspace, run_id)
-            member = Member(cluster.workers[0].address, "local", slots, worker_checks.MEMORY)
-            roster, threads = Roster(client, 0, (member,)), max(1, CPU_COUNT // slots)
-        yield Cluster(client, roster, run_id, threads)
+            membership = Membership(client, run_id, 0, Member("local", offer))
+            threads = max(1, CPU_COUNT // slots)
+        yield Cluster(client, membership, run_id, threads, is_local=not settings.scheduler)
 
 
-def _require_descriptors(slots: int) -> None:
-    """Without them, Dask would try to accept its own connections for ever."""
-    needed = psutil.Process().num_fds() + _DASK_DESCRIPTORS + _SANDBOX_DESCRIPTORS * slots
-    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < needed:
-        raise OutsideFaultError(
-            f"This process may open {limit} files, and needs about {needed}. "
-            "Raise `ulimit -n`, or use fewer workers."
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    indices: tuple[int, ...]
+    priority: int
+    inputs: frozenset[Any] = frozenset()
+    """The Dask futures that hold the results which it needs."""
+    alone: bool = False
+    """It may be what kills the workers, so it runs with nothing beside it."""
+    outages: int = 0
+    id: str = field(default_factory=lambda: uuid4().hex)
+
+    def __lt__(self, other: "_Batch") -> bool:
+        return (-self.priority, self.indices) < (-other.priority, other.indices)
+
+
+@dataclass(frozen=True)
+class _Submitted:
+    future: Any
+    call: tuple[Any, ...]
+    required: dict[str, int]
+    waiter: Any
+
+
+class _Dispatch:
+    """One step over one list of work."""
+
+    def __init__(
+        self, cluster: Cluster, step: Any, job: Any, work: Sequence[Work[Any]], *, gpu: bool
+    ) -> None:
+        self._cluster, self._step, self._job, self._work, self._gpu = cluster, step, job, work, gpu
+        self._results: dict[int, Any] = {}
+        self._given_up: dict[int, AssayError] = {}
+        self._done = 0
+        self._ready: list[_Batch] = []
+        self._submitted: dict[_Batch, _Submitted] = {}
+        self._answers = SimpleQueue[tuple[_Batch, Any]]()
+        self._inputs = defaultdict[int, set[Any]](set)
+        self._dependents = defaultdict[int, list[int]](list)
+        for index, one in enumerate(work):
+            for need in one.needs:
+                self._dependents[need].append(index)
+
+    def run(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> list[Any]:
+        on_progress(0, total := sum(one.count for one in self._work))
+        self._enqueue(index for index, one in enumerate(self._work) if not one.needs)
+        try:
+            while self._ready or self._submitted:
+                most = _TASKS_PER_SLOT * self._cluster.membership.slots(gpu=self._gpu)
+                while self._ready and len(self._submitted) < most:
+                    self._submit(heappop(self._ready))
+                try:
+                    batch, outcome = self._answers.get(timeout=_POLL_SECONDS)
+                except Empty:
+                    self._resubmit_stranded()
+                    continue
+                if submitted := self._submitted.pop(batch, None):
+                    self._settle(batch, submitted.future, outcome)
+                    on_progress(self._done, total)
+        finally:
+            for batch in list(self._submitted):
+                self._cancel(batch)
+        return [self._given_up.get(index) or self._results[index] for index in range(len(self._work))]
+
+    def _enqueue(self, indices: Iterable[int], least_priority: int = 0) -> None:
+        for group in batches(self._work, indices, self._cluster.membership.slots(gpu=self._gpu)):
+            inputs = frozenset(future for index in group for future in self._inputs.pop(index, ()))
+            priority = max(least_priority, priority_of(self._work[group[0]]))
+            heappush(self._ready, _Batch(group, priority, inputs))
+
+    def _submit(self, batch: _Batch) -> None:
+        cluster, work = self._cluster, [self._work[index] for index in batch.indices]
+        needs = sorted({need for one in work for need in one.needs if need in self._results})
+        # A batch that is retried carries what it needs, because the workers may have lost it.
+        carried = {} if batch.inputs else {need: self._results[need] for need in needs}
+        items = {index: one.item for index, one in zip(batch.indices, work, strict=True)}
+        function = partial(_run_batch, self._step, self._job, items, needs, carried)
+        call = local_call(function) if cluster.is_local else remote_call(cluster.run_id, batch.id, function)
+        memory = max(one.memory for one in work)
+        largest = max(one.resources[resources.MEMORY] for one in cluster.membership.usable(gpu=self._gpu))
+        required = resources.required(cluster.run_id, memory, largest, gpu=self._gpu, alone=batch.alone)
+        # Dask learns how long tasks take by the words before the first number, so the model comes after it.
+        step = getattr(self._step, "__name__", "step").strip("_")
+        key = f"{step}-{len(work)}-{storable(work[0].name)}-{uuid4().hex}"
+        future = cluster.membership.submit(
+            *call, *batch.inputs, key=key, resources=required, priority=batch.priority
         )
+        waiter = cluster.membership.soon(self._await(batch, future))
+        self._submitted[batch] = _Submitted(future, call, required, waiter)
+
+    async def _await(self, batch: _Batch, future: Any) -> None:
+        try:
+            outcome = unpack(await future)
+        except _SIGNS_OF_LOSS:
+            outcome = LostError()
+        except Exception as error:
+            outcome = error
+        self._answers.put((batch, outcome))
+
+    def _cancel(self, batch: _Batch) -> None:
+        submitted = self._submitted.pop(batch)
+        submitted.future.release()
+        with suppress(RuntimeError):  # The client's event loop may have closed.
+            submitted.waiter.cancel()
+
+    def _resubmit_stranded(self) -> None:
+        """Dask would wait for ever for a worker as large as one that left, also to compute an input again."""
+        members = self._cluster.membership.usable(gpu=self._gpu)
+        for batch, submitted in list(self._submitted.items()):
+            fits = any(resources.suffice(member.resources, submitted.required) for member in members)
+            if not fits or any(future.status != "finished" for future in batch.inputs):
+                self._cancel(batch)
+                self._retry([batch], "its worker left")
+
+    def _settle(self, batch: _Batch, future: Any, outcome: Any) -> None:
+        if isinstance(outcome, LostError):
+            self._retry([batch], "its worker left")
+        elif isinstance(outcome, DeadlyError) and batch.alone:
+            self._give_up(batch, RunError(_DEADLY))
+        elif isinstance(outcome, DeadlyError):
+            self._retry(_singly(replace(batch, alone=True)), "workers died on it, so each item runs alone")
+        elif isinstance(outcome, FileOutageError) and self._goes_on_without(outcome, batch):
+            self._give_up(batch, OutsideFaultError(str(outcome)))
+        elif isinstance(outcome, OutageError) and batch.outages + 1 < _MOST_OUTAGES:
+            again = replace(batch, outages=batch.outages + 1)
+            self._retry(_singly(again) if isinstance(outcome, FileOutageError) else [again], "of an outage")
+        elif isinstance(outcome, Exception):
+            raise outcome
+        else:
+            self._results |= outcome
+            self._cluster.finished_items += len(outcome)
+            self._finish(batch, {future})
+
+    def _goes_on_without(self, outage: FileOutageError, batch: _Batch) -> bool:
+        if len(batch.indices) > 1:
+            return False
+        unreadable, most = self._cluster.unreadable_files, self._cluster.finished_items
+        if batch.outages + 1 == _MOST_OUTAGES and len(unreadable) < max(_MOST_UNREADABLE_FILES, most):
+            unreadable.add(outage.key)
+        return outage.key in unreadable
+
+    def _retry(self, again: list[_Batch], cause: str) -> None:
+        logger.info("Retrying the batch of %s, because %s.", self._work[again[0].indices[0]].name, cause)
+        for batch in again:
+            heappush(self._ready, replace(batch, inputs=frozenset()))
+
+    def _give_up(self, batch: _Batch, error: AssayError) -> None:
+        (index,) = batch.indices
+        cause = "workers keep dying on it" if isinstance(error, RunError) else "a file stays unreadable"
+        logger.info("Giving up on %s, because %s.", self._work[index].name, cause)
+        self._given_up[index] = error
+        self._finish(batch, set())
+
+    def _finish(self, batch: _Batch, futures: set[Any]) -> None:
+        """Dask keeps a result for as long as a batch that needs it refers to its future."""
+        self._done += sum(self._work[index].count for index in batch.indices)
+        dependents = sorted({one for index in batch.indices for one in self._dependents.pop(index, ())})
+        for dependent in dependents:
+            self._inputs[dependent] |= futures
+        if ready := [
+            one for one in dependents if not any(n in self._dependents for n in self._work[one].needs)
+        ]:
+            self._enqueue(ready, batch.priority)  # They go next, while their inputs are on the workers.
 
 
-def _local_cluster(slots: int) -> Any:
-    # Threads are enough, because each hands its heavy work to a sandbox process of its own. They also
-    # spare a calling script the `__main__` guard. TCP is named since Dask's in-process transport, like
-    # a wildcard host, looks up an outside route.
-    return LocalCluster(  # type: ignore[no-untyped-call]
-        n_workers=1,
-        threads_per_worker=slots,
-        processes=False,
-        protocol="tcp://",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        memory_limit=0,
-        silence_logs=logging.CRITICAL,
-    )
+def _singly(batch: _Batch) -> list[_Batch]:
+    return [replace(batch, indices=(index,), id=uuid4().hex) for index in batch.indices]
 
 
-def _assignments(
-    backlog: Backlog, members: list[Member], flights: dict[Future[Any], tuple[Member, Ticket]], gpu: bool
-) -> Iterator[tuple[Member, Ticket]]:
-    """A ticket a worker in each round. None takes another's until all have taken their own."""
-    held: dict[Member, list[Ticket]] = {member: [] for member in members}
-    for member, ticket in flights.values():
-        held.get(member, []).append(ticket)
-    largest = max(member.memory for member in members)
-    # A task that waits on its worker saves a round trip, but no other worker could relieve it.
-    depth = 2 if len(members) == 1 else 1
-    for steal in (False, True):
-        takers = sorted(members, key=lambda member: len(held[member]))
-        while takers := [member for member in takers if len(held[member]) < depth * _slots(member, gpu)]:
-            for member in list(takers):
-                is_largest = member.memory == largest
-                if taken := backlog.take(
-                    member.address, member.memory, held[member], is_largest=is_largest, steal=steal
-                ):
-                    held[member].append(taken)
-                    yield member, taken
-                else:
-                    takers.remove(member)
+def _run_batch(
+    step: Step[Any, Any], job: Job, items: dict[int, Any], needs: list[int], *inputs: Any
+) -> dict[int, Any]:
+    if any(isinstance(results, Exception) for results in inputs):
+        raise LostError  # Dask computed an input again, and that failed.
+    known = {index: result for results in inputs for index, result in results.items()}
+    return dict(zip(items, step(job, list(items.values()), [known[need] for need in needs]), strict=True))
 
 
-def _slots(member: Member, gpu: bool) -> int:
-    return 1 if gpu and member.abilities else member.threads
-
-
-def _resources(member: Member, ticket: Ticket, gpu: bool) -> dict[str, float]:
-    """With these the worker itself keeps two runs that share it from overfilling it."""
-    wanted = {GPU: int(gpu), MEMORY: member.memory if ticket.is_suspect else ticket.memory}
-    return {name: min(wanted[name], has) for name, has in member.resources.items() if wanted.get(name)}
-
-
-def _batch(
-    step: Callable[[Job, Any], Any], job: Job, items: list[Any], after: Callable[[Job], None] | None
-) -> list[Any]:
-    outcomes = [_outcome_of(step, job, item) for item in items]
-    if after:
-        after(job)
-    return outcomes
-
-
-def _outcome_of(step: Callable[[Job, Item], Any], job: Job, item: Item) -> Any:
-    """An outside fault, in whichever step, costs only the item that met it."""
+def _transfer(_job: None, functions: list[Callable[[], Any]], _needed: list[Any]) -> list[Any]:
     try:
-        return step(job, item)
-    except (AssayError, OSError) as error:
-        if fault := outside_fault_in(error):
-            return _without_verdict(item, fault)
-        raise
-
-
-def _without_verdict(item: Item, fault: OutsideFaultError) -> Any:
-    """A step that takes a file may return the fault itself."""
-    cases = cases_in(item)
-    return cases[0].ended_by(fault) if cases else fault
-
-
-async def _answer_of(task: Any) -> Any:
-    try:
-        return await task
-    except _SIGNS_OF_LOSS:
-        return LostError()
-    except Exception as error:  # A concurrent future cannot carry every kind of error.
-        return error
-
-
-def _blamed(item: Item, cause: str) -> Any:
-    if cases := cases_in(item):
-        return replace(cases[0], converted=False).shaken().ended_by(RunError(cause))
-    raise UsageError(f"{getattr(item, 'key', 'A file')} cannot be read: {cause}")
-
-
-def _unwrapped(outcome: Any) -> Any:
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+        return [function() for function in functions]
+    except OutageError as error:  # A transfer has done its own retrying.
+        return [error]

@@ -1,104 +1,102 @@
 """Which workers of a cluster a run may use. Each is examined before it gets work, whenever it joins."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
+from uuid import uuid4
+
+from distributed.client import ClosedClientError
 
 from assay.errors import AssayError, OutageError, UsageError
-from assay.flows.cluster import worker_checks
-from assay.flows.cluster.worker_checks import Abilities, Needs
+from assay.flows.cluster import resources, worker_checks
+from assay.flows.cluster.worker_checks import Member, Needs
 from assay.text import counted
 
 Result = TypeVar("Result")
 
-GPU, MEMORY = "GPU", "MEMORY"
-"""The Dask resources that `assay worker` advertises."""
+logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _WAIT_STEP_SECONDS = 0.05
 _ANSWER_SECONDS = 30
 _MOST_SILENCES = 4
-_ARRIVAL_SECONDS = 300
-_LEAVING_SECONDS = 10
+_EXAMINATION_SECONDS = 300
+_BROADCAST_SECONDS = 10
 _NAMED = 3
-_ENDING = ("closing", "closed")
+_NO_SCHEDULER = "The Dask scheduler no longer answers. Start it, and run this again."
 
 
-@dataclass(frozen=True, eq=False)
-class Member:
-    address: str
-    name: str
-    threads: int
-    memory: int
-    resources: Mapping[str, float] = field(default_factory=dict)
-    abilities: Abilities | None = None
-    """None for the local cluster's worker, which is this very process."""
-    gone: asyncio.Event = field(default_factory=asyncio.Event)
-
-    @property
-    def has_gpu(self) -> bool:
-        return self.abilities is None or bool(self.abilities.gpu)
-
-
-class Roster:
+class Membership:
     """Only the client's event loop changes it, and it replaces whole values, so any thread may read."""
 
-    def __init__(self, client: Any, wait_seconds: float, members: tuple[Member, ...] = ()) -> None:
-        self._client, self._wait_seconds = client, wait_seconds
+    def __init__(self, client: Any, run_id: str, wait_seconds: float, local: Member | None = None) -> None:
+        self._client, self._run_id, self._wait_seconds = client, run_id, wait_seconds
         self._address = client.scheduler.address
-        self.members = members
+        self.members = {"local": local} if local else {}
+        """The admitted workers that are there now, by address."""
         self.refusals: tuple[str, ...] = ()
         self.losses: tuple[str, ...] = ()
-        self._refused: frozenset[str] = frozenset()
+        """The names of admitted workers that died. One that was retired is no loss."""
+        self._admitted: dict[str, str] = {}
+        self._refused: set[str] = set()
         self._examining: dict[str, asyncio.Task[None]] = {}
-        self._has_looked, self._is_cut_off, self._is_closing = bool(members), False, False
+        self._has_polled, self._is_over = bool(local), False
 
     def soon(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         return asyncio.run_coroutine_threadsafe(work, self._client.loop.asyncio_loop)
 
-    @contextmanager
-    def watching(self, run_id: str, needs: Needs) -> Iterator[None]:
-        tasks = self.soon(self._watch(run_id, needs, worker_checks.software())), self.soon(self._stay(run_id))
+    def submit(self, *call: Any, **options: Any) -> Any:
         try:
+            return self._client.submit(*call, **options)
+        except ClosedClientError:
+            raise UsageError(_NO_SCHEDULER) from None
+
+    @contextmanager
+    def watching(self, needs: Needs) -> Iterator[None]:
+        """It starts once there is a usable worker, and all that are there have been examined."""
+        self._client.subscribe_topic("all", self._note_departure)
+        loops = self.soon(self._poll(needs, worker_checks.software())), self.soon(self._send_heartbeats())
+        try:
+            self.usable(gpu=False)
+            for address in list(self._examining):
+                while address in self._examining and not self._is_over:
+                    time.sleep(_WAIT_STEP_SECONDS)
             yield
         finally:
-            self._is_closing = True
-            for task in tasks:
-                task.cancel()
-            self.soon(self._leave(run_id)).result()
-
-    def settle(self) -> None:
-        """Wait until there is a usable worker, and all that are there have been examined."""
-        self.usable(gpu=False)
-        for address in list(self._examining):
-            while address in self._examining and not self._is_cut_off:
-                time.sleep(_WAIT_STEP_SECONDS)
+            self._is_over = True
+            with suppress(ClosedClientError):
+                self._client.unsubscribe_topic("all")
+            for loop in loops:
+                loop.cancel()
+            self.soon(self._clear_up()).result()
 
     def usable(self, *, gpu: bool) -> list[Member]:
-        """At least one. It waits for a worker to join, though not for ever."""
-        deadline = time.monotonic() + self._wait_seconds
-        while True:
-            is_deciding = self._examining or not self._has_looked
-            if self._is_cut_off or self._is_closing or self._client.status == "closed":
-                raise UsageError("The Dask scheduler no longer answers. Start it, and run this again.")
-            if members := [member for member in self.members if member.has_gpu or not gpu]:
-                return members
-            # Waiting is for a worker that starts or comes back. A refused one will not get better.
-            is_hopeless = self._refused and not self.losses
-            if not is_deciding and (is_hopeless or time.monotonic() > deadline):
-                raise UsageError(self._lack("GPU worker" if gpu else "worker"))
-            time.sleep(_WAIT_STEP_SECONDS)
+        """At least one. It asks for a worker and waits, though not for ever."""
+        deadline, request = time.monotonic() + self._wait_seconds, None
+        slot = resources.slot(self._run_id, gpu=gpu)
+        with ExitStack() as stack:
+            while not self._is_over and self._client.status != "closed":
+                is_deciding = bool(self._examining) or not self._has_polled
+                if members := [member for member in self.members.values() if slot in member.resources]:
+                    return members
+                # Waiting is for a worker that starts or comes back. A refused one will not get better.
+                is_hopeless = self._refused and not self._admitted
+                if not is_deciding and (is_hopeless or time.monotonic() > deadline):
+                    raise UsageError(self._lack("GPU worker" if gpu else "worker"))
+                if request is None:  # An adaptive cluster starts and keeps a worker only for a waiting task.
+                    request = self.submit(int, key=f"wait_for_worker-{uuid4().hex}", resources={slot: 1})
+                    stack.callback(request.release)
+                time.sleep(_WAIT_STEP_SECONDS)
+        raise UsageError(_NO_SCHEDULER)
 
-    def drop(self, member: Member) -> None:
-        """On the event loop. If the scheduler still lists its address, it is examined afresh."""
-        if member in self.members and member.abilities:
-            self.members = tuple(one for one in self.members if one is not member)
-            self.losses += (member.name,)
-            member.gone.set()
+    def slots(self, *, gpu: bool) -> int:
+        """How many models can be worked on at once."""
+        slot = resources.slot(self._run_id, gpu=gpu)
+        return sum(member.resources[slot] for member in self.usable(gpu=gpu))
 
     def _lack(self, kind: str) -> str:
         address, waited = self._address, f"within {self._wait_seconds:g} s (worker_wait)"
@@ -113,8 +111,8 @@ class Roster:
             lack = f"The Dask scheduler at {address} got no {kind} {waited}. Start one with `assay worker`."
         return " ".join([lack, *first_few(self.refusals)])
 
-    async def _watch(self, run_id: str, needs: Needs, software: dict[str, str]) -> None:
-        silences = 0  # Counted rather than timed, since this process can stand still too.
+    async def _poll(self, needs: Needs, software: dict[str, str]) -> None:
+        silences = 0  # They are counted rather than timed, since this process can stand still too.
         try:
             while self._client.status != "closed" and silences < _MOST_SILENCES:
                 silences += 1
@@ -122,69 +120,84 @@ class Roster:
                     asked = self._client.scheduler.identity(n_workers=-1)
                     listed = (await asyncio.wait_for(asked, _ANSWER_SECONDS))["workers"]
                     silences = 0
-                    self._follow(listed, run_id, needs, software)
-                await asyncio.sleep(_LOOK_SECONDS)
+                    self._follow(listed, needs, software)
+                await asyncio.sleep(_POLL_SECONDS)
         finally:
-            self._is_cut_off = True
-            for task in list(self._examining.values()):
-                task.cancel()
-            for member in self.members:
-                member.gone.set()
+            self._is_over = True
+            for examination in list(self._examining.values()):
+                examination.cancel()
 
-    def _follow(self, listed: dict[str, Any], run_id: str, needs: Needs, software: dict[str, str]) -> None:
+    def _follow(self, listed: dict[str, Any], needs: Needs, software: dict[str, str]) -> None:
         # The scheduler can go on listing a worker that has closed, until minutes of silence have passed.
-        listed = {address: facts for address, facts in listed.items() if facts["status"] not in _ENDING}
-        for member in self.members:
-            if member.address not in listed:
-                self.drop(member)
-        for address in self._examining.keys() - listed.keys():
-            self._examining[address].cancel()
-        self._refused &= listed.keys()
-        known = {*(member.address for member in self.members), *self._refused, *self._examining}
-        for address in sorted(listed.keys() - known):
-            examination = self._examine(address, listed[address], run_id, needs, software)
+        present = {
+            address for address, facts in listed.items() if facts["status"] not in ("closing", "closed")
+        }
+        known = {*self.members, *self._refused, *self._examining}
+        for address in known - present:
+            self._forget(address)
+        for address in sorted(present - known):
+            examination = self._examine(address, listed[address], needs, software)
             self._examining[address] = task = asyncio.create_task(examination)
             task.add_done_callback(lambda _, address=address: self._examining.pop(address))  # type: ignore[misc]
-        self._has_looked = True
+        self._has_polled = True
+
+    def _note_departure(self, event: tuple[float, Any]) -> None:
+        """Only the scheduler's event tells a worker that died from one that was retired."""
+        _, message = event
+        if isinstance(message, dict) and message.get("action") == "remove-worker":
+            if (name := self._admitted.get(message["worker"])) and not message["expected"]:
+                logger.info("The worker %s is lost.", name)
+                self.losses += (name,)
+            self._forget(message["worker"])
+
+    def _forget(self, address: str) -> None:
+        """A worker that later takes the same address is examined afresh."""
+        self.members = {other: member for other, member in self.members.items() if other != address}
+        self._refused.discard(address)
+        if examination := self._examining.get(address):
+            examination.cancel()
 
     async def _examine(
-        self, address: str, facts: dict[str, Any], run_id: str, needs: Needs, software: dict[str, str]
+        self, address: str, facts: dict[str, Any], needs: Needs, software: dict[str, str]
     ) -> None:
         name = address if facts["name"] == address else f"{facts['name']} ({address})"
         try:
-            async with asyncio.timeout(_ARRIVAL_SECONDS):
+            async with asyncio.timeout(_EXAMINATION_SECONDS):
                 _require_same(software, await self._ask(address, worker_checks.software))
-                abilities = await self._ask(address, worker_checks.arrive, run_id, needs)
+                member = await self._ask(address, worker_checks.examine, self._run_id, name, needs)
+                # It is recorded first, because it gets tasks, and can die of one, before it has answered.
+                self.members, self._admitted[address] = self.members | {address: member}, name
+                await self._ask(address, worker_checks.offer, member.resources)
+            logger.info("The worker %s is admitted.", name)
         except Exception as error:
-            if isinstance(error, OSError | OutageError | KeyError):  # It may have died meanwhile.
-                await asyncio.sleep(4 * _LOOK_SECONDS)  # If so, `_follow` cancels this.
-            self._refused = self._refused | {address}
+            self.members = {other: member for other, member in self.members.items() if other != address}
+            if isinstance(error, OSError | OutageError | KeyError):  # It may have left meanwhile.
+                await asyncio.sleep(4 * _POLL_SECONDS)  # If so, `_forget` cancels this.
+            self._refused.add(address)
             self.refusals += (f"The worker {name} is refused. {_cause(error)}",)
-            return
-        resources = facts["resources"] or {}
-        memory = int(
-            resources.get(MEMORY) or min(facts["memory_limit"] or abilities.memory, abilities.memory)
-        )
-        self.members += (Member(address, name, facts["nthreads"], memory, resources, abilities),)
+            logger.info("%s", self.refusals[-1])
 
     async def _ask(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         return (await self._client.run(function, *arguments, workers=[address]))[address]
 
-    async def _stay(self, run_id: str) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(worker_checks.SILENCE_SECONDS / 10)
-            await self._tell_all(worker_checks.stay, run_id)
+            await self._tell_all(worker_checks.heartbeat)
 
-    async def _leave(self, run_id: str) -> None:
-        await self._tell_all(worker_checks.leave, run_id)
+    async def _clear_up(self) -> None:
+        await self._tell_all(worker_checks.clear_up)
+        with suppress(Exception):  # These are the counts of deaths that the run's tasks kept.
+            cleared = self._client.scheduler.set_metadata(keys=[self._run_id], value={})
+            await asyncio.wait_for(cleared, _POLL_SECONDS)
 
-    async def _tell_all(self, function: Callable[[str], Any], run_id: str) -> None:
+    async def _tell_all(self, function: Callable[[str], Any]) -> None:
         with suppress(Exception):  # A worker that does not hear of it clears up by itself.
-            told = self._client.run(function, run_id, on_error="ignore")
-            await asyncio.wait_for(told, _LEAVING_SECONDS)
+            told = self._client.run(function, self._run_id, on_error="ignore")
+            await asyncio.wait_for(told, _BROADCAST_SECONDS)
 
 
-def first_few(sentences: tuple[str, ...] | list[str]) -> list[str]:
+def first_few(sentences: Sequence[str]) -> list[str]:
     rest = len(sentences) - _NAMED
     return [
         *sentences[:_NAMED],

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from assay.errors import UsageError
+from assay.errors import AssayError, UsageError
+from assay.flows.cluster.resources import GPU
 from assay.runtime.machine import describe_device
 from assay.runtime.sandbox.parent import head_start
 from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import Store
-from assay.tasks.cache.resume import finish_batch
 from assay.tasks.execute import probe_device
-from assay.tasks.records import Item, Job, Outcome, Spread
+from assay.tasks.records import Job
+from assay.tasks.spread import Item, Result, Spread, Step, Work
 from assay.tasks.targets import probe_targets
 from assay.tasks.worker.workspace import close_workspace
 from assay.text import some
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
 Progress = Callable[[str, int, int], None]
 """Told the stage's name, how many of its models are done, and how many it has."""
 
-_GLANCE_SECONDS = 2
-_STAGES_THAT_RUN_NO_MODEL = frozenset({"ingest", "convert", "validate", "publish"})
+_DOCTOR_CONNECT_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -60,21 +60,20 @@ class Workers:
     def cluster(self) -> "Cluster":
         if not self._settings.scheduler and self._settings.workers != 1:
             self._stack.enter_context(head_start("assay.tasks.execute"))
-        from assay.flows.cluster.dispatch import (
-            open_cluster,  # Importing Dask takes longer than a quiet night.
-        )
+        # Importing Dask takes longer than a quiet night.
+        from assay.flows.cluster.dispatch import open_cluster
         from assay.flows.cluster.worker_checks import Needs
 
-        needs = Needs(self._settings.device, *self._places, self._settings)
+        needs = Needs(*self._places, self._settings)
         return self._stack.enter_context(open_cluster(self._settings, self._run_id, needs))
 
     def warnings(self) -> list[str]:
         """What became of the workers of a user's own cluster."""
         if not self._settings.scheduler:
             return []
-        roster = self.cluster.roster
-        lost = f"Workers that left during the run, at no cost to its results: {some(roster.losses)}."
-        return [*self._notes, *roster.refusals, *([lost] if roster.losses else [])]
+        membership = self.cluster.membership
+        lost = f"Workers that left during the run, at no cost to its results: {some(membership.losses)}."
+        return [*self._notes, *membership.refusals, *([lost] if membership.losses else [])]
 
     def runtime(self) -> Runtime:
         if self._settings.scheduler:
@@ -82,44 +81,43 @@ class Workers:
         return self._local_probe.result()
 
     def _cluster_runtime(self) -> Runtime:
-        from assay.flows.cluster.membership import GPU, first_few
+        from assay.flows.cluster.membership import first_few
 
-        roster = self.cluster.roster
-        able = {member: member.abilities for member in roster.usable(gpu=False) if member.abilities}
-        gpus = {found.gpu for found in able.values() if found.gpu}
+        membership = self.cluster.membership
+        members = membership.usable(gpu=False)
+        gpus = {member.gpu for member in members if member.gpu}
         obstacles = {
-            member: f"The worker {member.name} runs no model on a GPU. {found.obstacle}"
-            for member, found in able.items()
-            if found.obstacle
+            member: f"The worker {member.name} runs no model on a GPU. {member.obstacle}"
+            for member in members
+            if member.obstacle
         }
         broken = [text for member, text in obstacles.items() if GPU in member.resources]
         if self._settings.device == "cuda" and not gpus:
             lack = f"The Dask scheduler at {self._settings.scheduler} has no GPU worker on which CUDA works."
-            causes = first_few([*roster.refusals, *(broken or obstacles.values())])
+            causes = first_few([*membership.refusals, *(broken or obstacles.values())])
             raise UsageError(" ".join([lack, "Start `assay worker` on a machine with a GPU.", *causes]))
         self._notes += broken
-        machines = gpus or {found.cpu for found in able.values()}
-        version = next(iter(able.values())).runtime_version
-        for member, found in able.items():
-            if found.target_obstacle and (found.gpu or not gpus):
-                raise UsageError(f"On the worker {member.name}: {found.target_obstacle}")
-            machines = machines | set(found.target_devices)
+        machines = gpus or {member.cpu for member in members}
+        for member in members:
+            if member.target_obstacle and (member.gpu or not gpus):
+                raise UsageError(f"On the worker {member.name}: {member.target_obstacle}")
+            machines = machines | set(member.target_devices)
         reason = "A trial convolution ran on CUDA." if gpus else next(iter(obstacles.values()), "")
         reason = reason if self._settings.device == "auto" else ""
-        return Runtime("cuda" if gpus else "cpu", version, tuple(sorted(machines)), reason)
+        return Runtime("cuda" if gpus else "cpu", members[0].runtime_version, tuple(sorted(machines)), reason)
 
     def spread_for(self, stage: str) -> Spread:
         def on_progress(done: int, total: int) -> None:
             if self._progress:
                 self._progress(stage, done, total)
 
-        def spread(step: Callable[[Job, Item], Outcome], job: Job, items: Sequence[Item]) -> list[Outcome]:
-            if not items:
+        def spread(
+            step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]
+        ) -> list[Result | AssayError]:
+            if not work:
                 return []
-            gpu = job.target.device == "cuda" and stage not in _STAGES_THAT_RUN_NO_MODEL
-            return self.cluster.spread(
-                step, job, items, on_progress=on_progress, after_batch=finish_batch, gpu=gpu
-            )
+            gpu = job.target.device == "cuda" and stage != "ingest"
+            return self.cluster.spread(step, job, work, on_progress=on_progress, gpu=gpu)
 
         return spread
 
@@ -134,12 +132,13 @@ def open_workers(
 
 def examine_cluster(settings: Settings, run_id: str) -> tuple[int, str, list[str]]:
     """How many workers of the user's scheduler are usable, their device, and what is wrong with the rest."""
-    with ExitStack() as stack:
-        workers = Workers(
-            replace(settings, worker_wait=_GLANCE_SECONDS, webhook=None), run_id, None, stack, (None, None)
-        )
+    from assay.flows.cluster.connect import require_scheduler
+
+    require_scheduler(settings.scheduler or "", "client", _DOCTOR_CONNECT_SECONDS)
+    with ExitStack() as stack:  # It waits for a worker as a nightly would, since one may have to start.
+        workers = Workers(replace(settings, webhook=None), run_id, None, stack, (None, None))
         device = workers.runtime().device
-        return len(workers.cluster.roster.members), device, workers.warnings()
+        return len(workers.cluster.membership.usable(gpu=False)), device, workers.warnings()
 
 
 def probe_runtime(run_id: str, settings: Settings) -> Runtime:

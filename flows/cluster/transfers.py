@@ -101,4 +101,4 @@ def open_transfers(settings: Settings, run_id: str, progress: ByteProgress | Non
     from assay.flows.cluster.dispatch import open_cluster
 
     with open_cluster(settings, run_id) as cluster:
-        yield Transfers(progress, 2 * cluster.slots, cluster.call)
+        yield Transfers(progress, 2 * cluster.membership.slots(gpu=False), cluster.call)

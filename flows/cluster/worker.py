@@ -18,7 +18,7 @@ from distributed import Nanny
 from assay.errors import UsageError
 from assay.flows.cluster import worker_checks
 from assay.flows.cluster.connect import require_scheduler
-from assay.flows.cluster.membership import GPU, MEMORY
+from assay.flows.cluster.resources import GPU, MEMORY
 from assay.flows.cluster.worker_plan import VISIBLE, WorkerPlan, plan_workers
 from assay.scratch import ScratchFolder
 from assay.settings import Settings

@@ -1,20 +1,20 @@
-"""What a run does on a worker of a cluster: it arrives, looks around, works, and leaves nothing behind."""
+"""The worker's side of joining a run: it is examined, offers resources, and clears up afterwards."""
 
 import asyncio
 import platform
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
-from uuid import uuid4
 
+from distributed import Status
 from distributed.system import MEMORY_LIMIT
 
 from assay._version import __version__
-from assay.errors import AssayError, StorageError, UsageError
+from assay.errors import StorageError, UsageError
+from assay.flows.cluster import resources
 from assay.runtime.machine import describe_device
-from assay.settings import Device, Settings
+from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import MARKER, Store
 from assay.tasks.cache.keys import software_stamp
@@ -27,33 +27,30 @@ MEMORY = MEMORY_LIMIT * 3 // 4
 SILENCE_SECONDS = 300.0
 """A run whose coordinator says nothing for this long was killed, and the worker clears up after it."""
 
+# One model at a time uses the GPU. The others convert or publish meanwhile, and more would only wait.
+_GPU_SLOTS = 4
 _PACKAGES = {
     "ONNX Runtime": ("onnxruntime", "onnxruntime-gpu"),
     **{name: (name,) for name in ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")},
 }
 
 
-class LostError(Exception):
-    """The worker went away before its answer came, so the work has to be done again."""
-
-
 @dataclass(frozen=True)
 class Needs:
     """What a run asks of each worker."""
 
-    device: Device | None = None
-    """None when no model runs."""
     source: Source | None = None
     store: Store | None = None
     settings: Settings | None = None
-    """For their named targets."""
+    """They name the device and the targets. None when no model runs."""
 
 
-@dataclass(frozen=True)
-class Abilities:
-    visit: str
-    """Tells this process from one that later takes its address."""
-    memory: int
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A worker that passed its examination."""
+
+    name: str
+    resources: dict[str, int]
     runtime_version: str = ""
     cpu: str = ""
     gpu: str = ""
@@ -64,14 +61,8 @@ class Abilities:
     target_obstacle: str = ""
 
 
-@dataclass
-class _Visit:
-    name: str = field(default_factory=lambda: uuid4().hex)
-    heard_at: float = field(default_factory=time.monotonic)
-    watch: asyncio.Task[None] | None = None
-
-
-_visits: dict[str, _Visit] = {}
+_last_heartbeats: dict[str, float] = {}
+_watchdogs: dict[str, asyncio.Task[None]] = {}
 
 
 def software() -> dict[str, str]:
@@ -81,51 +72,56 @@ def software() -> dict[str, str]:
     return {"Assay": __version__, "Python": python, **versions, "the Assay build": software_stamp()[:12]}
 
 
-async def arrive(run_id: str, needs: Needs) -> Abilities:
-    """On the worker's event loop, so that it need not wait for a slot that another run holds."""
-    if run_id not in _visits:
-        _visits[run_id] = _Visit()
-        _visits[run_id].watch = asyncio.create_task(_leave_when_forsaken(run_id))
-    abilities = await asyncio.to_thread(_abilities, run_id, _visits[run_id].name, needs)
-    try:
-        found = await asyncio.to_thread(probe_targets, run_id, needs.settings) if needs.settings else ()
-    except UsageError as error:  # It may still convert and check.
-        return replace(abilities, target_obstacle=str(error))
-    return replace(abilities, target_devices=found)
+async def examine(run_id: str, name: str, needs: Needs, dask_worker: Any) -> Member:
+    """It runs on the worker's event loop, so that it need not wait for a slot that another run holds."""
+    _last_heartbeats[run_id] = time.monotonic()
+    if run_id not in _watchdogs:
+        _watchdogs[run_id] = asyncio.create_task(_clear_up_after_silence(run_id))
+    await asyncio.to_thread(_require_access, needs)
+    member = await asyncio.to_thread(_with_devices, Member(name, {}), run_id, needs)
+    slots, advertised = dask_worker.state.nthreads, dask_worker.state.total_resources
+    memory = advertised.get(resources.MEMORY) or min(
+        dask_worker.memory_manager.memory_limit or MEMORY, MEMORY
+    )
+    offered = resources.offered(run_id, slots, min(slots, _GPU_SLOTS) if member.gpu else 0, int(memory))
+    return replace(member, resources=advertised | offered)
 
 
-def stay(run_id: str) -> None:
-    if visit := _visits.get(run_id):
-        visit.heard_at = time.monotonic()
+async def offer(offered: dict[str, int], dask_worker: Any) -> None:
+    await dask_worker.set_resources(**offered)
+    # The scheduler reconsiders tasks that had no worker when one resumes, but not when it gains resources.
+    if dask_worker.status == Status.running:
+        dask_worker.status = Status.paused
+        dask_worker.status = Status.running
 
 
-async def leave(run_id: str) -> None:
-    _visits.pop(run_id, None)
+def heartbeat(run_id: str) -> None:
+    if run_id in _last_heartbeats:
+        _last_heartbeats[run_id] = time.monotonic()
+
+
+async def clear_up(run_id: str) -> None:
+    _last_heartbeats.pop(run_id, None)
     await asyncio.to_thread(close_workspace, run_id)
 
 
-def perform(run_id: str, visit: str | None, work: Callable[[], Any]) -> Any:
-    """Dask logs a task that raises, with its arguments and a traceback. An expected error needs neither."""
-
-    def is_over() -> bool:
-        return visit is not None and getattr(_visits.get(run_id), "name", None) != visit
-
-    try:
-        outcome = None if is_over() else work()
-    except (AssayError, OSError) as error:
-        outcome = error
-    # Ending a visit kills its sandboxes, which must not pass for a model's crash.
-    return LostError() if is_over() else outcome
+def require_open(run_id: str) -> None:
+    if run_id not in _last_heartbeats:
+        raise UsageError(
+            f"A worker heard nothing from this run for {SILENCE_SECONDS:g} s, and cleared up after it. "
+            "Run this again: the work that is finished is kept."
+        )
 
 
-async def _leave_when_forsaken(run_id: str) -> None:
-    while visit := _visits.get(run_id):
-        if time.monotonic() - visit.heard_at > SILENCE_SECONDS:
-            await leave(run_id)
+async def _clear_up_after_silence(run_id: str) -> None:
+    while run_id in _last_heartbeats:
+        if time.monotonic() - _last_heartbeats[run_id] > SILENCE_SECONDS:
+            await clear_up(run_id)
         await asyncio.sleep(SILENCE_SECONDS / 10)
+    del _watchdogs[run_id]
 
 
-def _abilities(run_id: str, visit: str, needs: Needs) -> Abilities:
+def _require_access(needs: Needs) -> None:
     """A worker that cannot see the files would report every model as broken."""
     if needs.source:
         needs.source.check(write=False)
@@ -133,16 +129,23 @@ def _abilities(run_id: str, visit: str, needs: Needs) -> Abilities:
         if needs.store.backend.stat(MARKER) is None:
             raise StorageError(f"It finds no store at {needs.store.location}. Use one that all machines see.")
         needs.store.backend.check(write=True)
-    if needs.device is None:
-        return Abilities(visit, MEMORY)
-    obstacle = ""
-    if needs.device != "cpu":
+
+
+def _with_devices(member: Member, run_id: str, needs: Needs) -> Member:
+    if needs.settings is None:
+        return member
+    version, gpu, obstacle = "", "", ""
+    if needs.settings.device != "cpu":
         try:
-            version = probe_device(run_id, "cuda")[1]
-            return Abilities(visit, MEMORY, version, describe_device("cpu"), describe_device("cuda"))
+            version, gpu = probe_device(run_id, "cuda")[1], describe_device("cuda")
         except UsageError as error:
             obstacle = str(error)
-    return Abilities(visit, MEMORY, probe_device(run_id, "cpu")[1], describe_device("cpu"), obstacle=obstacle)
+    version = version or probe_device(run_id, "cpu")[1]
+    member = replace(member, runtime_version=version, cpu=describe_device("cpu"), gpu=gpu, obstacle=obstacle)
+    try:
+        return replace(member, target_devices=probe_targets(run_id, needs.settings))
+    except UsageError as error:  # That matters only if models are to run here.
+        return replace(member, target_obstacle=str(error))
 
 
 def _version_of(*names: str) -> str:

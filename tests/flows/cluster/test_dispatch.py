@@ -1,12 +1,14 @@
 """The coordinator's rules, on a real scheduler whose workers are threads of this process."""
 
 import asyncio
-import dataclasses
+import io
 import logging
+import pickle
 import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import dask.config
@@ -14,15 +16,17 @@ import pytest
 from distributed import LocalCluster, Scheduler, SpecCluster, Status, Worker, get_worker
 
 import assay
-from assay.errors import OutageError, StorageError
+from assay.errors import FileOutageError, OutageError, OutsideFaultError, RunError
 from assay.flows.cluster import worker_checks
 from assay.flows.cluster.dispatch import open_cluster
 from assay.flows.cluster.pool import open_workers
-from assay.flows.cluster.worker_checks import Abilities, Needs
+from assay.flows.cluster.task import remote_call
+from assay.flows.cluster.worker_checks import Needs
 from assay.runtime.target import Target
-from assay.storage.backends.base import Entry, open_backend
+from assay.storage.backends.base import open_backend
 from assay.storage.store import Store
-from assay.tasks.records import Case, Found, Job
+from assay.tasks.records import Job
+from assay.tasks.spread import Work
 from tests.certificates import tls_settings
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -53,11 +57,12 @@ class Rig:
 @pytest.fixture
 def rig():
     state.clear()
-    state.update(seen=[], lock=threading.Lock(), now=Counter(), most=Counter())
+    state.update(seen=[], lock=threading.Lock(), now=Counter(), most=Counter(), go=threading.Event())
     scheduler = {"cls": Scheduler, "options": {"port": 0, **LOOPBACK}}
     cluster = SpecCluster(scheduler=scheduler, silence_logs=logging.CRITICAL)
     state["rig"] = Rig(cluster)
     yield state["rig"]
+    state["go"].set()
     # A test may have ended the scheduler, and Dask can then wait for it for ever.
     with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         for worker in state.get("workers", {}).values():
@@ -68,29 +73,35 @@ def rig():
     cluster.status = Status.closed
 
 
-def cases(count, size=100, prefix="m"):
-    keys = (f"{prefix}{number}.onnx" for number in range(count))
-    return [Case(Found(id=key, kind="onnx", key=key, files=(Entry(key, size, "v"),))) for key in keys]
+def models(count, memory=400, prefix="m"):
+    return [Work(f"{prefix}{number}", f"{prefix}{number}", memory // 4, memory) for number in range(count)]
 
 
-def spread(cluster, step, items, **named):
-    return cluster.spread(step, None, items, on_progress=lambda *_: None, **named)
+def spread(cluster, step, work, **named):
+    return cluster.spread(step, None, work, on_progress=lambda *_: None, **named)
 
 
-def where(job, case):
-    return get_worker().name
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.01)
 
 
-def occupy(job, case):
-    """Notes how many models of each kind, by the first letter, a worker has at once."""
-    key = get_worker().name, case.found.id[0]
+def where(job, names, needed):
+    return [get_worker().name] * len(names)
+
+
+def occupy(job, names, needed):
+    """Notes how many batches of each kind, by the first letter, a worker has at once."""
+    key = get_worker().name, names[0][0]
     with state["lock"]:
         state["now"][key] += 1
         state["most"][key] = max(state["most"][key], state["now"][key])
     time.sleep(0.03)
     with state["lock"]:
         state["now"][key] -= 1
-    return key[0]
+    return where(job, names, needed)
 
 
 def die():
@@ -107,43 +118,111 @@ def die():
     asyncio.run_coroutine_threadsafe(vanish(), cluster.loop.asyncio_loop).result()
 
 
-def die_once(job, case):
-    if case.found.id == "m7.onnx" and not state["seen"]:
+def die_once(job, names, needed):
+    if "m7" in names and not state["seen"]:
         state["seen"].append(get_worker().name)
         die()
-    return case.found.id
+    return names
 
 
-def poison(job, case):
-    if case.found.id == "m7.onnx":
+def poison(job, names, needed):
+    if "m7" in names:
+        state["seen"].append(get_worker().name)
         die()
-    return case
+        if state.get("is_replaced"):
+            state["rig"].join(f"replacement-{len(state['seen'])}", 2)
+    return [(name, needed) for name in names]
 
 
-def test_every_model_comes_back_once_though_a_worker_dies(rig):
+def test_every_model_comes_back_once_though_a_worker_dies(rig, caplog):
     rig.join("a", 2), rig.join("b", 2)
-    with rig.open() as cluster:
-        assert spread(cluster, die_once, cases(200)) == [f"m{number}.onnx" for number in range(200)]
-        assert [name.split()[0] for name in cluster.roster.losses] == state["seen"]
+    with caplog.at_level(logging.INFO, "assay"), rig.open() as cluster:
+        assert spread(cluster, die_once, models(200)) == [f"m{number}" for number in range(200)]
+        (lost,) = cluster.membership.losses
+    assert [lost.split()[0]] == state["seen"]
+    assert {f"The worker {lost} is admitted.", f"The worker {lost} is lost."} <= set(caplog.messages)
 
 
-def test_a_model_that_kills_every_worker_is_an_error_and_costs_no_other(rig):
-    for name in "abcde":
+@pytest.mark.parametrize(("workers", "allowed_failures"), [("abcde", 3), ("a", 0)])
+def test_a_model_that_kills_every_worker_is_an_error_and_costs_no_other(
+    rig, caplog, workers, allowed_failures
+):
+    """On a single worker, Dask blames every task that waits behind the guilty one."""
+    rig.cluster.scheduler.allowed_failures, state["is_replaced"] = allowed_failures, len(workers) == 1
+    rig.settings = replace(rig.settings, worker_wait=60)
+    for name in workers:
         rig.join(name, 2)
-    with rig.open() as cluster:
-        done = spread(cluster, poison, cases(200))
-    (ended,) = [case for case in done if case.verdict]
-    assert (ended.found.id, ended.verdict.status, ended.is_lasting) == ("m7.onnx", "error", False)
-    assert "4 workers in a row died" in ended.verdict.message
+    work = [*models(80), Work("variant", "variant", 1, needs=(6, 7))]
+    with caplog.at_level(logging.INFO, "assay"), rig.open() as cluster:
+        *done, variant = spread(cluster, poison, work)
+    error = done.pop(7)
+    assert (type(error), len(state["seen"])) == (RunError, 4)
+    assert "4 workers in a row died" in str(error)
+    assert done == [(f"m{number}", []) for number in range(80) if number != 7]
+    assert variant == ("variant", [("m6", [])])
+    assert "Giving up on m7, because workers keep dying on it." in caplog.messages
 
 
 def test_losing_the_last_worker_ends_the_run(rig):
     rig.join("a")
     with rig.open() as cluster, pytest.raises(assay.UsageError, match="lost its last worker"):
-        spread(cluster, poison, cases(10))
+        spread(cluster, poison, models(10))
 
 
-def end_scheduler(job, case):
+def test_work_that_fitted_only_a_worker_that_died_goes_to_the_largest_left(rig):
+    rig.join("small", MEMORY=GB), rig.join("large", MEMORY=10 * GB)
+    work = [*models(1, 5 * GB, "baseline"), Work("m7", "m7", 1, 2 * GB, needs=(0,))]
+    with rig.open() as cluster:
+        assert spread(cluster, die_once, work) == ["baseline0", "m7"]
+    assert state["seen"] == ["large"]
+
+
+def test_a_retired_worker_is_no_loss(rig):
+    rig.join("a"), rig.join("b")
+    with rig.open() as cluster:
+        cluster.client.retire_workers([state["workers"]["a"].address])
+        until(lambda: len(cluster.membership.members) == 1)
+        assert (set(spread(cluster, where, models(4))), cluster.membership.losses) == ({"b"}, ())
+
+
+def with_needed(job, names, needed):
+    tasks = state["rig"].cluster.scheduler.tasks
+    if names == ["slow"]:
+        assert state["go"].wait(60)
+    if needed:
+        state["seen"].append((names, needed, len(tasks[get_worker().get_current_task()].dependencies)))
+        if sum(len(names) for names, *_ in state["seen"]) == 100:
+            state["go"].set()
+    return names
+
+
+def test_a_batch_gets_what_it_needs_from_dask_and_waits_for_nothing_else(rig):
+    rig.join("a", 2)
+    variants = [Work(f"v{n}", f"v{n}", 1, needs=(n // 2, 0)) for n in range(100)]
+    work = [*models(50), *variants, Work("slow", "slow", GB)]
+    with rig.open() as cluster:
+        assert spread(cluster, with_needed, work) == [one.item for one in work]
+    for names, needed, dependencies in state["seen"]:
+        assert sorted(needed) == sorted({"m0", *(f"m{int(name[1:]) // 2}" for name in names)})
+        assert dependencies
+    assert len(state["seen"]) < 25
+
+
+def task_key(job, names, needed):
+    state["seen"] += names
+    return [get_worker().get_current_task()] * len(names)
+
+
+def test_the_largest_go_first_and_progress_counts_models(rig):
+    rig.join("a")
+    work, told = [Work(f"caf\udce9/{n}", n, size=n, count=2) for n in (1, 3, 2)], []
+    with rig.open() as cluster:
+        keys = cluster.spread(task_key, None, work, on_progress=lambda *figures: told.append(figures))
+    assert (state["seen"], told) == ([3, 2, 1], [(0, 6), (2, 6), (4, 6), (6, 6)])
+    assert keys[0].startswith("task_key-1-caf\\udce9/1-")
+
+
+def end_scheduler(job, names, needed):
     cluster = state["rig"].cluster
     asyncio.run_coroutine_threadsafe(cluster.scheduler.close(), cluster.loop.asyncio_loop).result()
 
@@ -151,7 +230,7 @@ def end_scheduler(job, case):
 def test_losing_the_scheduler_ends_the_run(rig):
     rig.join("a")
     with rig.open() as cluster, pytest.raises(assay.UsageError, match="Dask scheduler"):
-        spread(cluster, end_scheduler, cases(1))
+        spread(cluster, end_scheduler, models(1))
 
 
 def test_a_scheduler_without_workers_is_not_waited_for_forever(rig):
@@ -159,11 +238,11 @@ def test_a_scheduler_without_workers_is_not_waited_for_forever(rig):
         pass
 
 
-def fail_with(job, case):
-    state["seen"].append(case.found.id)
+def fail_with(job, names, needed):
+    state["seen"] += names
     if state["faults"]:
         raise state["faults"].pop()
-    return "done"
+    return ["done"]
 
 
 @pytest.mark.parametrize(
@@ -172,6 +251,7 @@ def fail_with(job, case):
         (2 * [OutageError("down")], 3, True),
         (9 * [OutageError("down")], 3, False),
         ([assay.UsageError("no")], 1, False),
+        ([KeyError("bug")], 1, False),
     ],
 )
 def test_only_an_outage_is_tried_again(rig, faults, attempts, passes):
@@ -179,19 +259,34 @@ def test_only_an_outage_is_tried_again(rig, faults, attempts, passes):
     state["faults"] = list(faults)
     with rig.open() as cluster:
         if passes:
-            assert spread(cluster, fail_with, cases(1)) == ["done"]
+            assert spread(cluster, fail_with, models(1)) == ["done"]
         else:
             with pytest.raises(type(faults[0]), match=str(faults[0])):
-                spread(cluster, fail_with, cases(1))
+                spread(cluster, fail_with, models(1))
     assert len(state["seen"]) == attempts
+    prefixes = rig.cluster.scheduler.task_prefixes.values()
+    assert not any(prefix.state_counts["erred"] for prefix in prefixes)  # Dask logs a task that errs.
 
 
-def test_a_refusal_of_the_store_costs_one_model_and_is_not_tried_again(rig):
+def fail_to_read(job, names, needed):
+    for name in state["unreadable"].intersection(names):
+        error = FileOutageError(f"{name} is down")
+        error.key = name
+        raise error
+    return names
+
+
+def test_a_file_that_stays_unreadable_costs_only_its_model_unless_all_do(rig):
     rig.join("a")
-    state["faults"] = [StorageError("no")]
+    state["unreadable"] = {"m3"}
     with rig.open() as cluster:
-        (case,) = spread(cluster, fail_with, cases(1))
-    assert (case.outside_fault, len(state["seen"])) == (True, 1)
+        done = spread(cluster, fail_to_read, models(32))
+    error = done.pop(3)
+    assert (type(error), str(error)) == (OutsideFaultError, "m3 is down")
+    assert done == [f"m{number}" for number in range(32) if number != 3]
+    state["unreadable"] = {one.name for one in models(5)}
+    with rig.open() as cluster, pytest.raises(FileOutageError):
+        spread(cluster, fail_to_read, models(5))
 
 
 def another_runtime():
@@ -209,13 +304,13 @@ def test_a_worker_with_another_runtime_is_refused_by_name_when_it_joins_late(rig
     with rig.open() as cluster:
         state["is_other"] = True
         rig.join("late", 4)
-        while not cluster.roster.refusals:
-            assert set(spread(cluster, where, cases(20))) == {"early"}
-        assert set(spread(cluster, where, cases(20))) == {"early"}
-        (refusal,) = cluster.roster.refusals
+        while not cluster.membership.refusals:
+            assert set(spread(cluster, where, models(20))) == {"early"}
+        assert set(spread(cluster, where, models(20))) == {"early"}
+        (refusal,) = cluster.membership.refusals
         state["is_other"] = False
         rig.join("later", 4)
-        while "later" not in (used := spread(cluster, where, cases(20, prefix=time.monotonic_ns()))):
+        while "later" not in (used := spread(cluster, where, models(20, prefix=time.monotonic_ns()))):
             assert set(used) == {"early"}
     assert refusal.startswith("The worker late (tcp://127.0.0.1:")
     assert "There ONNX Runtime is 0.1" in refusal
@@ -230,82 +325,78 @@ def test_a_worker_that_cannot_see_the_store_is_refused(rig, tmp_path):
 
 def test_two_big_models_never_share_a_worker_even_from_two_runs(rig):
     rig.join("small", 4, MEMORY=GB), rig.join("large", 4, MEMORY=10 * GB)
-    fleet = [*cases(4, 2 * GB, "big"), *cases(2, 50 * GB, "huge"), *cases(40, prefix="tiny")]
+    fleet = [*models(4, 8 * GB, "big"), *models(2, 50 * GB, "huge"), *models(40, prefix="tiny")]
     with rig.open() as first, rig.open() as second:
         other = threading.Thread(target=spread, args=(second, occupy, fleet))
         other.start()
         assert set(spread(first, occupy, fleet)[:6]) == {"large"}
         other.join()
     assert (state["most"]["large", "b"], state["most"]["large", "h"]) == (1, 1)
-    assert state["most"]["small", "t"] > 1
 
 
-def test_the_local_cluster_admits_by_measured_memory_too():
+def test_the_local_cluster_admits_by_memory_too():
     state.update(lock=threading.Lock(), now=Counter(), most=Counter())
-    fleet = [dataclasses.replace(case, peak_memory_bytes=worker_checks.MEMORY // 2) for case in cases(4)]
     with open_cluster(assay.Settings(workers=4), "local-run") as cluster:
-        spread(cluster, occupy, fleet)
+        spread(cluster, occupy, models(4, worker_checks.MEMORY * 2 // 3))
     assert list(state["most"].values()) == [1]
 
 
-def test_a_later_stage_goes_where_the_files_are(rig):
-    rig.join("a"), rig.join("b")
-    with rig.open() as cluster:
-        first = spread(cluster, occupy, cases(2))
-        assert set(first) == {"a", "b"}
-        assert spread(cluster, occupy, cases(2)[::-1]) == first[::-1]
-        assert [spread(cluster, where, [case])[0] for case in cases(2)] == first
+def test_the_local_cluster_pickles_nothing():
+    lock = threading.Lock()
+    work = [Work("first", lock, 1), Work("second", None, 1, needs=(0,))]
+    with open_cluster(assay.Settings(workers=1), "unpickled-run") as cluster:
+        assert spread(cluster, lambda job, items, needed: needed or items, work) == [lock, lock]
 
 
-def pretend_abilities(run_id, visit, needs):
-    return Abilities(visit, GB, "1.0", "cpu (x)", state["gpus"].pop(0))
+def test_the_scheduler_needs_no_assay():
+    class WithoutAssay(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert not module.startswith(("assay", "tests"))
+            return super().find_class(module, name)
+
+    assert WithoutAssay(io.BytesIO(pickle.dumps(remote_call("run", "batch", where)))).load()
 
 
-def test_models_run_on_gpu_workers_one_at_a_time_and_convert_anywhere(rig, monkeypatch, tmp_path):
-    monkeypatch.setattr(worker_checks, "_abilities", pretend_abilities)
-    state["gpus"] = ["cuda (A)", "", "cuda (B)"]
-    rig.join("gpu-a", 4, GPU=1)
+def pretend_devices(member, run_id, needs):
+    return replace(
+        member, runtime_version="1.0", cpu="cpu (x)", gpu=state["gpus"].get(member.name.split()[0], "")
+    )
+
+
+def test_on_cuda_only_the_ingest_goes_to_workers_without_a_gpu(rig, monkeypatch, tmp_path):
+    monkeypatch.setattr(worker_checks, "_with_devices", pretend_devices)
+    state["gpus"] = {"gpu-a": "cuda (A)", "gpu-b": "cuda (B)"}
+    rig.join("gpu-a", 8, GPU=1), rig.join("gpu-b", 8), rig.join("cpu", 8), rig.join("broken", 8, GPU=1)
     source, store = open_backend(str(tmp_path)), Store.open(tmp_path)
     common = {"run_id": "r", "started_at": datetime.now(UTC), "settings": rig.settings, "runtime_version": ""}
     job = Job(source=source, store=None, target=Target("cuda"), **common)
     with open_workers(rig.settings, "r", None, source, store) as workers:
-        for name, resources in (("cpu", {}), ("gpu-b", {"GPU": 1})):
-            known = len(workers.cluster.roster.members)
-            rig.join(name, 4, **resources)
-            while len(workers.cluster.roster.members) == known:
-                assert not workers.cluster.roster.refusals
-                time.sleep(0.02)
         runtime = workers.runtime()
-        converted = workers.spread_for("convert")(where, job, cases(24))
-        executed = workers.spread_for("execute")(occupy, job, cases(24))
+        ingested = workers.spread_for("ingest")(occupy, job, models(40, prefix="i"))
+        checked = workers.spread_for("check")(occupy, job, models(40))
     assert (runtime.device, runtime.machines) == ("cuda", ("cuda (A)", "cuda (B)"))
-    assert (set(converted), set(executed)) == ({"gpu-a", "gpu-b", "cpu"}, {"gpu-a", "gpu-b"})
-    assert set(state["most"].values()) == {1}
+    assert (set(ingested), set(checked)) == ({"gpu-a", "gpu-b", "cpu", "broken"}, {"gpu-a", "gpu-b"})
+    assert max(state["most"]["gpu-a", "m"], state["most"]["gpu-b", "m"]) <= 4
 
 
-def count_tasks(job, case):
-    state["seen"].append(len(state["rig"].cluster.scheduler.tasks))
-    return case.found.id
-
-
-def test_the_work_in_flight_does_not_grow_with_the_fleet(rig):
-    rig.join("a"), rig.join("b")
+def test_the_submitted_work_does_not_grow_with_the_fleet(rig):
+    rig.join("a")
+    submitted = []
     with rig.open() as cluster:
-        assert len(set(spread(cluster, count_tasks, cases(2000)))) == 2000
-    assert max(state["seen"]) < 20  # Of 63 tasks. One that is done takes a moment to be forgotten.
+        cluster.spread(
+            where, None, models(6400), on_progress=lambda *_: submitted.append(len(cluster.client.futures))
+        )
+    assert max(submitted) < 50  # There are 100 tasks. One that is done takes a moment to be forgotten.
 
 
-def test_a_worker_clears_up_after_a_coordinator_that_fell_silent(monkeypatch):
+def test_a_worker_clears_up_after_a_coordinator_that_fell_silent(rig, monkeypatch):
     monkeypatch.setattr(worker_checks, "SILENCE_SECONDS", 0.05)
-
-    async def forsake():
-        visit = (await worker_checks.arrive("forsaken", Needs())).visit
-        before = worker_checks.perform("forsaken", visit, int)
-        await worker_checks._visits["forsaken"].watch
-        return before, worker_checks.perform("forsaken", visit, int)
-
-    before, after = asyncio.run(forsake())
-    assert (before, type(after)) == (0, worker_checks.LostError)
+    monkeypatch.setattr(worker_checks, "heartbeat", str)
+    rig.join("a")
+    with rig.open() as cluster:
+        until(lambda: cluster.run_id not in worker_checks._last_heartbeats)
+        with pytest.raises(assay.UsageError, match="heard nothing from this run"):
+            spread(cluster, where, models(1))
 
 
 def test_a_tls_scheduler_takes_dasks_own_settings(tmp_path):
@@ -315,7 +406,7 @@ def test_a_tls_scheduler_takes_dasks_own_settings(tmp_path):
         remote = LocalCluster(worker_dashboard_address="127.0.0.1:0", **options)
         settings = assay.Settings(scheduler=remote.scheduler_address)
         with open_cluster(settings, "tls-run") as cluster:
-            assert spread(cluster, where, cases(1)) == [0]
+            assert spread(cluster, where, models(1)) == [0]
     with remote:
         with pytest.raises(assay.UsageError, match="needs a certificate"), open_cluster(settings, "bare"):
             pass
