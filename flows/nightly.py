@@ -90,7 +90,7 @@ class _Night:
                 job, target=dataclasses.replace(job.target, threads=self.workers.cluster.threads)
             )
         for stage in MODEL_STAGES:
-            cases = track(stage.__name__, partial(stage, job, self.workers.spread_for(stage.__name__), cases))
+            cases = track(stage.__name__, partial(stage, job, _old(self.workers, stage.__name__), cases))
         if all(case.outside_fault for case in cases):
             first = cases[0].result()
             raise StorageError(f"No model of {job.source.location} could be judged. {first.message}")
@@ -112,13 +112,52 @@ class _Night:
         )
         reuse, name = Reuse(job, environment_stamp(job, runtime.machines)), job.settings.fleet
         reuse.recall(self.store, known := known_fleet(fleets, name, source))
-        cases, warnings = ingest(job, self.workers.spread_for("ingest"), listing.values(), reuse.findings)
+        cases, warnings = ingest(job, _old(self.workers, "ingest"), listing.values(), reuse.findings)
         history = choose_history(self.store, fleets, name, source, {case.found.id for case in cases})
         reuse.job = job = dataclasses.replace(job, fleet=history.fleet.key)
         if history.fleet != known:  # Only its models could tell which fleet this is.
             reuse.recall(self.store, history.fleet)
         cases = reuse.applied_to(with_history(job, history.ledger, cases), listing)
         return cases, history.warnings + warnings, history, reuse
+
+
+def _batch(step, job, items, needed):  # type: ignore[no-untyped-def]
+    from assay.errors import AssayError
+    from assay.tasks.cache.resume import finish_batch
+    from assay.tasks.outside_faults import outside_fault_in
+
+    done = []
+    for item in items:
+        try:
+            done.append(step(job, item))
+        except (AssayError, OSError) as error:
+            if not (fault := outside_fault_in(error)):
+                raise
+            done.append(_ended(item, fault))  # type: ignore[no-untyped-call]
+    finish_batch(job)
+    return done
+
+
+def _ended(item, error):  # type: ignore[no-untyped-def]
+    values = [item, *(getattr(item, key.name) for key in dataclasses.fields(item))]
+    return next((value.ended_by(error) for value in values if isinstance(value, Case)), error)
+
+
+def _old(workers: Workers, stage: str):  # type: ignore[no-untyped-def]
+    """Throw-away adapter from the old stages to the new `Spread`."""
+    from assay.tasks.spread import Work
+
+    def spread(step, job, items):  # type: ignore[no-untyped-def]
+        batch = partial(_batch, step)
+        batch.__name__ = step.__name__  # type: ignore[attr-defined]
+        work = [
+            Work(getattr(getattr(one, "found", 0), "id", "x"), one, one.size, 4 * one.size) for one in items
+        ]
+        done = workers.spread_for(stage)(batch, job, work)
+        pairs = zip(items, done, strict=True)
+        return [_ended(item, one) if isinstance(one, Exception) else one for item, one in pairs]  # type: ignore[no-untyped-call]
+
+    return spread
 
 
 def _summary(run: Run) -> str:
