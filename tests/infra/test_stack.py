@@ -77,8 +77,9 @@ class Stack:
         return found if found["state_type"] in ("COMPLETED", "FAILED", "CRASHED") else None
 
     def executing(self):
+        """The workers that hold a model. The name of a task says which."""
         busy = self.dask.processing().items()
-        return [address for address, keys in busy if any(key.startswith("execute") for key in keys)]
+        return [address for address, keys in busy if any("model.onnx" in key for key in keys)]
 
     def command(self, *arguments):
         untracked = {name: value for name, value in self.variables.items() if name != "PREFECT_API_URL"}
