@@ -21,11 +21,11 @@ from assay.formats.onnx_import.outline import OUTLINE_FILE
 from assay.formats.values import Array, Example, Value
 from assay.protocol.bundle import PRIVATE_FOLDER
 from assay.runtime.engines import load
-from assay.runtime.inputs.examples import choose_samples, made_up_example, sample_examples
+from assay.runtime.inputs.examples import made_up_example
 from assay.runtime.target import Target
 from assay.storage.backends.base import open_backend
 from assay.tasks.ingest.discovery import discover
-from assay.tasks.records import Found
+from assay.tasks.records import FleetModel
 
 IDENTICAL, MISSED, NOT_RUN = "identical", "missed", "not run by ONNX Runtime"
 
@@ -41,10 +41,10 @@ def main() -> int:
     return 1 if counts[MISSED] or not counts[IDENTICAL] else 0
 
 
-def outcome_of(path: Path, found: Found) -> str:
+def outcome_of(path: Path, found: FleetModel) -> str:
     try:
         model = open_model(path)
-        examples = list(sample_examples(model, found, choose_samples(model, found), assay.ModelSettings()))
+        examples = list(found.samples.examples(model, found.samples.uses_by(model), assay.ModelSettings()))
         examples = examples or [made_up_example(model, found.id, assay.Settings())]
         expected = outputs_of(path, examples)
     except assay.AssayError:

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay.fidelity.metrics.tolerances import gap_from, gap_from_sketch, sketch_of
-from assay.formats.values import Array
+from assay.fidelity.compare import compare, compare_with_sketch
+from assay.fidelity.metrics.tolerances import default_tolerance, sketch_of
+from assay.formats.values import Array, Example
 
 Random = np.random.Generator
 Change = Callable[[Array, Array, Random], None]
@@ -79,12 +80,12 @@ def errors_at(count: int, trials: int) -> dict[str, tuple[int, int]]:
         old[::8] = MASKS[trial // 2 % len(MASKS)]
         places = np.flatnonzero(np.arange(count) % 8)
         sketch = sketch_of(old, {}, holds_weights=bool(trial % 2))
-        rounded = old.copy()
+        rounded, example = old.copy(), Example("trial", {})
         noise(NOISE)(rounded, places, random)
         for name, row in ROWS.items():
             row.change(new := rounded.copy(), places, random)
-            is_drift = bool(gap_from(new, old, {}).breach)
-            is_seen = bool(gap_from_sketch(new, sketch, {}).breach)
+            is_drift = compare("history", example, "y", new, old, default_tolerance(old, {})).is_breach
+            is_seen = compare_with_sketch(example, "y", new, sketch, {}).is_breach
             misses, alarms = errors[name]
             errors[name] = misses + (is_drift and not is_seen), alarms + (is_seen and not is_drift)
     return errors

@@ -12,32 +12,31 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from assay.api.run import one_model
+from assay.api.one_model import one_model
 from assay.errors import AssayError
-from assay.fidelity.judge import judge_example
+from assay.fidelity.checks.reference import compare_references, verdict_of
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_file import open_model
 from assay.formats.values import tensors_of
 from assay.runtime.engines import load
-from assay.runtime.inputs.examples import choose_samples, sample_examples
 from assay.runtime.sandbox.parent import Limits, Sandbox
 from assay.runtime.target import Target
 from assay.settings import ModelSettings, Settings
-from assay.tasks.records import Found
+from assay.tasks.records import FleetModel
 from assay.tracing import RuntimeContext
 
 LIMITS = Limits(seconds=120, memory=3 * 10**9)
 
 
-def compare(path: Path, found: Found) -> tuple[str, str]:
+def compare(path: Path, found: FleetModel) -> tuple[str, str]:
     """The outcome, and the reason for a disagreement."""
     try:
         model, session = open_model(path), load(path, Target())
-        examples = list(sample_examples(model, found, choose_samples(model, found), ModelSettings()))
+        examples = list(found.samples.examples(model, found.samples.uses_by(model), ModelSettings()))
         wholes = [session.run(example.inputs) for example in examples]
     except AssayError:
         return "not passed by ONNX Runtime", ""
-    verdicts = [judge_example(*pair).verdict for pair in zip(examples, wholes, strict=True)]
+    verdicts = [verdict_of(compare_references(*pair)) for pair in zip(examples, wholes, strict=True)]
     if not verdicts or any(verdict.status is not Status.PASS for verdict in verdicts):
         return "not passed by ONNX Runtime", ""
     context, identical = RuntimeContext(path, release_intermediates=True, record_events=True), True
@@ -46,7 +45,7 @@ def compare(path: Path, found: Found) -> tuple[str, str]:
             traced = context.run(example.inputs)
         except AssayError as error:
             return "disagree", str(error)
-        verdict = judge_example(replace(example, references=whole), traced).verdict
+        verdict = verdict_of(compare_references(replace(example, references=whole), traced))
         if verdict.status is not Status.PASS:
             return "disagree", verdict.message
         identical &= bits(traced) == bits(whole)
@@ -69,9 +68,9 @@ def main() -> int:
     counts: Counter[str] = Counter()
     with Sandbox() as sandbox:
         for path in sorted(arguments.fleet.glob(f"**/{arguments.only}/model.onnx")):
-            with one_model(str(path), Settings()) as (_, cases, index):
+            with one_model(str(path), Settings()) as one:
                 try:
-                    outcome, reason = sandbox.call(LIMITS, compare, path, cases[index].found)
+                    outcome, reason = sandbox.call(LIMITS, compare, path, one.model)
                 except AssayError as fault:
                     outcome, reason = "disagree", f"It {fault}."
             counts[outcome] += 1

@@ -7,12 +7,10 @@ import pytest
 
 import assay
 from assay import ModelSettings, Settings, TargetSettings
-from assay.runtime.models.onnx import OnnxSubject
+from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.parent import Sandbox
 from tests.fidelity.locate.networks import INPUTS, TEXT, W, halved, network
 from tests.fleets import save
-
-pytestmark = pytest.mark.xfail(reason="The routes do not share one comparison yet.")
 
 LIMIT = "cosine >= 0.99"
 SAMPLES = {"x": INPUTS["x"], "gain": np.float32([3])}
@@ -86,7 +84,7 @@ def test_a_nightly_baseline(night, name):
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_target(fleet, name, monkeypatch):
     """The target stands for a provider that compiles the baseline into the candidate."""
-    on = OnnxSubject.on
+    on = OnnxFile.on
 
     def compiled(model, target):
         moved = on(model, target)
@@ -94,7 +92,7 @@ def test_a_target(fleet, name, monkeypatch):
             moved, path=model.path.with_name("model_new.onnx" if target.provider else "model.onnx")
         )
 
-    monkeypatch.setattr(OnnxSubject, "on", compiled)
+    monkeypatch.setattr(OnnxFile, "on", compiled)
     settings = Settings(targets={"compiler": TargetSettings(fidelity=LIMIT)})
     (target,) = assay.run(fleet / name / "model.onnx", settings=settings).targets
     assert target.status == PAIRS[name][2], target.message

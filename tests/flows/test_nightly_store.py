@@ -95,7 +95,7 @@ def test_a_model_replaced_during_the_run_gets_no_verdict_under_the_old_digest(tm
     save(tmp_path / "fleet/steady")
 
     def replace_model(stage, done, total):
-        if stage == "validate":
+        if stage == "check" and not done:
             save(tmp_path / "fleet")
 
     result, _ = assay.nightly(tmp_path / "fleet", tmp_path / "store", progress=replace_model).models

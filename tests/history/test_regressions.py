@@ -5,18 +5,21 @@ Each scenario is one model of a shared fleet, so that a few nights serve them al
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from assay.tasks.drift import needs_second_look
 
 import assay
 from assay import ModelSettings, Settings
+from assay.api.one_model import one_model
 from assay.fidelity.history.accepted import as_accepted
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.verdicts import Status
 from assay.storage.store import Store
-from assay.tasks.records import Case, Found
+from assay.tasks.execute.drift import compare_with_history
+from assay.tasks.records import Outcome
+from assay.tasks.worker.local_model import LocalModel
 from tests.fleets import X, files_of, model, save, write
 
 pytestmark = pytest.mark.usefixtures("warm_sandboxes")
@@ -297,14 +300,13 @@ def test_neither_a_new_name_nor_an_unsupported_example_hides_the_drift_of_a_bund
         run = night()
     assert kinds(run) == {"bundle": "drift"}
 
+    # Another example that this runtime can never run would give the model this status.
     first = assay.load_run(tmp_path / "store", run.regressions[0].accepted_run)
-    case = Case(
-        Found(id="bundle/workload.json", kind="bundle", key="bundle/workload.json"),
-        Verdict(Status.UNSUPPORTED),
-        examples=run.models[0].examples,
-        accepted=as_accepted(first.run_id, first.models[0]),
-    )
-    assert needs_second_look(case)
+    with one_model(str(path), Settings()) as one:
+        job = replace(one.job, history=Store.open(tmp_path / "store"))
+        model = replace(one.model, accepted=as_accepted(first.run_id, first.models[0]))
+        outcome = Outcome(model, run.models[0], is_judged=True).noting(status=Status.UNSUPPORTED, drift="")
+        assert "differs" in compare_with_history(LocalModel(job, model, one.stack), outcome).result.drift
 
 
 def test_a_private_output_reaches_the_store_in_no_form(night, tmp_path):

@@ -91,7 +91,7 @@ def test_no_usable_scratch_folder_ends_the_job(tmp_path, monkeypatch):
 
 def test_a_scratch_folder_that_vanishes_makes_no_model_invalid(tmp_path, monkeypatch):
     def remove_scratch(stage, done, total):
-        if stage == "execute" and not done:
+        if stage == "check" and not done:
             (folder,) = tmp_path.glob("assay-run-*")
             folder.rename(tmp_path / "gone")
 
@@ -140,7 +140,7 @@ def test_files_that_may_not_be_read_cost_their_models_and_no_history(tmp_path):
 @on_linux
 def test_a_failing_disk_and_a_changing_file_are_no_verdicts_and_an_absent_file_is_one(tmp_path):
     def rewrite(stage, done, total):
-        if stage == "execute" and not done:
+        if stage == "check" and not done:
             save(fleet / "changing", linear())
 
     fleet = tmp_path / "fleet"

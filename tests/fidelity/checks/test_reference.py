@@ -1,10 +1,12 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from assay.errors import InvalidModelError
-from assay.fidelity.judge import Randomness, judge_example
+from assay.fidelity.checks.reference import check_references
+from assay.fidelity.measurements import rows_of
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.formats.values import Example
 from assay.protocol.tolerances import Closeness, elementwise, parse_tolerance
@@ -18,12 +20,23 @@ def floats(*values):
 
 def judge(output, reference, tolerance=CLOSE, randomness=None):
     example = Example("sample", {}, {"y": reference}, {"y": tolerance} if tolerance else {})
-    return judge_example(example, {"y": output}, randomness)
+    return judged(example, {"y": output}, randomness)
+
+
+def judged(example, outputs, model=None):
+    verdict, diffs = check_references(model or reruns(), example, outputs)
+    return SimpleNamespace(verdict=verdict, measurements=[row for diff in diffs for row in rows_of(diff)])
 
 
 def reruns(*outputs):
+    """A model whose further draws are these."""
     upcoming = itertools.cycle(outputs)
-    return Randomness("Bernoulli", lambda: {"y": next(upcoming)})
+    return SimpleNamespace(
+        target=None,
+        random_operators=["Bernoulli"] if outputs else [],
+        draw=lambda example: {"y": next(upcoming)},
+        banned_share=lambda example, output: 0.0,
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,12 +70,12 @@ def test_an_equal_value_passes_and_is_measured(value):
 
 def test_a_reference_for_an_output_that_is_gone_fails():
     example = Example("sample", {}, {"y": floats(1)}, {"y": CLOSE})
-    assert judge_example(example, {"z": floats(1)}).verdict.status is Status.FAIL
+    assert judged(example, {"z": floats(1)}).verdict.status is Status.FAIL
 
 
 @pytest.mark.parametrize(("made_up", "status"), [(False, Status.FAIL), (True, Status.INCONCLUSIVE)])
 def test_nan_without_a_reference_condemns_only_on_real_samples(made_up, status):
-    judgement = judge_example(Example("sample", {}, made_up=made_up), {"y": floats(1, np.inf)})
+    judgement = judged(Example("sample", {}, made_up=made_up), {"y": floats(1, np.inf)})
     assert judgement.verdict.status is status
 
 

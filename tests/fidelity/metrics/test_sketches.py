@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from assay.fidelity.metrics.sketches import Sketch, is_format_1
-from assay.fidelity.metrics.tolerances import gap_from, gap_from_sketch, noise_explains, sketch_of
+from assay.fidelity.metrics.tolerances import sketch_of
+from tests.fidelity.diffs import by_sketch, by_value
 
 MASKS = [-1e9, -np.inf, -3.4e38, -65504]
 
@@ -17,7 +18,7 @@ def normal(count, seed=0):
 def is_drift(new, old, stated=None, *, made_with=None, may_mend=False, **how):
     sealed = sketch_of(old, made_with or {}, **how).sealed(b"key", "digest")
     sketch = Sketch.unsealed(sealed, b"key", "digest")
-    return bool(gap_from_sketch(new, sketch, stated or {}, may_mend=may_mend).breach)
+    return by_sketch(new, sketch, stated or {}, may_mend=may_mend).is_breach
 
 
 @pytest.mark.parametrize("holds_weights", [False, True])
@@ -29,30 +30,29 @@ def test_a_mask_hides_no_change_beside_it(count, every, mask, holds_weights):
     new = old.copy()
     new[1] += 0.1
     assert is_drift(new, old, holds_weights=holds_weights)
-    assert gap_from(new, old, {}).breach
+    assert by_value(new, old, {}).is_breach
     assert not is_drift(old * np.float32(1 + 1e-6), old, holds_weights=holds_weights)
 
 
 def test_zeros_beside_a_mask_are_held_too():
     old, new = np.float32([0, 0, 0, -1e9]), np.float32([0, 3, 0, -1e9])
     assert is_drift(new, old)
-    assert gap_from(new, old, {}).breach
+    assert by_value(new, old, {}).is_breach
 
 
 def test_a_mask_does_not_make_garbage_look_like_slight_noise():
     old, new = normal(8), normal(8, seed=1)
     old[0] = new[0] = -1e9
-    gap = gap_from(new, old, {})
-    assert not noise_explains(gap, gap, same_model=False)
+    assert by_value(new, old, {}).sqnr_db < 10
 
 
 def test_one_bad_element_among_millions_stands_out_from_rounding():
     old = normal(2_000_000)
     new = old + normal(old.size, seed=1) * np.float32(1e-6)
     sketch = sketch_of(old, {})
-    assert not gap_from_sketch(new, sketch, {}).breach
+    assert not by_sketch(new, sketch, {}).is_breach
     new[np.argmax(old > 1)] *= 1.05
-    assert gap_from_sketch(new, sketch, {}).breach
+    assert by_sketch(new, sketch, {}).is_breach
     assert len(sketch.sealed(b"", "")) < 900
 
 
@@ -90,9 +90,7 @@ def test_a_sketch_estimates_the_relative_error(decibels, scale):
     old = normal(20_000).astype(np.float64) * scale
     new = old * (1 + normal(old.size, seed=1) * 10 ** (-decibels / 20))
     relative = {"atol": 0.0}
-    assert gap_from_sketch(new, sketch_of(old, relative), relative).sqnr_db == pytest.approx(
-        decibels, abs=1.5
-    )
+    assert by_sketch(new, sketch_of(old, relative), relative).sqnr_db == pytest.approx(decibels, abs=1.5)
 
 
 @pytest.mark.parametrize("count", [6, 5000])
@@ -102,7 +100,7 @@ def test_nan_may_be_mended_while_the_rest_is_held(count):
     old[::3], moved[1], spread[1] = np.nan, 7, np.nan
     for new, expected in ((mended, False), (moved, True), (spread, True)):
         assert is_drift(new, old, may_mend=True) is expected
-        assert bool(gap_from(new, old, {}, may_mend=True).breach) is expected
+        assert by_value(new, old, {}, may_mend=True).is_breach is expected
     assert is_drift(mended, old)
 
 
@@ -141,8 +139,8 @@ STORED = (
 
 def test_a_stored_sketch_still_judges():
     sketch, old = Sketch.unsealed(STORED, b"key", "sha256:0"), np.float32([3, -4, -np.inf])
-    assert not gap_from_sketch(old * np.float32(1.0005), sketch, {}).breach
-    assert gap_from_sketch(old * np.float32(1.002), sketch, {}).breach
+    assert not by_sketch(old * np.float32(1.0005), sketch, {}).is_breach
+    assert by_sketch(old * np.float32(1.002), sketch, {}).is_breach
     assert not is_format_1(STORED)
     assert is_format_1(base64.b64encode(bytes(range(144))).decode())
 

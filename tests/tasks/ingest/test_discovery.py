@@ -27,7 +27,7 @@ def test_samples_belong_to_their_own_folder_in_number_order():
         "a/m.onnx", *sets, "a/samples_b.npz", "a/test_data_set_9/.DS_Store", "a/deeper/samples.npz"
     )
     (model,) = found.models
-    assert [samples.name for samples in model.samples] == [
+    assert [samples.name for samples in model.samples.sets] == [
         "samples_b.npz",
         "test_data_set_9",
         "test_data_set_10",
@@ -38,7 +38,7 @@ def test_samples_belong_to_their_own_folder_in_number_order():
 def test_model_onnx_owns_the_references_of_its_folder():
     found = listing("a/model.onnx", "a/model_int8.onnx", "b/alone.onnx", "c/encoder.onnx", "c/decoder.onnx")
     claims = [Claim.OWNER, Claim.BORROWER, Claim.OWNER, Claim.PEER, Claim.PEER]
-    assert [model.claim for model in found.models] == claims
+    assert [model.samples.claim for model in found.models] == claims
 
 
 def test_a_file_named_almost_like_a_sample_is_a_warning_where_the_model_has_no_samples():
