@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 
 from assay.cli.arguments import parse_arguments
-from assay.cli.plain import one_line
 from assay.errors import AssayError
+from assay.text import one_line
 
 _COULD_NOT = 2
 _INTERRUPTED = 130
@@ -32,9 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot encode must not end the run.
             stream.reconfigure(errors="backslashreplace")
     try:
-        from assay.cli import commands
-
-        is_bad: bool = getattr(commands, f"{arguments.command}_command")(arguments)
+        is_bad: bool = arguments.run_command(arguments)
         sys.stdout.flush()
     except AssayError as error:
         return _stop(str(error), _COULD_NOT)

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from assay import Unjudged
-from assay.cli.reports import show_report
+from assay.cli.tables import show_report
 from assay.report.junit import render_junit
 from assay.report.markdown import render_markdown
 from assay.report.message import new_regressions_message

@@ -1,65 +1,43 @@
-"""What a person sees of a run: progress on standard error, then a short table with the bad models first."""
+"""What a person sees of a run, of a report on it and of one model: a short table, the bad models first."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from assay.cli.plain import one_line
-from assay.cli.regressions import show_regressions
+import assay
+from assay.fidelity.history.events import group_by_event
+from assay.fidelity.results import ModelResult, Regression, Run
 from assay.fidelity.verdicts import Status
-from assay.report.wording import fallbacks, target_line, totals, warnings_of, why
-from assay.text import counted
+from assay.report import wording
+from assay.report.records import Report
+from assay.report.wording import fallbacks, target_line, why
+from assay.text import counted, one_line, some
 
-if TYPE_CHECKING:
-    from assay import ModelResult, ModelRun, Run
-
-_MOST_ROWS = 20
-_MOST_WARNINGS = 5
+_MOST_ROWS, _MOST_EVENTS, _MOST_LINES, _MOST_WARNINGS = 20, 20, 10, 5
 _WIDTH_OF_A_LOG = 160
+_STYLES = {"good": "bold green", "bad": "bold red", "unknown": "bold yellow"}
+_FORMS = {"html": "The page", "markdown": "Markdown", "junit": "JUnit"}
 
 
-@contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar a stage on a terminal. In a log, a line for each tenth of a large stage."""
-    console = Console(stderr=True)
-    bars = Progress(
-        "{task.description:9}",
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
-    )
-    tasks: dict[str, TaskID] = {}
-    logged: dict[str, int] = {}
-
-    def on_terminal(stage: str, done: int, total: int) -> None:
-        if total:
-            if stage not in tasks:
-                tasks[stage] = bars.add_task(stage)
-            bars.update(tasks[stage], completed=done, total=total)
-
-    def in_log(stage: str, done: int, total: int) -> None:
-        if total and (done == total or done - logged.get(stage, 0) >= max(100, total // 10)):
-            logged[stage] = done
-            console.print(f"{stage}: {done:,} of {total:,}", highlight=False)
-
-    if console.is_terminal:
-        with bars:
-            yield on_terminal
-    else:
-        yield in_log
+def show_report(report: Report) -> None:
+    console = _console()
+    for line in wording.caveats(report):
+        console.print(Text(one_line(line), style="yellow"), soft_wrap=True)
+    show_run(report, report.store)
+    accepted = [f"{one.regression.model}: {wording.signature(one)}" for one in report.accepted]
+    _show_labelled(console, "accepted", accepted)
+    _show_labelled(console, "not judged", wording.unjudged_lines(report))
+    _show_labelled(console, "damaged", report.damaged)
+    console.print(Text(f"\n{wording.headline(report)}.", style=_STYLES[report.verdict]))
+    for form, path in report.written.items():
+        console.print(Text(f"{_FORMS[form]}: {one_line(path)}"), soft_wrap=True)
 
 
-def show_run(run: "Run", store: str) -> None:
-    console = plain_console()
+def show_run(run: Run, store: str) -> None:
+    console = _console()
     rows = run.models if len(run.models) <= _MOST_ROWS else _not_passed(run)[:_MOST_ROWS]
     if rows:
         table = _table("Status", Column("Model", overflow="fold"), Column("Why", overflow="fold"))
@@ -68,9 +46,9 @@ def show_run(run: "Run", store: str) -> None:
         console.print(table)
     if (unlisted := len(_not_passed(run)) - _MOST_ROWS) > 0:
         console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
-    _show_warnings(console, warnings_of(run))
-    show_regressions(console, run.regressions, run.run_id)
-    console.print(Text(f"\n{totals(run)}", style="bold"))
+    _show_warnings(console, wording.warnings_of(run))
+    _show_regressions(console, run.regressions, run.run_id)
+    console.print(Text(f"\n{wording.totals(run)}", style="bold"))
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
     if cached := sum(model.cached for model in run.models):
         console.print(f"{counted(cached, 'result')} reused, since nothing changed. --full runs every model.")
@@ -81,8 +59,8 @@ def show_run(run: "Run", store: str) -> None:
     console.print(_text(where), soft_wrap=True)
 
 
-def show_model(outcome: "ModelRun") -> None:
-    console = plain_console()
+def show_model(outcome: "assay.ModelRun") -> None:
+    console = _console()
     outputs: dict[tuple[str, str], dict[str, float]] = {}
     for row in outcome.metrics:
         output = f"{row.output} against float" if row.comparison == "baseline" else row.output
@@ -103,7 +81,7 @@ def show_model(outcome: "ModelRun") -> None:
         console.print(f"Recorded as version {outcome.recorded}.")
 
 
-def plain_console() -> Console:
+def _console() -> Console:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = _WIDTH_OF_A_LOG
@@ -124,15 +102,15 @@ def _status(status: Status) -> Text:
     )
 
 
-def _in_brief(model: "ModelResult") -> str:
+def _in_brief(model: ModelResult) -> str:
     return "See its regression below." if model.status is Status.REGRESSED else why(model)
 
 
-def _not_passed(run: "Run") -> list["ModelResult"]:
+def _not_passed(run: Run) -> list[ModelResult]:
     return [model for model in run.models if model.status is not Status.PASS]
 
 
-def _show_choice(console: Console, run: "Run | ModelRun") -> None:
+def _show_choice(console: Console, run: "Run | assay.ModelRun") -> None:
     if run.device_reason:
         console.print(_text(f"The device auto chose {run.device}. {run.device_reason}"), soft_wrap=True)
 
@@ -142,3 +120,31 @@ def _show_warnings(console: Console, warnings: list[str]) -> None:
         console.print(Text.assemble(("warning: ", "yellow"), _text(warning)), soft_wrap=True)
     if len(warnings) > _MOST_WARNINGS:
         console.print(f"... and {counted(len(warnings) - _MOST_WARNINGS, 'more warning')}, in --json.")
+
+
+def _show_labelled(console: Console, label: str, lines: Sequence[str]) -> None:
+    for line in lines[:_MOST_LINES]:
+        console.print(Text.assemble((f"{label}: ", "yellow"), one_line(line)), soft_wrap=True)
+    if len(lines) > _MOST_LINES:
+        console.print(f"... and {len(lines) - _MOST_LINES:,} more, in --json.")
+
+
+def _show_regressions(console: Console, regressions: Sequence[Regression], run_id: str) -> None:
+    if not regressions:
+        return
+    events = group_by_event(regressions)
+    console.print(Text(f"\n{counted(len(regressions), 'regression')}", style="bold red"))
+    for first, *others in events[:_MOST_EVENTS]:
+        since = min(regression.since for regression in (first, *others))
+        age = "" if since == run_id else f", since {since}"
+        if others:
+            title = f"{len(others) + 1:,} models, after {first.event} (cause: {first.cause}{age})"
+            lines = [some(one.model for one in (first, *others)), f"For one, {first.model}: {first.message}"]
+        else:
+            title, lines = f"{first.model}: {first.kind} (cause: {first.cause}{age})", [first.message]
+        console.print(Text(one_line(title), style="bold"))
+        for line in lines:
+            console.print(Padding(_text(line), (0, 0, 0, 4), expand=False))
+    if len(events) > _MOST_EVENTS:
+        console.print(f"... and {len(events) - _MOST_EVENTS:,} more. --json lists them all.")
+    console.print("A regression stays until it is mended, or `assay accept` accepts it.")

@@ -1,13 +1,15 @@
-"""What a person sees of an inspection: each part in a few lines. The JSON has all of it."""
+"""`assay inspect`: each part of a model in a few lines. The JSON has all of it."""
 
 import shutil
 import textwrap
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from assay.cli.plain import one_line
-from assay.text import counted, some
+import assay
+from assay.cli.output import print_json
+from assay.text import counted, one_line, some
 
 if TYPE_CHECKING:
     from assay import Inspection, OperatorSummary, PortSummary, WeightSummary
@@ -26,7 +28,24 @@ _OBSTACLES = {
 Row = Sequence[str]
 
 
-def show_inspection(found: "Inspection") -> None:
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="an ONNX or NeatapticTS file, or a bundle of one graph")
+    parser.add_argument(
+        "--growing",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a dimension that changes between runs, for CUDA-graph capture; may be repeated",
+    )
+
+
+def run(arguments: Namespace) -> bool:
+    inspection = assay.inspect(arguments.path, growing=arguments.growing)
+    (print_json if arguments.json else _show_inspection)(inspection)
+    return False
+
+
+def _show_inspection(found: "Inspection") -> None:
     opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in found.opsets.items())
     print(one_line(f"{found.model}: IR version {found.ir_version}, opsets {opsets or 'none'}"))
     _section("Inputs", _few([_input(port) for port in _required_first(found.inputs)], _MOST_PORTS))

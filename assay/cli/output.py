@@ -2,11 +2,32 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from assay.text import one_line as one_line
+from assay.text import one_line
 
 _NONFINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
+
+
+def print_result(result: Any, lines: Iterable[str], *, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print_lines(lines)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Lines quote users' text, so whatever would steer a terminal is spelled out."""
+    for line in lines:
+        print(one_line(line))
+
+
+def size_of(size: float) -> str:
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
+        if size >= 10**power:
+            return f"{size / 10**power:.1f} {unit}"
+    return f"{size:.0f} B"
 
 
 def escaped_json(text: str) -> str:

@@ -1,0 +1,83 @@
+"""`assay compare`: the metrics, the verdict, and the node to look at."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+import assay
+from assay.cli import flags
+from assay.cli.output import print_result
+from assay.errors import UsageError
+
+_MOST_OUTPUTS = 20
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("baseline", metavar="BASELINE", help="the model to trust: whatever `assay run` takes")
+    parser.add_argument("candidate", metavar="CANDIDATE", help="the model to judge; it may be the same")
+    parser.add_argument(
+        "--limit", metavar="TEXT", action="append", help='such as "cosine >= 0.99"; may be repeated'
+    )
+    parser.add_argument("--locate", action="store_true", help="name the first node at fault")
+    parser.add_argument(
+        "--reproducer",
+        metavar="DIR",
+        help="locate, and write that node to a new folder as a small model, with real weights and inputs",
+    )
+    for side in ("baseline", "candidate"):
+        parser.add_argument(f"--{side}-device", choices=flags.DEVICES, help="default: that of --device")
+        parser.add_argument(
+            f"--{side}-optimizer",
+            choices=["off", "basic", "extended", "all"],
+            default="all",
+            help="ONNX Runtime's graph optimizations (default: all)",
+        )
+    flags.add_running(parser)
+    flags.add_verbose(parser)
+
+
+def run(arguments: Namespace) -> bool:
+    from assay.runtime.sandbox.parent import head_start
+
+    settings = flags.settings_of(arguments)
+    if any(not limit.strip() for limit in arguments.limit or ()):
+        raise UsageError('--limit is empty. Write one such as "cosine >= 0.99".')
+    with head_start("assay.tasks.execute"):
+        comparison = assay.compare(
+            arguments.baseline,
+            arguments.candidate,
+            settings=settings,
+            limit=" and ".join(arguments.limit or ()) or None,
+            locate=arguments.locate,
+            reproducer=arguments.reproducer,
+            baseline_device=arguments.baseline_device,
+            candidate_device=arguments.candidate_device,
+            baseline_optimizer=arguments.baseline_optimizer,
+            candidate_optimizer=arguments.candidate_optimizer,
+        )
+    has_looked = arguments.locate or bool(arguments.reproducer)
+    print_result(comparison, _lines(comparison, has_looked), as_json=arguments.json)
+    return comparison.status.is_bad
+
+
+def _lines(comparison: "assay.Comparison", has_looked: bool) -> Iterator[str]:
+    outputs: dict[str, list[str]] = {}
+    for row in comparison.metrics:
+        outputs.setdefault(f"{row.example}  {row.output}", []).append(f"{row.metric}={row.value:.6g}")
+    yield from ["  ".join([output, *figures]) for output, figures in outputs.items()][:_MOST_OUTPUTS]
+    if len(outputs) > _MOST_OUTPUTS:
+        yield f"... and {len(outputs) - _MOST_OUTPUTS:,} more. --json lists them all."
+    yield from (f"warning: {warning}" for warning in comparison.warnings)
+    yield f"{comparison.status}: {comparison.message or 'The candidate agrees with its baseline.'}"
+    if located := comparison.located:
+        yield located.message
+        yield f"Aligned {located.aligned:.0%} of the baseline's values. The node is at depth {located.depth}."
+        if located.costliest:
+            yield "   Cost    Added  Node"
+        for cost in located.costliest:
+            yield f"{cost.cost:7.2g}  {cost.added:7.2g}  {cost.node} ({cost.op_type})"
+    elif has_looked and comparison.status == "pass" and not comparison.warnings:
+        yield "No node adds more than a rounding error."
+    elif not has_looked and comparison.metrics and comparison.status not in ("pass", "error"):
+        yield "--locate names the node."
+    if comparison.reproducer:
+        yield f"Wrote {comparison.reproducer}. It holds real weights and inputs: check before you share it."

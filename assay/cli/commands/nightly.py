@@ -1,0 +1,48 @@
+"""`assay nightly`: progress, and then a table of the run."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import redirect_stdout
+
+import assay
+from assay.cli import flags
+from assay.cli.output import print_json
+from assay.cli.progress import model_progress
+from assay.errors import OutsideFaultError
+from assay.text import counted
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=f"the fleet: {flags.PLACE}, or an upload's tag:NAME")
+    flags.add_store(parser, "where results go: ")
+    parser.add_argument(
+        "--fleet", metavar="NAME", help="whose history judges it (default: found from SOURCE)"
+    )
+    flags.add_running(parser)
+    parser.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
+    parser.add_argument("--scheduler", metavar="ADDR", help="use this Dask scheduler, not a local cluster")
+    parser.add_argument("--full", action="store_true", help="run every model, reusing no earlier result")
+    flags.add_prefect(parser, "the run")
+    flags.add_verbose(parser)
+
+
+def run(arguments: Namespace) -> bool:
+    from assay.runtime.sandbox.parent import head_start
+
+    with head_start("assay.tasks.execute"):
+        from assay.cli.tables import show_run
+
+        settings, store = flags.settings_of(arguments), flags.store_of(arguments)
+        with model_progress() as progress, redirect_stdout(sys.stderr):
+            night = assay.nightly(
+                arguments.source, store, settings=settings, progress=progress, full=arguments.full
+            )
+    if arguments.json:
+        print_json(night)
+    else:
+        show_run(night, store)
+    if night.exit_code == 2:
+        sys.stdout.flush()
+        causes = [f"{model.model}: {model.message}" for model in night.models if model.outside_fault]
+        raise OutsideFaultError(f"{counted(len(causes), 'model')} could not be judged. {causes[0]}")
+    return night.is_bad

@@ -1,0 +1,95 @@
+"""`assay store`: the faults that `verify` found, or what `gc` removes."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+import assay
+from assay.cli import flags
+from assay.cli.output import print_result, size_of
+from assay.cli.progress import byte_progress
+from assay.errors import UsageError
+from assay.text import counted, some
+
+_MOST_RUNS = 20
+_GC_FLAGS = (
+    "delete",
+    "keep_days",
+    "keep_runs",
+    "keep_upload_days",
+    "keep_revisions",
+    "drop_fleets",
+    "grace_hours",
+)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=["verify", "gc"], help="find damage, or remove what is not needed")
+    flags.add_store(parser)
+    gc = parser.add_argument_group("gc")
+    gc.add_argument(
+        "--delete", action="store_true", default=None, help="remove files; the default is a dry run"
+    )
+    gc.add_argument("--keep-days", metavar="D", type=float, help="keep the runs of the last D days")
+    gc.add_argument("--keep-runs", metavar="N", type=int, help="keep the last N runs of each fleet")
+    gc.add_argument("--keep-upload-days", metavar="D", type=float, help="let untagged uploads expire")
+    gc.add_argument(
+        "--keep-revisions", metavar="N", type=int, help="keep the files of a name's last N versions"
+    )
+    gc.add_argument(
+        "--drop-fleet",
+        metavar="NAME",
+        action="append",
+        dest="drop_fleets",
+        help="remove a fleet's runs and accepted results; a name or a glob, and may be repeated",
+    )
+    gc.add_argument("--grace-hours", metavar="H", type=float, help="spare newer blobs (default: 24)")
+
+
+def run(arguments: Namespace) -> bool:
+    store = flags.store_of(arguments)
+    options = {name: value for name in _GC_FLAGS if (value := getattr(arguments, name)) is not None}
+    if arguments.action == "gc":
+        collection = assay.collect_garbage(store, **options)
+        print_result(collection, _collection_lines(collection), as_json=arguments.json)
+        return False
+    if options:
+        flag = next(iter(options)).replace("fleets", "fleet").replace("_", "-")
+        raise UsageError(f"--{flag} is for `assay store gc`. Leave it out.")
+    with byte_progress() as progress:
+        verification = assay.verify_store(store, progress=progress)
+    print_result(verification, _verification_lines(verification), as_json=arguments.json)
+    return bool(verification.faults)
+
+
+def _verification_lines(verification: "assay.Verification") -> Iterator[str]:
+    for fault in verification.faults:
+        runs = f"; runs affected: {some(fault.runs)}" if fault.runs else ""
+        others = [key for key in fault.needed_by if not key.startswith(("runs/", "history/", "metrics/"))]
+        yield f"{fault.problem}: {fault.key}{runs}{f'; needed by {some(others)}' if others else ''}"
+    found = counted(len(verification.faults), "fault") if verification.faults else "no fault"
+    yield f"Read {counted(verification.blobs, 'blob')}, {size_of(verification.bytes)}: {found}."
+    if verification.faults:
+        yield "`assay nightly --full` heals history/ and the files of unchanged models."
+        yield "Restore any other from a backup, or let `assay store gc` remove the runs that need it."
+
+
+def _collection_lines(collection: "assay.Collection") -> Iterator[str]:
+    for fleet in collection.fleets:
+        yield f"Fleet, with its accepted results: {fleet}"
+    if collection.runs:
+        yield f"Runs: {some(collection.runs, _MOST_RUNS)}"
+    kinds = {
+        "run": len(collection.runs),
+        "other record": len(collection.records) - len(collection.runs),
+        "blob": len(collection.blobs),
+        "unfinished write": len(collection.unfinished),
+    }
+    counts = ", ".join(counted(number, kind) for kind, number in kinds.items())
+    what = f"{counts}: {size_of(collection.bytes)}."
+    yield (
+        f"Would remove {what} This was a dry run: add --delete." if collection.dry_run else f"Removed {what}"
+    )
+    if collection.released:
+        yield f"Records that stay, without their files: {some(collection.released)}"
+    if collection.postponed:
+        yield f"Stopped early. {collection.postponed}"

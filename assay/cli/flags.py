@@ -1,0 +1,50 @@
+"""The flags that several commands share, and the reading of them."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+
+import assay
+from assay.errors import UsageError
+
+PLACE = "a folder or s3://bucket/prefix"
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def add_store(parser: ArgumentParser, purpose: str = "") -> None:
+    text = f"{purpose}{PLACE} (or set ASSAY_STORE)"
+    parser.add_argument("--store", default=os.environ.get("ASSAY_STORE"), help=text)
+
+
+def add_config(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+
+
+def add_prefect(parser: ArgumentParser, tracked: str = "it") -> None:
+    purpose = f"track {tracked} even with no Prefect API configured"
+    parser.add_argument("--prefect", action="store_true", default=None, help=purpose)
+
+
+def add_verbose(parser: ArgumentParser) -> None:
+    parser.add_argument("--verbose", action="store_true", help="log each step on standard error")
+
+
+def add_running(parser: ArgumentParser, *, inline_source: bool = True) -> None:
+    add_config(parser)
+    parser.add_argument("--device", choices=DEVICES, help="default: auto, CUDA where it works")
+    parser.add_argument("--timeout", metavar="S", help="seconds for each model (default: 600)")
+    if inline_source:
+        purpose = "run the Python source in a bundle's Torch graphs, with your permissions"
+        parser.add_argument("--allow-inline-source", action="store_true", default=None, help=purpose)
+
+
+def store_of(arguments: Namespace) -> str:
+    if arguments.store is None:
+        raise UsageError("Name the store, with --store FOLDER or --store s3://bucket/prefix.")
+    return str(arguments.store)
+
+
+def settings_of(arguments: Namespace) -> "assay.Settings":
+    """A flag that has the name of a setting overrides it, unless it is None."""
+    stated = {key.name: getattr(arguments, key.name, None) for key in fields(assay.Settings)}
+    return assay.load_settings(arguments.config, **stated)
