@@ -60,12 +60,6 @@ def solve_dimensions(
     return solution.extents
 
 
-def concrete_shape(stated: str, extents: Mapping[str, int]) -> tuple[int, ...] | None:
-    """The shape of a tensor type in one call. None while one of its extents is open."""
-    shape = [extents.get(axis) if isinstance(axis, str) else axis for axis in parse_type(stated).shape]
-    return None if None in shape else tuple(extent for extent in shape if extent is not None)
-
-
 class _Solution:
     def __init__(self, function: Function, stated: Mapping[str, int | DimensionRange]) -> None:
         self._spans: dict[str, Span] = {}

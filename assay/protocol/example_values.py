@@ -80,9 +80,3 @@ def weight_supplies(request: Request, example: Example) -> dict[Weight, Supply]:
         binding = example.weights.get(key)
         supplies[weight] = Supply(weight.name, binding, ("weights", key)) if binding else Supply(weight.name)
     return supplies
-
-
-def split_binding(binding: str) -> tuple[str, str | None]:
-    """The local container that a binding names, and the key within it, if it has one."""
-    container, dot, key = binding.partition(".")
-    return container, key if dot else None

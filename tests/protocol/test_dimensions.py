@@ -6,7 +6,7 @@ import pytest
 
 from assay.errors import InvalidModelError
 from assay.protocol.bundle import Bundle
-from assay.protocol.dimensions import concrete_shape, solve_dimensions
+from assay.protocol.dimensions import solve_dimensions
 from assay.protocol.model.examples import DimensionRange
 from assay.protocol.spans import Span
 from assay.protocol.workload import load_workload
@@ -49,11 +49,6 @@ def test_the_one_open_member_of_a_sum_is_derived_from_its_total(function):
 def test_shapes_that_no_call_can_have_are_refused(function, given, returned, stated, cause):
     with pytest.raises(InvalidModelError, match=cause):
         solve_dimensions(function, given, returned, stated)
-
-
-def test_a_shape_is_concrete_once_every_extent_is_known():
-    assert concrete_shape("float[N,0]", {"N": 3}) == (3, 0)
-    assert concrete_shape("float[N,?]", {"N": 3}) is None
 
 
 def members(span):

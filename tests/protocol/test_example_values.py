@@ -2,10 +2,8 @@
 
 import hashlib
 
-import pytest
-
 from assay.protocol.bundle import Bundle
-from assay.protocol.example_values import input_supplies, split_binding, weight_supplies
+from assay.protocol.example_values import input_supplies, weight_supplies
 from assay.protocol.model.sources import FileSource, LocalSource, NoSource
 from assay.protocol.workload import load_workload
 from tests.rules.black_boxes import LOCAL, add_example, decoder, generated, main_of, stored_file
@@ -58,10 +56,3 @@ def test_a_state_read_takes_the_value_of_its_slot():
         "x": NoSource(),
         "past": LocalSource("mine"),
     }
-
-
-@pytest.mark.parametrize(
-    ("binding", "parts"), [("batch", ("batch", None)), ("all.fc.bias", ("all", "fc.bias"))]
-)
-def test_a_binding_splits_at_its_first_dot(binding, parts):
-    assert split_binding(binding) == parts
