@@ -23,7 +23,7 @@ from assay.protocol.bundle import PRIVATE_FOLDER
 from assay.runtime.engines.ort.session import Session
 from assay.runtime.inputs.examples import choose_samples, made_up_example, sample_examples
 from assay.runtime.target import Target
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.tasks.ingest.discovery import discover
 from assay.tasks.records import Found
 

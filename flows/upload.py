@@ -11,7 +11,7 @@ from assay.flows.cluster.transfers import ByteProgress, open_transfers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.scratch import ScratchFolder
 from assay.settings import Settings
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.leases import writing
 from assay.storage.manifests import require_tag_name
 from assay.storage.patterns import Patterns

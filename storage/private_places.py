@@ -2,7 +2,8 @@
 
 from assay.errors import StorageError
 from assay.protocol.bundle_layout import REQUEST_FILE, folders_above_private, leads_to_private
-from assay.storage.backends.base import Backend, Entry, open_backend
+from assay.storage.backends.base import Backend, Entry
+from assay.storage.backends.locations import open_backend
 
 
 def is_private_place(location: str) -> bool:

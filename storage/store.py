@@ -10,8 +10,9 @@ from typing import Self
 
 from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
-from assay.storage.backends.base import Backend, Entry, open_backend
+from assay.storage.backends.base import Backend, Entry
 from assay.storage.backends.disk import explained, shown, temporary_path
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.parallel import all_of, each
 from assay.storage.backends.payload import OnBytes, open_payload, uncounted
 
@@ -61,11 +62,6 @@ class Store:
         elif stored.size != size or (reread and not self.is_whole(stored)):
             self.backend.replace(blob_key(digest), data, digest=digest)
         return digest
-
-    def put_blobs(self, blobs: Iterable[bytes | Path]) -> list[str]:
-        """Like `put_blob` for each, at much less cost when they are many and small."""
-        with self.batch() as batch:
-            return [batch.add(blob) for blob in blobs]
 
     def batch(self, *, reread: bool = False) -> "BlobBatch":
         return BlobBatch(self, reread)

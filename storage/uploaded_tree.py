@@ -5,8 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from assay.errors import NotFoundError, UsageError
-from assay.storage.backends.base import Entry, Source, open_backend
+from assay.storage.backends.base import Entry, Source
 from assay.storage.backends.disk import shown
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.payload import OnBytes, uncounted
 from assay.storage.manifests import TAG_PREFIX, Blob, is_reference, read_manifest, resolve
 from assay.storage.private_places import is_private_place

@@ -16,8 +16,8 @@ from assay.flows.prefect.tracking import api_is_configured
 from assay.runtime.engines.ort.wheels import WHEELS, installed_wheels
 from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
 from assay.settings import Settings
-from assay.storage.backends.base import open_backend
 from assay.storage.backends.guarantees import try_guarantees
+from assay.storage.backends.locations import open_backend
 from assay.storage.store import MARKER, Store
 from assay.text import counted
 

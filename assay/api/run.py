@@ -15,7 +15,8 @@ from assay.formats.neataptic.recognition import Content
 from assay.protocol.bundle_layout import REQUEST_FILE
 from assay.runtime.target import Target
 from assay.settings import Settings, matches
-from assay.storage.backends.base import Backend, Entry, Source, open_backend
+from assay.storage.backends.base import Backend, Entry, Source
+from assay.storage.backends.locations import open_backend
 from assay.storage.runs import new_run_id
 from assay.storage.store import Store
 from assay.tasks.execute import probe_device

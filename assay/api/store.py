@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.collection import Collection, collect, plan
 from assay.storage.retention import Retention
 from assay.storage.store import Store

@@ -1,17 +1,12 @@
 """The one interface to a folder or an S3 prefix."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
 
-from assay.errors import StorageError, UsageError
+from assay.errors import StorageError
 from assay.storage.backends.payload import OnBytes, uncounted
-
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_MISTYPED_S3 = re.compile(r"\s*s3(:|//)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +78,7 @@ class Source(ABC):
 
 
 class Backend(Source):
-    """A source that can be written too."""
+    """A source that can be written too. Its constructor takes its location."""
 
     def survey(
         self, skips: Callable[[str], bool], on_fault: Callable[[str, StorageError], None]
@@ -135,37 +130,12 @@ class Backend(Source):
     def discard(self, write: Unfinished) -> None:
         """Free the space that an unfinished write holds."""
 
-    def __reduce__(self) -> tuple[Callable[[str], "Backend"], tuple[str]]:
+    def __reduce__(self) -> tuple[type["Backend"], tuple[str]]:
         # A worker finds its own credentials, so none travels with a task.
-        return open_backend, (self.location,)
+        return type(self), (self.location,)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.location!r})"
-
-
-def open_backend(location: str) -> Backend:
-    """The back end for a folder or for `s3://bucket/prefix`. Nothing is touched until it is used."""
-    if not location.strip():
-        raise UsageError("The location is empty. Give a folder or s3://bucket/prefix.")
-    url = _SCHEME.match(location)
-    if url and url[1].lower() == "s3":
-        from assay.storage.backends.s3.backend import S3Backend
-
-        return S3Backend(location[url.end() :])
-
-    from assay.storage.backends.local.backend import LocalBackend
-
-    # These messages leave out the rest of the URL, which may hold a password or a token.
-    if url and location.lower().startswith("file:///"):
-        return LocalBackend(Path(unquote(location[url.end() :])))
-    if url:
-        raise UsageError(
-            f"Assay cannot open {url[0]} locations. Give a folder or s3://bucket/prefix; "
-            "the address of an S3 server goes in AWS_ENDPOINT_URL."
-        )
-    if _MISTYPED_S3.match(location):
-        raise UsageError("The location looks like a mistyped S3 URL. Write it as s3://bucket/prefix.")
-    return LocalBackend(Path(location))
 
 
 def require_plain(key: str) -> None:

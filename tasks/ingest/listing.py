@@ -8,7 +8,8 @@ from typing import Literal, TypeVar
 from assay.errors import FileOutageError, InvalidModelError, OutsideFaultError, RunError, UsageError
 from assay.formats.neataptic.recognition import Content
 from assay.settings import Settings, matches
-from assay.storage.backends.base import Entry, open_backend
+from assay.storage.backends.base import Entry
+from assay.storage.backends.locations import open_backend
 from assay.tasks.ingest.discovery import discover, is_companion, json_files
 from assay.tasks.ingest.json_contents import content_of
 from assay.tasks.records import Case, Found, Job, Spread

@@ -16,8 +16,9 @@ from assay.protocol.bundle_layout import (
     owner_of,
     private_file_test,
 )
-from assay.storage.backends.base import Backend, Entry, open_backend, require_plain
+from assay.storage.backends.base import Backend, Entry, require_plain
 from assay.storage.backends.disk import shown
+from assay.storage.backends.locations import open_backend
 from assay.storage.patterns import Patterns
 from assay.storage.private_places import file_at, is_private_place
 from assay.text import counted, storable

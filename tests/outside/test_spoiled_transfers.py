@@ -7,7 +7,7 @@ import pytest
 
 import assay
 from assay import Settings
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.s3 import upload as s3_upload
 from tests.fleets import X, files_of, save, upload
 from tests.outside.commands import fresh

@@ -1,7 +1,7 @@
 import pytest
 
 from assay.storage import leases
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.s3 import client as s3_client
 from tests.storage.proxy import running_proxy
 

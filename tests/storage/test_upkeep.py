@@ -37,7 +37,8 @@ def add_run(store, day, output, *, source="fleet", accepted=None, **more):
     """The records of a run of so many days ago, with its history. Returns its id."""
     started = datetime.now(UTC) - timedelta(days=day)
     run_id = f"{started:%Y%m%dT%H%M%S}000Z-{digest(output)[-6:]}"
-    store.put_blobs([output, accepted or output])
+    store.put_blob(output)
+    store.put_blob(accepted or output)
     ledger = store.put_blob(
         json.dumps({"models": {"m": {"outputs": {"y": value(accepted or output)}}}}).encode()
     )
@@ -232,7 +233,8 @@ def test_a_writer_waits_for_a_sweep_which_then_gives_way(store, location, monkey
 
     seen_by_writer, collected, delete = [], threading.Event(), type(store.backend).delete
     writer = threading.Thread(target=write)
-    store.put_blobs([b"a", b"b", b"c"])
+    for blob in (b"a", b"b", b"c"):
+        store.put_blob(blob)
     monkeypatch.setattr(collection, "_BATCH", 1)
     monkeypatch.setattr(type(store.backend), "delete", delete_as_a_writer_arrives)
     result = assay.collect_garbage(location, **EAGER)

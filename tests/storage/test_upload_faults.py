@@ -11,8 +11,9 @@ import time
 import pytest
 
 import assay
-from assay.storage.backends.base import Unfinished, open_backend
+from assay.storage.backends.base import Unfinished
 from assay.storage.backends.local import staging as local_staging
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.s3 import unfinished as s3_unfinished
 from assay.storage.backends.s3 import upload as s3_upload
 from tests.fleets import files_of

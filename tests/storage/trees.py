@@ -3,7 +3,7 @@
 import hashlib
 import random
 
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from tests.fleets import write
 
 MIB = 1 << 20

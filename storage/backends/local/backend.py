@@ -34,8 +34,9 @@ Named = TypeVar("Named")
 
 
 class LocalBackend(Backend):
-    def __init__(self, folder: Path) -> None:
-        if "\0" in str(folder):
+    def __init__(self, location: str) -> None:
+        folder = Path(location)
+        if "\0" in location:
             raise UsageError(f"The folder name {shown(folder)} holds a null character. Remove it.")
         with explained("find", folder):
             # `Path.expanduser` would raise for a folder that is really named `~draft`.

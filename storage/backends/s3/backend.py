@@ -43,9 +43,9 @@ _FOLDER_MARKERS = ("/", "_$folder$")
 
 
 class S3Backend(Backend):
-    def __init__(self, path: str) -> None:
-        """`path` is what follows `s3://`. It is literal, as for the AWS CLI: `%20` is three characters."""
-        self._bucket, _, prefix = path.partition("/")
+    def __init__(self, url: str) -> None:
+        """The URL is literal, as for the AWS CLI: `%20` is three characters."""
+        self._bucket, _, prefix = url[len("s3://") :].partition("/")
         if not _BUCKET.fullmatch(self._bucket):
             # The name is not quoted, because `key:secret@bucket` is one way to get here.
             raise UsageError(

@@ -20,7 +20,8 @@ from assay.flows.cluster.dispatch import open_cluster
 from assay.flows.cluster.pool import open_workers
 from assay.flows.cluster.worker_checks import Abilities, Needs
 from assay.runtime.target import Target
-from assay.storage.backends.base import Entry, open_backend
+from assay.storage.backends.base import Entry
+from assay.storage.backends.locations import open_backend
 from assay.storage.store import Store
 from assay.tasks.records import Case, Found, Job
 from tests.certificates import tls_settings

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
-from assay.storage.backends.base import open_backend, path_under
+from assay.storage.backends.base import path_under
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.payload import Payload
 from assay.storage.backends.s3 import backend as s3
 from assay.storage.backends.s3 import upload as s3_upload

@@ -8,8 +8,8 @@ import pytest
 
 from assay.errors import StorageError
 from assay.storage import store as store_module
-from assay.storage.backends.base import open_backend
 from assay.storage.backends.local import staging as local_staging
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.s3 import backend as s3
 from assay.storage.store import Store
 from tests.fleets import files_of
@@ -74,7 +74,9 @@ def test_a_batch_stores_what_any_thread_adds(location, monkeypatch):
 
 def test_a_batch_heals_a_truncated_blob(location, place):
     place(key_of(b"abc"), b"a")
-    Store.open(location).put_blobs([b"abc", b"def"])
+    with Store.open(location).batch() as batch:
+        batch.add(b"abc")
+        batch.add(b"def")
     assert true_blobs(location) == {b"abc", b"def"}
 
 
@@ -128,6 +130,8 @@ def test_local_blobs_are_all_flushed_before_any_is_named(tmp_path, monkeypatch, 
     monkeypatch.setattr(
         local_staging.os, "fsync", lambda _: events.append(("one", len(keys_in(tmp_path, "blobs"))))
     )
-    store.put_blobs(BLOBS)
+    with store.batch() as batch:
+        for blob in BLOBS:
+            batch.add(blob)
     assert events == [("all", 1), *[("one", 1)] * flushes, ("one", 1 + len(BLOBS))]
     assert len(files_of(tmp_path / "blobs")) == 1 + len(BLOBS)

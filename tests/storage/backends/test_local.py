@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from assay.errors import ChangedError, NotFoundError, StorageError
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.payload import Payload
 from assay.storage.store import Store
 
@@ -48,7 +48,7 @@ import os
 from pathlib import Path
 from assay.errors import StorageError
 from assay.storage.backends.local.backend import LocalBackend
-backend = LocalBackend(Path())
+backend = LocalBackend(".")
 if os.geteuid() == 0:
     os.setuid(65534)
 try:
@@ -257,7 +257,7 @@ def test_readers_see_nothing_of_a_file_that_is_being_written(backend, root, monk
 
 def test_a_writer_that_is_killed_leaves_no_key_and_a_rerun_succeeds(backend, root):
     script = (
-        "import os, sys; from assay.storage.backends.base import open_backend; "
+        "import os, sys; from assay.storage.backends.locations import open_backend; "
         "os.fsync = lambda _: os._exit(9); open_backend(sys.argv[1]).create('key', b'first')"
     )
     assert subprocess.run([sys.executable, "-c", script, root]).returncode == 9

@@ -7,7 +7,8 @@ from urllib.parse import quote_plus, unquote
 import pytest
 
 from assay.errors import ChangedError, StorageError
-from assay.storage.backends.base import Entry, open_backend
+from assay.storage.backends.base import Entry
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.s3 import backend as s3
 from assay.storage.backends.s3 import upload as s3_upload
 from tests.storage.proxy import Reply, refusal

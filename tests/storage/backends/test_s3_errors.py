@@ -8,7 +8,7 @@ import traceback
 import pytest
 
 from assay.errors import NotFoundError, StorageError, UsageError
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.backends.s3 import backend as s3
 from assay.storage.store import Store
 from tests.minio import ACCESS_KEY, SECRET_KEY, free_port
