@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from assay.errors import NotFoundError, UsageError
-from assay.flows.cluster.transfers import ByteProgress, open_transfers
+from assay.flows.cluster.transfers import open_transfers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.scratch import ScratchFolder
 from assay.settings import Settings
@@ -16,6 +16,7 @@ from assay.storage.leases import writing
 from assay.storage.manifests import require_tag_name
 from assay.storage.patterns import Patterns
 from assay.storage.store import Store
+from assay.tasks.upload.batches import ByteProgress
 from assay.tasks.upload.results import Upload
 from assay.tasks.upload.scan import scan
 from assay.tasks.upload.stages import Uploading

@@ -15,13 +15,15 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+
+from assay.flows.prefect.server import stop_process_group
 
 HOST = "127.0.0.1"
 TOOLS = Path(__file__).resolve().parents[1] / ".tools/minio/bin"
@@ -34,7 +36,14 @@ class Stack:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, name: str, command: list[str], variables: dict[str, str]) -> None:
-        self._processes[name] = self._exits.enter_context(self._running(name, command, variables))
+        # The shell's own settings could lead a service to another bucket or Prefect API.
+        foreign = ("AWS_", "MINIO_", "PREFECT_API_", "PREFECT_PROFILE")
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
+        with (self._folder / f"{name}.log").open("w") as log:
+            self._processes[name] = subprocess.Popen(
+                command, env=inherited | variables, stdout=log, stderr=log, process_group=0
+            )
+        self._exits.callback(stop_process_group, self._processes[name], STOP_SECONDS)
 
     def wait_for(self, name: str, is_ready: Callable[[str], bool]) -> None:
         """`is_ready` is given the service's log so far."""
@@ -44,27 +53,6 @@ class Stack:
                 sys.exit(f"{name} did not start. Its log is {log}.")
             time.sleep(0.1)
         print(f"{name} runs as process {self._processes[name].pid}", flush=True)
-
-    @contextmanager
-    def _running(
-        self, name: str, command: list[str], variables: dict[str, str]
-    ) -> Iterator[subprocess.Popen[bytes]]:
-        # The shell's own settings could lead a service to another bucket or Prefect API.
-        foreign = ("AWS_", "MINIO_", "PREFECT_API_", "PREFECT_PROFILE")
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
-        with (self._folder / f"{name}.log").open("w") as log:
-            process = subprocess.Popen(
-                command, env=inherited | variables, stdout=log, stderr=log, process_group=0
-            )
-        try:
-            yield process
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(STOP_SECONDS)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
 
 
 def parse_arguments() -> argparse.Namespace:

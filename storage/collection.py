@@ -14,6 +14,7 @@ from assay.storage.leases import BusyError, Lease, collecting
 from assay.storage.ledger import release_results
 from assay.storage.references import (
     FINISHED_RECORDS,
+    FOLDERS_OF_A_RUN,
     Inventory,
     References,
     folder_of,
@@ -27,7 +28,6 @@ from assay.storage.store import Store, blob_key, digest_in
 # A writer that arrives waits for one batch at most.
 _BATCH = 256
 _READS_IN_A_BATCH = 32
-_FOLDERS_OF_A_RUN = ("runs", "history", "metrics")
 _LARGEST_UNKNOWN_DOCUMENT = 256 << 20
 
 
@@ -90,16 +90,9 @@ def collect(store: Store, retention: Retention) -> Collection:
 
 
 def _find(store: Store, retention: Retention, now: float, give_way: Callable[[], None]) -> _Garbage:
-    def read(key: str) -> bytes:
-        give_way()
-        return store.backend.read(key)
-
-    inventory = Inventory()
-    for entry in store.backend.list():
-        give_way()
-        inventory.add(entry)
+    inventory = Inventory.of(store, give_way)
     dropped = dropped_fleets(store, fleets := list_fleets(store), retention.drop_fleets)
-    expiry = Expiry(store, inventory, retention, fleets, dropped, now, read)
+    expiry = Expiry(store, inventory, retention, fleets, dropped, now, give_way)
     try:
         expired = expiry.files()
         released = [*expiry.revisions(), *expiry.acceptances({entry.key for entry in expired})]
@@ -178,7 +171,7 @@ def _sweep(store: Store, garbage: _Garbage, lease: Lease, removed: _Garbage) -> 
 
     runs, others = defaultdict[str, list[Entry]](list), list[Entry]()
     for entry in garbage.files:
-        (runs[run_id_in(entry.key)] if folder_of(entry.key) in _FOLDERS_OF_A_RUN else others).append(entry)
+        (runs[run_id_in(entry.key)] if folder_of(entry.key) in FOLDERS_OF_A_RUN else others).append(entry)
     delete([runs[run_id] for run_id in sorted(runs)])
     removed.fleets += garbage.fleets
     delete([[entry] for entry in others if not digest_in(entry.key)])

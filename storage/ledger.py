@@ -41,11 +41,9 @@ class Decision(Struct, frozen=True):
 
 def read_pointer(store: Store, key: str) -> Pointer:
     try:
-        return msgspec.json.decode(store.backend.read(key), type=Pointer)
+        return store.read_record(key, Pointer)
     except NotFoundError:
         raise DamagedError(f"{store.location}/{key} is missing.") from None
-    except (ValueError, msgspec.DecodeError):
-        raise DamagedError(f"{store.location}/{key} is damaged.") from None
 
 
 def read_ledger(store: Store, digest: str | None, named_by: str) -> Ledger:
@@ -80,7 +78,7 @@ def write_acceptance(
 
 def release_results(store: Store, key: str) -> None:
     """The acceptance still says who accepted what and why, and keeps no blob any more."""
-    acceptance = msgspec.json.decode(store.backend.read(key), type=Decision).acceptance
+    acceptance = store.read_record(key, Decision).acceptance
     store.backend.replace(key, msgspec.json.encode(Decision(acceptance, {})))
 
 
@@ -91,9 +89,9 @@ def read_decisions(
     for entry in store.backend.list(_acceptances_of(fleet_key)):
         if entry.key.endswith(".json") and entry.key not in skip:
             try:
-                yield entry.key, msgspec.json.decode(store.backend.read(entry.key), type=Decision)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                warnings.append(f"{store.location}/{entry.key} is damaged, and accepts nothing: {error}.")
+                yield entry.key, store.read_record(entry.key, Decision, "It accepts nothing.")
+            except DamagedError as error:
+                warnings.append(str(error))
 
 
 def with_decision(ledger: Ledger, key: str, decision: Decision) -> Ledger:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from assay.errors import DamagedError, NotFoundError, UsageError
+from assay.errors import NotFoundError, UsageError
 from assay.protocol.hashing import PREFIX, is_digest
 from assay.storage.backends.disk import shown
 from assay.storage.revisions import key_part
@@ -119,13 +119,8 @@ def _numbers(store: Store, name: str) -> list[int]:
 
 
 def _tagged(store: Store, name: str, number: int) -> str:
-    key = _tag_key(name, number)
-    try:
-        return msgspec.json.decode(store.backend.read(key), type=_Pointer).manifest
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise DamagedError(
-            f"{shown(store.location)}/{key} is damaged: {error}. Restore it, or delete it and tag again."
-        ) from None
+    repair = "Restore it, or delete it and tag again."
+    return store.read_record(_tag_key(name, number), _Pointer, repair).manifest
 
 
 def _tag_key(name: str, number: int) -> str:

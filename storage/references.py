@@ -4,6 +4,7 @@ Records gain fields, so nothing here depends on their whole form.
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from assay.storage.manifests import MANIFEST_KIND, TAGS, UPLOADS
 from assay.storage.store import BLOBS, MARKER, Store, digest_in
 
 PROGRESS = "progress"
+FOLDERS_OF_A_RUN = ("runs", "history", "metrics")
 FINISHED_RECORDS = ("runs", "revisions", "history", "acceptances", UPLOADS, TAGS)
 """The folders whose records are written after the blobs that they promise."""
 
@@ -48,14 +50,19 @@ class Inventory:
     metrics: dict[str, Entry] = field(default_factory=dict)
     """By key."""
 
-    def add(self, entry: Entry) -> None:
-        folder = folder_of(entry.key)
-        if is_digest(digest := digest_in(entry.key)):
-            self.blobs[digest] = entry
-        elif folder == "metrics" and entry.key.endswith(".parquet"):
-            self.metrics[entry.key] = entry
-        elif entry.key != MARKER and not entry.key.startswith((BLOBS, f"{LEASES}/")):
-            self.records += [entry] if folder == PROGRESS or entry.key.endswith((".json", ".jsonl")) else []
+    @classmethod
+    def of(cls, store: Store, give_way: Callable[[], None] = lambda: None) -> "Inventory":
+        found = cls()
+        for entry in store.backend.list():
+            give_way()
+            folder = folder_of(key := entry.key)
+            if is_digest(digest := digest_in(key)):
+                found.blobs[digest] = entry
+            elif folder == "metrics" and key.endswith(".parquet"):
+                found.metrics[key] = entry
+            elif key != MARKER and not key.startswith((BLOBS, f"{LEASES}/")):
+                found.records += [entry] if folder == PROGRESS or key.endswith((".json", ".jsonl")) else []
+        return found
 
     def current_tags(self) -> set[str]:
         """The key of each tag's highest number. A stray `notes.json` must not take that place."""
@@ -91,14 +98,14 @@ def _note(node: dict[str, Any], found: References) -> list[dict[str, Any]]:
     """Notes what one object promises, and returns the objects within it that may promise more."""
     kind, files = node.get("kind"), node.get("files")
     members = [*files.values()] if isinstance(files, dict) else []
+    entries = [file for file in members if isinstance(file, dict)]
     if kind == MANIFEST_KIND:
-        found.data.update(_digests_of(members), _strings(node.get("stored") or ()))
+        found.data.update(_digests_of(entries), _strings(node.get("stored") or ()))
         return []
     if isinstance(kind, str) and kind.startswith("runlocal."):
         # A file that travels may have been withheld. The run that published it lists those that were not.
-        stored = [file for file in members if isinstance(file, dict) and file.get("location") == _STORED]
-        found.data.update(_digests_of(stored))
-        found.travelling.update(_digests_of([file for file in members if isinstance(file, dict)]))
+        found.data.update(_digests_of([file for file in entries if file.get("location") == _STORED]))
+        found.travelling.update(_digests_of(entries))
         return []
     if isinstance(node.get("digest"), str) and "format" in node:
         (found.withheld if node.get("private") else found.data).add(node["digest"])
@@ -113,8 +120,8 @@ def _note(node: dict[str, Any], found: References) -> list[dict[str, Any]]:
     return [child for child in inner if isinstance(child, dict)]
 
 
-def _digests_of(files: list[Any]) -> list[str]:
-    return _strings(file.get("digest") for file in files if isinstance(file, dict))
+def _digests_of(files: list[dict[str, Any]]) -> list[str]:
+    return _strings(file.get("digest") for file in files)
 
 
 def _strings(values: Any) -> list[str]:

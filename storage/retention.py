@@ -8,12 +8,10 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from assay.errors import DamagedError, UsageError
 from assay.storage.backends.base import Entry
-from assay.storage.backends.disk import shown
 from assay.storage.fleets import Fleet, fleet_called
 from assay.storage.ledger import Decision, read_ledger
 from assay.storage.manifests import TAGS, UPLOADS
@@ -81,7 +79,7 @@ class Expiry:
     fleets: list[Fleet]
     dropped: list[Fleet]
     now: float
-    read: Callable[[str], bytes]
+    give_way: Callable[[], None]
 
     def files(self) -> list[Entry]:
         """The records and the metrics to remove."""
@@ -184,10 +182,8 @@ class Expiry:
         ]
 
     def _decoded(self, key: str, form: type[Head]) -> Head:
-        try:
-            return msgspec.json.decode(self.read(key), type=form)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise DamagedError(f"{shown(self.store.location)}/{shown(key)} is damaged: {error}.") from None
+        self.give_way()
+        return self.store.read_record(key, form)
 
     def _is_older(self, moment: float, days: float | None) -> bool:
         return days is not None and (not days or self.now - moment > days * _DAY_S)

@@ -129,12 +129,7 @@ def _digest_with_files_travelling(request: dict[str, Any]) -> str | None:
 
 
 def read_revision(store: Store, key: str) -> Revision:
-    try:
-        return msgspec.json.decode(store.backend.read(key), type=Revision)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise DamagedError(
-            f"{store.location}/{key} is damaged: {error}. Restore it, or delete it to free that version."
-        ) from None
+    return store.read_record(key, Revision, "Restore it, or delete it to free that version.")
 
 
 def revision_key(name: str, version: str) -> str:

@@ -97,13 +97,11 @@ def _with_fleet(run: _OfFleet) -> _OfFleet:
 def decode_manifest(store: Store, run_id: str, form: type[Manifest]) -> Manifest:
     """`form` is `Run`, or a record with only some of its fields."""
     try:
-        manifest = msgspec.json.decode(store.backend.read(manifest_key(run_id)), type=form)
+        manifest = store.read_record(manifest_key(run_id), form)
     except NotFoundError:
         latest = [name for name in run_ids(store) if is_run_id(name)][-3:]
         advice = f" Its latest are {', '.join(latest)}." if latest else ""
         raise NotFoundError(f"{store.location} has no run {run_id!r}.{advice}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise DamagedError(f"{store.location}/{manifest_key(run_id)} is damaged: {error}.") from None
     if manifest.run_id != run_id:
         raise DamagedError(
             f"{store.location}/{manifest_key(run_id)} is damaged: it holds the run {manifest.run_id}."

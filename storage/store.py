@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
+
+import msgspec
 
 from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
 from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
@@ -15,6 +17,8 @@ from assay.storage.backends.disk import explained, shown, temporary_path
 from assay.storage.backends.locations import open_backend
 from assay.storage.backends.parallel import all_of, each
 from assay.storage.backends.payload import OnBytes, open_payload, uncounted
+
+Record = TypeVar("Record")
 
 FORMAT = 2
 """Format 2 adds to the records of format 1, which are read as they are. Only the marker is rewritten."""
@@ -106,6 +110,14 @@ class Store:
         elif measure(path)[0] != digest:
             raise self.damaged(digest)
         return path
+
+    def read_record(self, key: str, form: type[Record], repair: str = "") -> Record:
+        """Raises `NotFoundError`, or a `DamagedError` whose message ends with `repair`."""
+        try:
+            return msgspec.json.decode(self.backend.read(key), type=form)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            message = f"{shown(self.location)}/{shown(key)} is damaged: {error}. {repair}"
+            raise DamagedError(message.rstrip()) from None
 
     def absent(self, digest: str) -> NotFoundError:
         return NotFoundError(f"{shown(self.location)} has no blob {digest}. Check the digest, or upload it.")

@@ -1,6 +1,5 @@
 """Find the damaged and missing files of a store, and the records that need them."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,13 +9,14 @@ from typing import Literal
 
 from assay.errors import ChangedError, DamagedError, NotFoundError, OutageError, StorageError
 from assay.storage.backends.base import Entry
-from assay.storage.backends.parallel import all_of, each
+from assay.storage.backends.parallel import ByteMeter, all_of, each
 from assay.storage.companions import companions_of
 from assay.storage.leases import is_in_use
 from assay.storage.manifests import UPLOADS
 from assay.storage.metrics_reading import require_whole
 from assay.storage.references import (
     FINISHED_RECORDS,
+    FOLDERS_OF_A_RUN,
     Inventory,
     References,
     folder_of,
@@ -49,9 +49,7 @@ class Verification:
 
 
 def verify(store: Store, on_progress: Callable[[int, int], None]) -> Verification:
-    inventory = Inventory()
-    for entry in store.backend.list():
-        inventory.add(entry)
+    inventory = Inventory.of(store)
     blobs = [*inventory.blobs.values()]
     problems = _marker_problems(store, inventory) | _read_blobs(store, blobs, on_progress)
     problems |= _read_metrics(store, [key for key in inventory.metrics if is_run_id(run_id_in(key))])
@@ -138,13 +136,8 @@ def _read_metrics(store: Store, keys: list[str]) -> dict[str, Problem]:
 def _read_blobs(
     store: Store, blobs: list[Entry], on_progress: Callable[[int, int], None]
 ) -> dict[str, Problem]:
-    total, done, lock = sum(blob.size for blob in blobs), 0, threading.Lock()
-
-    def count(size: int) -> None:
-        nonlocal done
-        with lock:
-            done += size
-            on_progress(min(done, total), total)
+    total = sum(blob.size for blob in blobs)
+    count = ByteMeter(on_progress, total).share(total)
 
     def problem_of(blob: Entry) -> Problem | None:
         try:
@@ -167,8 +160,6 @@ def _fault(key: str, problem: Problem, records: list[str]) -> StoreFault:
         key=key,
         digest=digest_in(key) or None,
         problem=problem,
-        runs=tuple(
-            sorted({run_id_in(key) for key in records if folder_of(key) in ("runs", "history", "metrics")})
-        ),
+        runs=tuple(sorted({run_id_in(key) for key in records if folder_of(key) in FOLDERS_OF_A_RUN})),
         needed_by=tuple(record for record in records if record != key),
     )

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from assay.errors import StorageError, UsageError
-from assay.flows.cluster.transfers import ByteProgress, Transfers
 from assay.protocol.hashing import is_digest
 from assay.storage.backends.base import Entry, path_under
 from assay.storage.backends.disk import explained, shown
@@ -13,6 +12,7 @@ from assay.storage.backends.parallel import each
 from assay.storage.backends.payload import OnBytes
 from assay.storage.manifests import MANIFEST_START, TAG_PREFIX, Blob, decode_manifest, resolve
 from assay.storage.store import Store, blob_key, measure
+from assay.tasks.upload.batches import ByteProgress, Transfers
 from assay.tasks.upload.results import Download, DownloadedFile, FileFailure
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 PREFIX = "sha256:"
@@ -12,12 +13,19 @@ def digest_bytes(data: bytes | memoryview) -> str:
     return PREFIX + hashlib.sha256(data).hexdigest()
 
 
-def digest_file(path: Path) -> str:
+def digest_chunks(chunks: Iterable[bytes], on_chunk: Callable[[bytes], object] = lambda _: None) -> str:
+    """`on_chunk` sees each chunk in turn, for a caller that wants more from the same reading."""
+    hasher = hashlib.sha256()
+    for chunk in chunks:
+        hasher.update(chunk)
+        on_chunk(chunk)
+    return PREFIX + hasher.hexdigest()
+
+
+def digest_file(path: Path, on_chunk: Callable[[bytes], object] = lambda _: None) -> str:
+    # hashlib.file_digest clears a whole buffer for the smallest file.
     with path.open("rb", buffering=0) as file:
-        hasher = hashlib.sha256()
-        while chunk := file.read(1 << 18):  # hashlib.file_digest clears a whole buffer for the smallest file.
-            hasher.update(chunk)
-        return PREFIX + hasher.hexdigest()
+        return digest_chunks(iter(lambda: file.read(1 << 18), b""), on_chunk)
 
 
 def is_digest(text: object) -> bool:

@@ -52,12 +52,17 @@ def prefect_server(port: int, home: Path) -> Iterator[str]:
             time.sleep(0.2)
         yield url
     finally:
-        server.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(_STOP_SECONDS)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.communicate()
+        stop_process_group(server, _STOP_SECONDS)
+
+
+def stop_process_group(leader: subprocess.Popen[bytes], seconds: float) -> None:
+    """The leader has so many seconds to end in good order. Then all that is left of its group is killed."""
+    leader.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        leader.wait(seconds)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader.pid, signal.SIGKILL)
+    leader.communicate()
 
 
 def _is_healthy(port: int) -> bool:

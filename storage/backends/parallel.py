@@ -1,11 +1,13 @@
 """Many files at once, where one that fails costs only itself and a dead server is not waited for again."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
 from assay.errors import OutageError, StorageError
+from assay.storage.backends.payload import OnBytes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,6 +27,37 @@ class Fuse:
         self._in_a_row = self._in_a_row + 1 if isinstance(outcome, OutageError) else 0
         if isinstance(outcome, OutageError) and self._in_a_row >= _OUTAGES_IN_A_ROW:
             self.blown_by = self.blown_by or outcome
+
+
+class _StoppedError(Exception):
+    """Ends a thread's transfer once the caller has been interrupted."""
+
+
+class ByteMeter:
+    """Adds up the bytes that several threads have done."""
+
+    def __init__(self, report: Callable[[int, int], None], total: int) -> None:
+        self._report, self._total, self._done = report, total, 0
+        self._lock, self._stopped = threading.Lock(), False
+        report(0, total)
+
+    def share(self, weight: int) -> OnBytes:
+        """Counts up to `weight` bytes, however often a transfer starts again."""
+
+        def count(size: int) -> None:
+            nonlocal weight
+            if self._stopped:
+                raise _StoppedError
+            with self._lock:
+                if size := min(size, weight):
+                    weight -= size
+                    self._done += size
+                    self._report(self._done, self._total)
+
+        return count
+
+    def stop(self) -> None:
+        self._stopped = True
 
 
 def each(

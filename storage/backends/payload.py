@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from assay.errors import ChangedError
-from assay.protocol.hashing import PREFIX
+from assay.protocol.hashing import PREFIX, digest_chunks
 from assay.storage.backends.disk import CHUNK_SIZE, explained, open_file, shown, version_of
 
 OnBytes = Callable[[int], None]
@@ -47,11 +47,7 @@ class Payload:
             raise self._changed()
 
     def measure(self, on_read: OnBytes = uncounted) -> str:
-        hasher = hashlib.sha256()
-        for chunk in self.chunks(CHUNK_SIZE):
-            hasher.update(chunk)
-            on_read(len(chunk))
-        return PREFIX + hasher.hexdigest()
+        return digest_chunks(self.chunks(CHUNK_SIZE), lambda chunk: on_read(len(chunk)))
 
     def _read(self, length: int) -> bytes:
         with explained("read", self.path or Path()):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from assay.errors import AssayError, ChangedError, InvalidModelError, NotFoundError, OutageError, StorageError
-from assay.flows.cluster.transfers import Transfers
 from assay.protocol.bundle import REQUEST_FILE
 from assay.protocol.hashing import digest_bytes
 from assay.settings import Settings
@@ -16,6 +15,7 @@ from assay.storage.leases import Lease
 from assay.storage.manifests import TAG_PREFIX, Blob, encode_manifest, record_upload
 from assay.storage.revisions import claim, require_same_revision
 from assay.storage.store import Store
+from assay.tasks.upload.batches import Transfers
 from assay.tasks.upload.results import FileFailure, Upload, UploadedBundle, UploadedFile
 from assay.tasks.upload.scan import Scan, SourceFile
 from assay.tasks.upload.transfer import Parcel, Spool, hash_files, on_disk, send_parcels

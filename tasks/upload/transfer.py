@@ -1,6 +1,6 @@
 """Hash files and send them to the store, a batch at a time, on this machine or on a worker."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,6 @@ from assay.storage.store import Store, blob_key, measure
 from assay.tasks.upload.archive_privacy import archive_refusal
 from assay.tasks.upload.scan import SourceFile
 
-BATCH_FILES = 256
 BATCH_BYTES = 8 << 20
 
 
@@ -49,19 +48,6 @@ class Spool:
 
     def path(self, digest: str) -> Path:
         return self.folder / digest.removeprefix(PREFIX)
-
-
-def batches(sizes: Sequence[int]) -> Iterator[list[int]]:
-    """Indices. The largest come first, so that no long transfer starts when the rest are done."""
-    batch, weight = list[int](), 0
-    for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
-        if batch and (len(batch) == BATCH_FILES or weight + sizes[index] > BATCH_BYTES):
-            yield batch
-            batch, weight = [], 0
-        batch.append(index)
-        weight += sizes[index]
-    if batch:
-        yield batch
 
 
 def hash_files(
