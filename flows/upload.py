@@ -46,6 +46,11 @@ def upload(
     upload_id = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.urandom(6).hex()}"
 
     def stages(track: Track) -> Upload:
+        def report(stage: str, done: int, total: int) -> None:
+            track.progress(stage, done, total)
+            if progress:
+                progress(stage, done, total)
+
         found = track("scan", partial(scan, given, patterns, location))
         if not (found.files or found.bundles or found.faults):
             nothing = "There is no file to upload. Check the paths and the patterns."
@@ -53,7 +58,7 @@ def upload(
         with ExitStack() as stack:
             opened = _store_if_any(location) if dry_run else Store.open(location)
             lease = stack.enter_context(writing(opened)) if opened and not dry_run else None
-            transfers = stack.enter_context(open_transfers(settings, upload_id, progress))
+            transfers = stack.enter_context(open_transfers(settings, upload_id, report))
             scratch = stack.enter_context(ScratchFolder("upload"))
             work = Uploading(found, opened, settings, transfers, scratch)
             track("hash", work.hash_files)

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from assay.cli.arguments import parse_arguments
 from assay.errors import AssayError
@@ -32,7 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot encode must not end the run.
             stream.reconfigure(errors="backslashreplace")
     try:
-        is_bad: bool = arguments.run_command(arguments)
+        from assay.log import to_stderr  # `assay --help` has ended by now, and is spared the import.
+
+        with to_stderr() if arguments.verbose else nullcontext():
+            is_bad: bool = arguments.run_command(arguments)
         sys.stdout.flush()
     except AssayError as error:
         return _stop(str(error), _COULD_NOT)

@@ -7,9 +7,12 @@ from functools import partial
 
 from prefect import flow
 
-import assay
 from assay.errors import UsageError
+from assay.flows.nightly import nightly as run_nightly
 from assay.flows.prefect.tracked import deployed
+from assay.flows.report import make_report
+from assay.flows.upload import upload as run_upload
+from assay.settings_file import load_settings
 
 
 @flow(name="assay-nightly", persist_result=False)
@@ -21,12 +24,13 @@ def nightly(
     scheduler: str | None = None,
     retries: int = 0,
     retry_seconds: int = 0,
+    verbose: bool = False,
 ) -> object:
     """Validate every model of a fleet, and record the run in a store."""
     _require(source=source, store=store)
-    settings = assay.load_settings(config, scheduler=scheduler)
-    run = partial(assay.nightly, source, store, settings=settings, full=full)
-    return deployed(run, retries, retry_seconds)
+    settings = load_settings(config, scheduler=scheduler)
+    run = partial(run_nightly, source, store, settings=settings, full=full)
+    return deployed(run, retries, retry_seconds, verbose)
 
 
 @flow(name="assay-report", persist_result=False)
@@ -37,11 +41,12 @@ def report(
     html: str | None = None,
     retries: int = 0,
     retry_seconds: int = 0,
+    verbose: bool = False,
 ) -> object:
     """Report on a stored run, by default the latest."""
     _require(store=store)
-    make = partial(assay.make_report, store, run_id=run_id, against=against, html=html)
-    return deployed(make, retries, retry_seconds)
+    make = partial(make_report, store, run_id=run_id, against=against, html=html)
+    return deployed(make, retries, retry_seconds, verbose)
 
 
 @flow(name="assay-upload", persist_result=False)
@@ -52,12 +57,13 @@ def upload(
     config: str | None = None,
     retries: int = 0,
     retry_seconds: int = 0,
+    verbose: bool = False,
 ) -> object:
     """Put files, folders and bundles into a store, by digest."""
     _require(paths=paths, store=store)
-    settings = assay.load_settings(config)
-    send = partial(assay.upload, paths or [], store, tag=tag, settings=settings)
-    return deployed(send, retries, retry_seconds)
+    settings = load_settings(config)
+    send = partial(run_upload, paths or [], store, tag=tag, settings=settings)
+    return deployed(send, retries, retry_seconds, verbose)
 
 
 def _require(**parameters: object) -> None:

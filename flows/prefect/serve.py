@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from assay.errors import UsageError
+from assay.log import is_verbose
 from assay.settings_file import load_settings
 
 PathLike = str | os.PathLike[str]
@@ -139,12 +140,12 @@ def _deployment(flow: str, name: str, cron: Any, parameters: dict[str, Any], sch
             f"The {flow} cannot be scheduled at {getattr(schedule, flow)!r} in {schedule.timezone!r}. "
             'Write five cron fields, such as "0 2 * * *", and a time zone such as Europe/Paris.'
         ) from None
-    retrying = {"retries": schedule.retries, "retry_seconds": schedule.retry_seconds}
+    common = {"retries": schedule.retries, "retry_seconds": schedule.retry_seconds, "verbose": is_verbose()}
     try:
         return getattr(deployments, flow).to_deployment(
             name,
             schedules=[when] if cron else [],
-            parameters={key: value for key, value in parameters.items() if value} | retrying,
+            parameters={key: value for key, value in parameters.items() if value} | common,
             concurrency_limit=1,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )

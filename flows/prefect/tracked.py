@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from contextvars import ContextVar
+from contextlib import ExitStack, nullcontext, suppress
+from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -17,13 +17,17 @@ from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
 from prefect.client.schemas.objects import FlowRunPolicy, State
 from prefect.context import FlowRunContext
 from prefect.logging import get_logger
+from prefect.logging.handlers import APILogHandler
 from prefect.runtime import task_run
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.states import Failed
 
 from assay.errors import AssayError, StorageError, UsageError
+from assay.flows.prefect.progress import progress_artifacts
 from assay.flows.prefect.states import COULD_NOT, state_of
-from assay.flows.prefect.tracking import Result, Track
+from assay.log import forwarding, to_stderr
+
+Result = TypeVar("Result")
 
 _ANSWER_SECONDS = 5
 # The embedded server migrates its database on first start, which takes longer than Prefect waits.
@@ -61,12 +65,16 @@ class _Work(Generic[Result]):
 
 
 def run_tracked(
-    name: str, run_name: str, body: Callable[[Track], Result], summary: Callable[[Result], str] | None
+    name: str, run_name: str, body: Callable[..., Result], summary: Callable[[Result], str] | None
 ) -> Result:
+    """`body` is given the fields of a `Track`."""
     tasks: list[UUID] = []
 
     def summarised() -> Result:
-        result = body(partial(_as_task, tasks))
+        # A thread of Dask's has no Prefect context, so each line is sent from a copy of the flow's.
+        context, api = copy_context(), APILogHandler()
+        with forwarding(lambda line: context.copy().run(api.handle, line)), progress_artifacts() as progress:
+            result = body(partial(_as_task, tasks), progress)
         if summary:
             _leave_artifact(name, summary(result))
         return result
@@ -84,13 +92,14 @@ def run_tracked(
         return _Work(summarised).run_under(as_flow, state_of)
 
 
-def deployed(command: Callable[[], object], retries: int, retry_seconds: int) -> State[Any]:
+def deployed(command: Callable[[], object], retries: int, retry_seconds: int, verbose: bool) -> State[Any]:
     """Run a command as the flow run that Prefect has started, rather than as a flow inside it."""
     if _current_run().run_count <= 1:
         _update_run(empirical_policy=FlowRunPolicy(retries=retries, retry_delay=retry_seconds))
     token = _is_deployed.set(True)
     try:
-        state = state_of(command())
+        with to_stderr() if verbose else nullcontext():
+            state = state_of(command())
     finally:
         _is_deployed.reset(token)
     if state.name == COULD_NOT:

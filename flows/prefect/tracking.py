@@ -1,24 +1,35 @@
-"""Run a flow's body under Prefect, one task a stage, or untracked when there is no Prefect API."""
+"""Run a flow's body under Prefect, one task a phase, or untracked when there is no Prefect API."""
 
+import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 from assay.errors import UsageError
 
 Result = TypeVar("Result")
 
-
-class Track(Protocol):
-    """Runs one stage of a flow."""
-
-    def __call__(self, name: str, stage: Callable[[], Result]) -> Result: ...
+_log = logging.getLogger(__name__)
 
 
-def untracked(name: str, stage: Callable[[], Result]) -> Result:
-    return stage()
+@dataclass(frozen=True)
+class Track:
+    """Calling it runs one phase of a flow. With these defaults, nothing is tracked."""
+
+    as_task: Callable[[str, Callable[[], Any]], Any] = lambda _, phase: phase()
+    progress: Callable[[str, int, int], None] = lambda *_: None
+    """Takes a stage's name, how much of it is done, and its total, from any thread. It never waits or raises."""
+
+    def __call__(self, name: str, phase: Callable[[], Result]) -> Result:
+        _log.info("Began the phase %s.", name)
+        started = time.monotonic()
+        result: Result = self.as_task(name, phase)
+        _log.info("Ended the phase %s after %.1f s.", name, time.monotonic() - started)
+        return result
 
 
 def run_flow(
@@ -33,11 +44,16 @@ def run_flow(
 
     Under Prefect, `summary` gives the Markdown that the flow leaves as an artifact.
     """
+
+    def run(*tracking: Any) -> Result:
+        _log.info("Began %s %s.", name, run_name)
+        return body(Track(*tracking))
+
     if not embedded and not api_is_configured():
-        return body(untracked)
+        return run()
     from assay.flows.prefect.tracked import run_tracked  # Importing Prefect takes seconds.
 
-    return run_tracked(name, run_name, body, summary)
+    return run_tracked(name, run_name, run, summary)
 
 
 def api_is_configured() -> bool:

@@ -1,5 +1,6 @@
 """Run the files of an upload or a download in batches, here or on workers, and report their progress."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ ByteProgress = Callable[[str, int, int], None]
 BATCH_FILES = 256
 # Each holds at most five parts of a large file, which bounds the memory.
 _BATCHES_AT_ONCE = 3
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Transfers:
         sizes: Sequence[int],
     ) -> list[Outcome | StorageError]:
         """The outcome of each item, in order."""
+        _log.info("Files to %s: %d, of %d bytes.", stage, len(items), sum(sizes))
         meter, fuse = ByteMeter(partial(self.progress or (lambda *_: None), stage), sum(sizes)), Fuse()
         outcomes: dict[int, Outcome | StorageError] = {}
 
