@@ -2,90 +2,84 @@
 
 from ._version import __version__ as __version__
 from .api.accept import accept as accept
-from .api.check import check as check
-from .api.check import elaborate as elaborate
-from .api.compare import Comparison as Comparison
-from .api.compare import compare as compare
+from .api.check import check as check, elaborate as elaborate
+from .api.compare import Comparison as Comparison, compare as compare
 from .api.demo.nights import demo as demo
-from .api.doctor import Checkup as Checkup
-from .api.doctor import Diagnosis as Diagnosis
-from .api.doctor import doctor as doctor
+from .api.doctor import Checkup as Checkup, Diagnosis as Diagnosis, doctor as doctor
 from .api.download import download as download
 from .api.export_model import export_model as export_model
-from .api.import_model import Imported as Imported
-from .api.import_model import import_model as import_model
-from .api.inspect import Inspection as Inspection
-from .api.inspect import OperatorSummary as OperatorSummary
-from .api.inspect import PortSummary as PortSummary
-from .api.inspect import inspect as inspect
-from .api.run import ModelRun as ModelRun
-from .api.run import run as run
+from .api.import_model import Imported as Imported, import_model as import_model
+from .api.inspect import (
+    Inspection as Inspection,
+    OperatorSummary as OperatorSummary,
+    PortSummary as PortSummary,
+    inspect as inspect,
+)
+from .api.run import ModelRun as ModelRun, run as run
 from .api.session import Session as Session
-from .api.store import collect_garbage as collect_garbage
-from .api.store import verify_store as verify_store
-from .api.trace import Trace as Trace
-from .api.trace import trace as trace
-from .errors import AssayError as AssayError
-from .errors import InvalidModelError as InvalidModelError
-from .errors import StorageError as StorageError
-from .errors import UsageError as UsageError
+from .api.store import collect_garbage as collect_garbage, verify_store as verify_store
+from .api.trace import Trace as Trace, trace as trace
+from .errors import (
+    AssayError as AssayError,
+    InvalidModelError as InvalidModelError,
+    StorageError as StorageError,
+    UsageError as UsageError,
+)
 from .fidelity.history.accepted import Acceptance as Acceptance
-from .fidelity.results import Agreement as Agreement
-from .fidelity.results import BaselineResult as BaselineResult
-from .fidelity.results import ErrorPoint as ErrorPoint
-from .fidelity.results import ExampleResult as ExampleResult
-from .fidelity.results import Located as Located
-from .fidelity.results import ModelResult as ModelResult
-from .fidelity.results import NodeCost as NodeCost
-from .fidelity.results import Placement as Placement
-from .fidelity.results import Provenance as Provenance
-from .fidelity.results import Regression as Regression
-from .fidelity.results import Run as Run
-from .fidelity.results import StoredValue as StoredValue
-from .fidelity.results import TargetResult as TargetResult
-from .fidelity.verdicts import Measurement as Measurement
-from .fidelity.verdicts import Status as Status
-from .fidelity.verdicts import Verdict as Verdict
+from .fidelity.results import (
+    Agreement as Agreement,
+    BaselineResult as BaselineResult,
+    ErrorPoint as ErrorPoint,
+    ExampleResult as ExampleResult,
+    Located as Located,
+    ModelResult as ModelResult,
+    NodeCost as NodeCost,
+    Placement as Placement,
+    Provenance as Provenance,
+    Regression as Regression,
+    Run as Run,
+    StoredValue as StoredValue,
+    TargetResult as TargetResult,
+)
+from .fidelity.verdicts import Measurement as Measurement, Status as Status, Verdict as Verdict
 from .flows.cluster.worker import worker as worker
 from .flows.cluster.worker_plan import WorkerPlan as WorkerPlan
 from .flows.nightly import nightly as nightly
-from .flows.prefect.serve import Schedule as Schedule
-from .flows.prefect.serve import Serving as Serving
-from .flows.prefect.serve import serve as serve
+from .flows.prefect.serve import Schedule as Schedule, Serving as Serving, serve as serve
 from .flows.report import make_report as make_report
 from .flows.upload import upload as upload
 from .formats.onnx_import.redaction import WeightSummary as WeightSummary
 from .protocol.findings import Finding as Finding
-from .report.records import AcceptedRegression as AcceptedRegression
-from .report.records import Event as Event
-from .report.records import FleetSummary as FleetSummary
-from .report.records import Report as Report
-from .report.records import Unjudged as Unjudged
+from .report.records import (
+    AcceptedRegression as AcceptedRegression,
+    Event as Event,
+    FleetSummary as FleetSummary,
+    Report as Report,
+    Unjudged as Unjudged,
+)
 from .rules.check import CheckReport as CheckReport
-from .rules.explain import RuleDescription as RuleDescription
-from .rules.explain import describe_rules as describe_rules
-from .rules.fixes import Fix as Fix
-from .rules.fixes import fix as fix
+from .rules.explain import RuleDescription as RuleDescription, describe_rules as describe_rules
+from .rules.fixes import Fix as Fix, fix as fix
 from .rules.optimize.blockers import Blocker as Blocker
-from .rules.optimize.boundary import Boundary as Boundary
-from .rules.optimize.boundary import BoundaryValue as BoundaryValue
-from .rules.optimize.report import QuantizationEntry as QuantizationEntry
-from .rules.optimize.report import TargetReport as TargetReport
+from .rules.optimize.boundary import Boundary as Boundary, BoundaryValue as BoundaryValue
+from .rules.optimize.report import QuantizationEntry as QuantizationEntry, TargetReport as TargetReport
 from .runtime.engines.ort.wheels import install_runtime as install_runtime
-from .settings import InputSettings as InputSettings
-from .settings import ModelSettings as ModelSettings
-from .settings import Settings as Settings
-from .settings import TargetSettings as TargetSettings
+from .settings import (
+    InputSettings as InputSettings,
+    ModelSettings as ModelSettings,
+    Settings as Settings,
+    TargetSettings as TargetSettings,
+)
 from .settings_file import load_settings as load_settings
 from .storage.collection import Collection as Collection
 from .storage.runs import load_run as load_run
-from .storage.verification import StoreFault as StoreFault
-from .storage.verification import Verification as Verification
-from .tasks.trace.findings import NodeTime as NodeTime
-from .tasks.trace.findings import NonFinite as NonFinite
-from .tasks.upload.results import Download as Download
-from .tasks.upload.results import DownloadedFile as DownloadedFile
-from .tasks.upload.results import FileFailure as FileFailure
-from .tasks.upload.results import Upload as Upload
-from .tasks.upload.results import UploadedBundle as UploadedBundle
-from .tasks.upload.results import UploadedFile as UploadedFile
+from .storage.verification import StoreFault as StoreFault, Verification as Verification
+from .tasks.trace.findings import NodeTime as NodeTime, NonFinite as NonFinite
+from .tasks.upload.results import (
+    Download as Download,
+    DownloadedFile as DownloadedFile,
+    FileFailure as FileFailure,
+    Upload as Upload,
+    UploadedBundle as UploadedBundle,
+    UploadedFile as UploadedFile,
+)

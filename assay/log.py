@@ -55,12 +55,12 @@ def forwarding(send: Callable[[logging.LogRecord], object]) -> Iterator[None]:
 
 
 def to_stderr() -> AbstractContextManager[None]:
-    # The stream is looked up for each line, because a progress bar replaces it to keep the lines above itself.
+    # The stream is looked up for each line, since a progress bar replaces it to keep lines above itself.
     return forwarding(lambda record: sys.stderr.write(f"{_LINE.format(record)}\n"))
 
 
 def to_dask_worker(dask_worker: Any) -> None:
-    """From now until that worker closes, `Client.get_worker_logs` has the lines. A second call does nothing."""
+    """Until that worker closes, `Client.get_worker_logs` has the lines. A second call does nothing."""
     stack = ExitStack()
     plugin = SimpleNamespace(teardown=lambda _: stack.close())
     if dask_worker.plugins.setdefault(__name__, plugin) is plugin:
@@ -68,7 +68,7 @@ def to_dask_worker(dask_worker: Any) -> None:
 
 
 def is_verbose() -> bool:
-    """Whether this process logs its lines. Then the workers and flow runs that it starts should print theirs."""
+    """Whether this process logs. Then the workers and flow runs that it starts should print their lines."""
     return _logger.isEnabledFor(logging.INFO)
 
 

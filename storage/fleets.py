@@ -9,15 +9,7 @@ from dataclasses import dataclass, replace
 from assay.errors import DamagedError, NotFoundError
 from assay.storage.backends.parallel import all_of, each
 from assay.storage.ledger import read_pointer
-from assay.storage.runs import (
-    fleet_key_in,
-    history_key,
-    is_run_id,
-    key_for,
-    read_origin,
-    run_id_in,
-    run_ids,
-)
+from assay.storage.runs import fleet_key_in, history_key, is_run_id, key_for, read_origin, run_id_in, run_ids
 from assay.storage.store import Store
 from assay.text import some, suggestion
 

@@ -151,9 +151,8 @@ def _survey(entries: list[Entry], now: float) -> tuple[set[str], list[str]]:
     kinds, dead = set(), list[str]()
     for name, files in holders.items():
         is_released = any(file.key.endswith(_RELEASED) for file in files)
-        if (
-            is_released or abs(now - max(file.modified for file in files)) > LIFETIME_S
-        ):  # Or a clock was fast.
+        age = abs(now - max(file.modified for file in files))  # A fast clock can put a file in the future.
+        if is_released or age > LIFETIME_S:
             dead += (file.key for file in files)
         else:
             kinds.add(name.removeprefix(f"{LEASES}/").partition("-")[0])

@@ -6,6 +6,7 @@ tags/<name>/<number>.json     a manifest; the highest number is the tag's meanin
 """
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -53,11 +54,9 @@ def encode_manifest(files: dict[str, Blob], stored: set[str]) -> bytes:
 
 
 def decode_manifest(data: bytes, digest: str) -> Manifest:
-    try:
+    with suppress(msgspec.DecodeError, UnicodeError):
         if data.startswith(MANIFEST_START):
             return msgspec.json.decode(data, type=Manifest)
-    except (msgspec.DecodeError, UnicodeError):
-        pass
     raise UsageError(f"{digest} is a file, not a manifest. Give the manifest that `assay upload` printed.")
 
 

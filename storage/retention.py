@@ -88,9 +88,8 @@ class Expiry:
         kept = runs.keys() - {run_id for fleet in self.fleets for run_id in fleet.run_ids}
         for fleet in self.fleets:
             if fleet not in self.dropped:
-                kept.update(
-                    self._kept_runs(sorted(fleet.manifests & runs.keys()), runs), self._last_ledger(fleet)
-                )
+                kept.update(self._kept_runs(sorted(fleet.manifests & runs.keys()), runs))
+                kept.update(self._run_of_last_ledger(fleet))
         expired = [entry for run_id, entry in runs.items() if run_id not in kept]
         for entry in (*self._of_runs("history"), *self.inventory.metrics.values()):
             run_id = run_id_in(entry.key)
@@ -112,9 +111,8 @@ class Expiry:
         most, expired = self.retention.keep_revisions, []
         for entries in (entries for entries in by_name.values() if len(entries) > most):
             holding = [entry for entry in entries if self._decoded(entry.key, _Head).workload]
-            expired += sorted(holding, key=lambda one: (number_in(one.key), one.modified), reverse=True)[
-                most:
-            ]
+            holding.sort(key=lambda one: (number_in(one.key), one.modified), reverse=True)
+            expired += holding[most:]
         return expired
 
     def acceptances(self, expired: Collection[str]) -> list[Entry]:
@@ -146,7 +144,7 @@ class Expiry:
         recent = [] if days is None else [run_id for run_id in run_ids if is_recent(runs[run_id])]
         return recent + run_ids[-max(1, most or 0) :]
 
-    def _last_ledger(self, fleet: Fleet) -> list[str]:
+    def _run_of_last_ledger(self, fleet: Fleet) -> list[str]:
         """The run that left the fleet's accepted results as they are now. Its manifest may be gone."""
         for run_id in reversed(fleet.run_ids):
             key = history_key(fleet.key, run_id) if run_id in fleet.pointers else manifest_key(run_id)

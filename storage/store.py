@@ -191,8 +191,7 @@ def digest_in(key: str) -> str:
 
 
 def measure(data: bytes | Path) -> tuple[str, int]:
-    if not isinstance(data, Path):
-        return digest_bytes(data), len(data)
+    """Unlike a plain reading, it refuses a pipe, and a file that changes meanwhile."""
     with open_payload(data) as payload:
         return payload.measure(), payload.size
 

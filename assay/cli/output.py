@@ -1,11 +1,12 @@
-"""Output that needs no terminal library: single lines and JSON."""
+"""Output that needs no terminal library: plain lines and JSON."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from assay.text import one_line
+import assay
+from assay.text import counted, one_line
 
 _NONFINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
@@ -21,6 +22,18 @@ def print_lines(lines: Iterable[str]) -> None:
     """Lines quote users' text, so whatever would steer a terminal is spelled out."""
     for line in lines:
         print(one_line(line))
+
+
+def finding_lines(path: str, valid: bool, findings: Sequence["assay.Finding"]) -> Iterator[str]:
+    """As a compiler would print them."""
+    for finding in findings:
+        yield f"{path}: {finding.severity} {finding.code} at {finding.pointer or '/'}"
+        yield f"    {finding.message}"
+        yield f"    repair: {finding.repair}"
+    errors = sum(finding.severity == "error" for finding in findings)
+    counts = {"error": errors, "warning": len(findings) - errors}
+    parts = ["valid" if valid else "not valid", *(counted(n, noun) for noun, n in counts.items() if n)]
+    yield f"{path}: {', '.join(parts)}"
 
 
 def size_of(size: float) -> str:

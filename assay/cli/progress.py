@@ -30,9 +30,10 @@ def _bars(*, of_bytes: bool) -> Iterator[Progress]:
 
     sizes = rich.DownloadColumn(), rich.TransferSpeedColumn(), rich.TimeRemainingColumn()
     counts = rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
-    columns = "{task.description:9}", rich.BarColumn(), *(sizes if of_bytes else counts)
+    columns: list[rich.ProgressColumn] = [rich.BarColumn(), *(sizes if of_bytes else counts)]
+    console, title = Console(stderr=True), "{task.description:9}"
     bars = rich.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
+        title, *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4
     )
     tasks: dict[str, rich.TaskID] = {}
 

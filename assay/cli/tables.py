@@ -8,11 +8,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import assay
-from assay.fidelity.history.events import group_by_event
 from assay.fidelity.results import ModelResult, Regression, Run
 from assay.fidelity.verdicts import Status
 from assay.report import wording
-from assay.report.records import Report
+from assay.report.records import Report, events_of
 from assay.report.wording import fallbacks, target_line, why
 from assay.text import counted, one_line, some
 
@@ -28,9 +27,9 @@ def show_report(report: Report) -> None:
         console.print(Text(one_line(line), style="yellow"), soft_wrap=True)
     show_run(report, report.store)
     accepted = [f"{one.regression.model}: {wording.signature(one)}" for one in report.accepted]
-    _show_labelled(console, "accepted", accepted)
-    _show_labelled(console, "not judged", wording.unjudged_lines(report))
-    _show_labelled(console, "damaged", report.damaged)
+    _show_few(console, "accepted", accepted, _MOST_LINES)
+    _show_few(console, "not judged", wording.unjudged_lines(report), _MOST_LINES)
+    _show_few(console, "damaged", report.damaged, _MOST_LINES)
     console.print(Text(f"\n{wording.headline(report)}.", style=_STYLES[report.verdict]))
     for form, path in report.written.items():
         console.print(Text(f"{_FORMS[form]}: {one_line(path)}"), soft_wrap=True)
@@ -46,7 +45,7 @@ def show_run(run: Run, store: str) -> None:
         console.print(table)
     if (unlisted := len(_not_passed(run)) - _MOST_ROWS) > 0:
         console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
-    _show_warnings(console, wording.warnings_of(run))
+    _show_few(console, "warning", wording.warnings_of(run), _MOST_WARNINGS, noun="warning")
     _show_regressions(console, run.regressions, run.run_id)
     console.print(Text(f"\n{wording.totals(run)}", style="bold"))
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
@@ -72,7 +71,7 @@ def show_model(outcome: "assay.ModelRun") -> None:
             figures = "  ".join(f"{metric}={value:.6g}" for metric, value in metrics.items())
             table.add_row(_text(example), _text(output), figures)
         console.print(table)
-    _show_warnings(console, list(outcome.warnings))
+    _show_few(console, "warning", outcome.warnings, _MOST_WARNINGS, noun="warning")
     for line in filter(None, [fallbacks(outcome.placement), *map(target_line, outcome.targets)]):
         console.print(_text(line), soft_wrap=True)
     _show_choice(console, outcome)
@@ -97,9 +96,8 @@ def _text(users_text: str) -> Text:
 
 
 def _status(status: Status) -> Text:
-    return Text.assemble(
-        (status, "bold red" if status.is_bad else "green" if status is Status.PASS else "yellow")
-    )
+    style = "bold red" if status.is_bad else "green" if status is Status.PASS else "yellow"
+    return Text.assemble((status, style))
 
 
 def _in_brief(model: ModelResult) -> str:
@@ -115,31 +113,24 @@ def _show_choice(console: Console, run: "Run | assay.ModelRun") -> None:
         console.print(_text(f"The device auto chose {run.device}. {run.device_reason}"), soft_wrap=True)
 
 
-def _show_warnings(console: Console, warnings: list[str]) -> None:
-    for warning in warnings[:_MOST_WARNINGS]:
-        console.print(Text.assemble(("warning: ", "yellow"), _text(warning)), soft_wrap=True)
-    if len(warnings) > _MOST_WARNINGS:
-        console.print(f"... and {counted(len(warnings) - _MOST_WARNINGS, 'more warning')}, in --json.")
-
-
-def _show_labelled(console: Console, label: str, lines: Sequence[str]) -> None:
-    for line in lines[:_MOST_LINES]:
-        console.print(Text.assemble((f"{label}: ", "yellow"), one_line(line)), soft_wrap=True)
-    if len(lines) > _MOST_LINES:
-        console.print(f"... and {len(lines) - _MOST_LINES:,} more, in --json.")
+def _show_few(console: Console, label: str, lines: Sequence[str], most: int, noun: str = "") -> None:
+    for line in lines[:most]:
+        console.print(Text.assemble((f"{label}: ", "yellow"), _text(line)), soft_wrap=True)
+    if (left := len(lines) - most) > 0:
+        more = counted(left, f"more {noun}") if noun else f"{left:,} more"
+        console.print(f"... and {more}, in --json.")
 
 
 def _show_regressions(console: Console, regressions: Sequence[Regression], run_id: str) -> None:
     if not regressions:
         return
-    events = group_by_event(regressions)
+    events, by_model = events_of(regressions), {regression.model: regression for regression in regressions}
     console.print(Text(f"\n{counted(len(regressions), 'regression')}", style="bold red"))
-    for first, *others in events[:_MOST_EVENTS]:
-        since = min(regression.since for regression in (first, *others))
-        age = "" if since == run_id else f", since {since}"
-        if others:
-            title = f"{len(others) + 1:,} models, after {first.event} (cause: {first.cause}{age})"
-            lines = [some(one.model for one in (first, *others)), f"For one, {first.model}: {first.message}"]
+    for event in events[:_MOST_EVENTS]:
+        first, age = by_model[event.models[0]], "" if event.since == run_id else f", since {event.since}"
+        if len(event.models) > 1:
+            title = f"{wording.title_of(event)} (cause: {first.cause}{age})"
+            lines = [some(event.models), f"For one, {first.model}: {first.message}"]
         else:
             title, lines = f"{first.model}: {first.kind} (cause: {first.cause}{age})", [first.message]
         console.print(Text(one_line(title), style="bold"))

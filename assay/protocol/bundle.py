@@ -35,11 +35,6 @@ class Bundle:
     """The folder of local values. Nothing in it is ever published."""
 
 
-def parse_request(data: bytes) -> Any:
-    """Parse strict JSON. Raises DocumentError, an InvalidModelError that lists every fault."""
-    return parse_json(data)
-
-
 def read_bundle(path: Path | str) -> Bundle:
     """Read a bundle folder, its workload.json, a bare request, or a {"request", "objects"} file.
 
@@ -105,7 +100,7 @@ def request_file(path: Path) -> Path:
 def _parse_file(file: Path) -> Any:
     require_readable_size(file.stat().st_size, ())
     try:
-        return parse_request(file.read_bytes())
+        return parse_json(file.read_bytes())
     except DocumentError as refusal:
         raise DocumentError([_within_request(finding) for finding in refusal.findings]) from None
 

@@ -51,28 +51,23 @@ def verify_files(
             verified[name] = measure(canonical_json(file.content))
         elif isinstance(file.size_bytes, int) and isinstance(file.digest, str):
             stated = FileBytes(file.size_bytes, file.digest, None)
-            if file.location is UNSET:
-                data = _from_bundle(name, objects, reading)
-            elif lookup and isinstance(file.location, StoredLocation):
-                data = _from_store(name, file.digest, lookup, reading)
-            else:
-                data = None
+            data = _find(name, file, objects, lookup, reading)
             verified[name] = stated if data is None else _verify(name, stated, data, reading)
     return verified
 
 
-def _from_bundle(name: str, objects: Mapping[str, bytes | Path], reading: Reading) -> bytes | Path | None:
-    if name not in objects:
-        message = f"The bytes of {quote(name)} are not in the bundle."
+def _find(
+    name: str, file: File, objects: Mapping[str, bytes | Path], lookup: Lookup | None, reading: Reading
+) -> bytes | Path | None:
+    if file.location is UNSET:
+        data, message = objects.get(name), f"The bytes of {quote(name)} are not in the bundle."
         repair = f'Add objects/{name}, or give the file a "location".'
-        reading.report("SCHEMA.FILE_MISSING", ("files", name), message, repair)
-    return objects.get(name)
-
-
-def _from_store(name: str, digest: str, lookup: Lookup, reading: Reading) -> bytes | Path | None:
-    if (data := lookup(digest)) is None:
-        message = f"The store has no file with the digest of {quote(name)}."
+    elif lookup and isinstance(file.location, StoredLocation):
+        data, message = lookup(str(file.digest)), f"The store has no file with the digest of {quote(name)}."
         repair = "Put it there with `assay upload`, or let it travel in the bundle."
+    else:
+        return None
+    if data is None:
         reading.report("SCHEMA.FILE_MISSING", ("files", name), message, repair)
     return data
 

@@ -1,7 +1,6 @@
 """The shapes that a JSON value can be asked to have. Each reads a value and reports all that is wrong."""
 
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
@@ -49,7 +48,7 @@ def json_type(value: object) -> str:
     return exact or next((name for base, name in _JSON_TYPES.items() if isinstance(value, base)), "not JSON")
 
 
-class Shape(ABC):
+class Shape:
     takes: ClassVar[str]
     """The JSON type that the shape starts from."""
 
@@ -66,9 +65,9 @@ class Shape(ABC):
         message = f"This is {found}, where {self.describe()} belongs."
         return reading.report("SCHEMA.TYPE_INVALID", at, message, f"Write {self.describe()}.")
 
-    @abstractmethod
     def convert(self, value: Any, at: Place, reading: Reading) -> Any:
         """Read a value that has the right JSON type."""
+        return value
 
 
 class Anything(Shape):
@@ -77,22 +76,13 @@ class Anything(Shape):
     def accepts(self, found: str) -> bool:
         return True
 
-    def convert(self, value: Any, at: Place, reading: Reading) -> Any:
-        return value
-
 
 class Null(Shape):
     takes = "null"
 
-    def convert(self, value: None, at: Place, reading: Reading) -> None:
-        return value
-
 
 class Flag(Shape):
     takes = "true or false"
-
-    def convert(self, value: bool, at: Place, reading: Reading) -> bool:
-        return value
 
 
 @dataclass

@@ -51,9 +51,7 @@ def parse_tolerance(text: str) -> Tolerance:
     limits, closeness = [], None
     for part in re.split(r"\s+and\s+", text.strip().lower()):
         found = _LIMIT.fullmatch(part)
-        numbers = (
-            [float(number) for number in found.group("bound", "rtol", "atol") if number] if found else []
-        )
+        numbers = [float(one) for one in found.group("bound", "rtol", "atol") if one] if found else []
         if found is None or not all(map(math.isfinite, numbers)):
             raise InvalidModelError(
                 f"The tolerance {text!r} cannot be read. "

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.errors import StorageError
-from assay.protocol.bundle import Bundle, is_envelope, parse_request, read_bundle, replacing, request_file
+from assay.protocol.bundle import Bundle, is_envelope, read_bundle, replacing, request_file
 from assay.protocol.canonical import canonical_json
 from assay.protocol.file_bytes import measure
 from assay.protocol.findings import DocumentError, pointer
@@ -72,7 +72,7 @@ def _at(bundle: Bundle, steps: _Steps) -> Any:
 def _apply(file: Path, fixes: list[Fix]) -> None:
     try:
         data = file.read_bytes()
-        root = ("request",) if is_envelope(parse_request(data)) else ()
+        root = ("request",) if is_envelope(parse_json(data)) else ()
         edits = {(*root, *split_pointer(one.pointer)): one.new for one in fixes}
         encoding = encoding_of(data)
         with replacing(file) as draft:

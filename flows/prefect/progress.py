@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from typing import cast
 from uuid import UUID
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
@@ -24,7 +25,7 @@ def progress_artifacts() -> Iterator[Callable[[str, int, int], None]]:
         if stage in artifacts:
             update_progress_artifact(artifacts[stage], percent, description)
         else:
-            artifacts[stage] = create_progress_artifact(percent, description=description)
+            artifacts[stage] = cast(UUID, create_progress_artifact(percent, description=description))
 
     def keep_sending() -> None:
         while not ended.wait(_SECONDS_BETWEEN_UPDATES) or unsent:

@@ -74,17 +74,8 @@ def serve(
         "report": (store and schedule.report, {"store": _fixed(store), "html": _fixed(html)}),
         "upload": (upload and schedule.upload, {"paths": list(map(_fixed, upload)), "tag": tag, **shared}),
     }
-    _serve(plans, schedule, name, port, on_ready)
 
-
-def _serve(
-    plans: dict[str, tuple[Any, dict[str, Any]]],
-    schedule: Schedule,
-    name: str,
-    port: int,
-    on_ready: Callable[[Serving], None] | None,
-) -> None:
-    # Importing Prefect takes seconds.
+    # Importing Prefect takes seconds, so the arguments are checked first.
     from prefect.exceptions import TerminationSignal
     from prefect.runner import Runner
     from prefect.settings import get_current_settings, temporary_settings

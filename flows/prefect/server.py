@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
@@ -66,14 +66,10 @@ def stop_process_group(leader: subprocess.Popen[bytes], seconds: float) -> None:
 
 
 def _is_healthy(port: int) -> bool:
-    connection = HTTPConnection(_HOST, port, timeout=5)
-    try:
+    with suppress(OSError, HTTPException), closing(HTTPConnection(_HOST, port, timeout=5)) as connection:
         connection.request("GET", "/api/health")
         return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
+    return False
 
 
 def _end_with_parent() -> None:

@@ -22,7 +22,8 @@ def state_of(result: object) -> State[Any]:
         return Completed()
     if regressed := [regression.model for regression in result.regressions]:
         return Failed(name="Regressed", message=f"{counted(len(regressed), 'regression')}: {some(regressed)}")
-    if isinstance(result, Report) and result.whole_store and (others := _regressed_fleets(result)):
+    fleets = result.other_fleets if isinstance(result, Report) and result.whole_store else ()
+    if others := [other.fleet for other in fleets if other.regressions]:
         return Failed(name="Regressed", message=f"Regressions in other fleets: {some(others)}")
     if isinstance(result, Report) and result.verdict == "unknown":
         return Failed(name="NoVerdict", message="A part of the run could not be read or judged.")
@@ -34,7 +35,3 @@ def state_of(result: object) -> State[Any]:
     if result.is_bad:
         return Completed(name="BadModels", message="Another fleet of the store has a bad model.")
     return Completed(message=f"{counted(len(result.models), 'model')}, no regression")
-
-
-def _regressed_fleets(report: Report) -> list[str]:
-    return [other.fleet for other in report.other_fleets if other.regressions]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -15,10 +15,9 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
 from prefect.client.schemas.objects import FlowRunPolicy, State
-from prefect.context import FlowRunContext
 from prefect.logging import get_logger
 from prefect.logging.handlers import APILogHandler
-from prefect.runtime import task_run
+from prefect.runtime import flow_run, task_run
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.states import Failed
 
@@ -38,30 +37,28 @@ _POLL_SECONDS = 0.1
 _is_deployed = ContextVar("is_deployed", default=False)
 
 
-class _Work(Generic[Result]):
-    """A flow's or a task's work. Its result stays out of Prefect, which would search every record of it."""
+def _run_under(
+    decorator: Callable[[Callable[[], Any]], Any],
+    function: Callable[[], Result],
+    ending: Callable[[Result], Any] = lambda _: None,
+) -> Result:
+    """Run it as a flow or a task. Its result stays out of Prefect, which would search every record of it."""
+    outcomes: list[Result | AssayError] = []
 
-    def __init__(self, function: Callable[[], Result]) -> None:
-        self._function = function
-        self._outcome: Result | AssayError
+    def work() -> Any:
+        try:
+            outcomes.append(result := function())
+        except AssayError as error:  # Raised, it would be logged with a traceback.
+            outcomes.append(error)
+            return Failed(message=str(error))
+        return ending(result)
 
-    def run_under(
-        self, decorator: Callable[[Callable[[], Any]], Any], ending: Callable[[Result], Any] = lambda _: None
-    ) -> Result:
-        def work() -> Any:
-            try:
-                self._outcome = self._function()
-            except AssayError as error:  # Raised, it would be logged with a traceback.
-                self._outcome = error
-                return Failed(message=str(error))
-            return ending(self._outcome)
-
-        state = decorator(work)(return_state=True)
-        if not hasattr(self, "_outcome"):
-            state.result()  # It raises whatever ended the work.
-        if isinstance(self._outcome, AssayError):
-            raise self._outcome
-        return self._outcome
+    state = decorator(work)(return_state=True)
+    if not outcomes:
+        state.result()  # It raises whatever ended the work.
+    if isinstance(outcome := outcomes[-1], AssayError):
+        raise outcome
+    return outcome
 
 
 def run_tracked(
@@ -89,12 +86,12 @@ def run_tracked(
             _start_embedded_server(stack)
             stack.push(lambda kind, *_: None if kind is KeyboardInterrupt else _wait_until_recorded(tasks))
         as_flow = flow(name=name, flow_run_name=run_name, persist_result=False)
-        return _Work(summarised).run_under(as_flow, state_of)
+        return _run_under(as_flow, summarised, state_of)
 
 
 def deployed(command: Callable[[], object], retries: int, retry_seconds: int, verbose: bool) -> State[Any]:
     """Run a command as the flow run that Prefect has started, rather than as a flow inside it."""
-    if _current_run().run_count <= 1:
+    if flow_run.run_count <= 1:
         _update_run(empirical_policy=FlowRunPolicy(retries=retries, retry_delay=retry_seconds))
     token = _is_deployed.set(True)
     try:
@@ -109,14 +106,9 @@ def deployed(command: Callable[[], object], retries: int, retry_seconds: int, ve
     return state
 
 
-def _current_run() -> Any:
-    context = FlowRunContext.get()
-    return context and context.flow_run
-
-
 def _update_run(**changes: Any) -> None:
     with get_client(sync_client=True) as client:
-        client.update_flow_run(_current_run().id, **changes)
+        client.update_flow_run(UUID(flow_run.id), **changes)
 
 
 def _leave_artifact(key: str, markdown: str) -> None:
@@ -129,14 +121,14 @@ def _leave_artifact(key: str, markdown: str) -> None:
         )
 
 
-def _as_task(started: list[UUID], name: str, stage: Callable[[], Result]) -> Result:
+def _as_task(started: list[UUID], name: str, phase: Callable[[], Result]) -> Result:
     """`started` collects the ids of the task runs."""
 
     def noted() -> Result:
         started.append(UUID(task_run.id))
-        return stage()
+        return phase()
 
-    return _Work(noted).run_under(task(name=name, cache_policy=NO_CACHE, persist_result=False))
+    return _run_under(task(name=name, cache_policy=NO_CACHE, persist_result=False), noted)
 
 
 def _wait_until_recorded(tasks: list[UUID]) -> None:
@@ -151,7 +143,7 @@ def _wait_until_recorded(tasks: list[UUID]) -> None:
             if sum(bool(run.state and run.state.is_final()) for run in recorded) == len(tasks):
                 return
             time.sleep(_POLL_SECONDS)
-    get_logger("assay").warning("Prefect's embedded server did not record every stage of this run.")
+    get_logger("assay").warning("Prefect's embedded server did not record every phase of this run.")
 
 
 def require_answer(url: str, otherwise: str) -> None:

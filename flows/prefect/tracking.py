@@ -22,7 +22,7 @@ class Track:
 
     as_task: Callable[[str, Callable[[], Any]], Any] = lambda _, phase: phase()
     progress: Callable[[str, int, int], None] = lambda *_: None
-    """Takes a stage's name, how much of it is done, and its total, from any thread. It never waits or raises."""
+    """Any thread may tell it a stage, how much of that is done, and the total. It never waits or raises."""
 
     def __call__(self, name: str, phase: Callable[[], Result]) -> Result:
         _log.info("Began the phase %s.", name)

@@ -8,8 +8,9 @@ from typing import Any
 from assay._version import __version__
 from assay.errors import ChangedError, UsageError
 from assay.fidelity.verdicts import Status
-from assay.protocol.bundle import is_envelope, parse_request, readable_json
+from assay.protocol.bundle import is_envelope, readable_json
 from assay.protocol.model.knowledge import Evidence
+from assay.protocol.strict_json import parse_json
 from assay.protocol.workload import Workload, stated_digests
 from assay.storage.backends.disk import explained, replacing
 from assay.tasks.records import Case, Found, Job
@@ -30,7 +31,7 @@ def file_to_record(job: Job, found: Found) -> Path:
 def record_run(request_file: Path, case: Case, runtime: str) -> str:
     """Rewrite the file in place, and return its new version. The entry of an earlier run is replaced."""
     with explained("read", request_file):
-        document = parse_request(request_file.read_bytes())
+        document = parse_json(request_file.read_bytes())
     request = document["request"] if is_envelope(document) else document
     digests = stated_digests(request)
     if digests is None or digests.revision != case.revision_digest:

@@ -63,10 +63,7 @@ def pack_bundle(
         objects = {name: stack.enter_context(on_disk(file)) for name, file in beside.items()}
         bundle = Bundle(request, {**objects, **inline}, written.private)
         report = check_bundle(
-            bundle,
-            lookup=lookup,
-            allow_stored=settings.allow_stored,
-            allow_urls=settings.allow_urls,
+            bundle, lookup=lookup, allow_stored=settings.allow_stored, allow_urls=settings.allow_urls
         )
         if not (report.valid and report.revision_digest and report.contract_digest):
             raise DocumentError([finding for finding in report.findings if finding.severity == "error"])

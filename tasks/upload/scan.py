@@ -21,7 +21,7 @@ from assay.storage.backends.disk import shown
 from assay.storage.backends.locations import open_backend
 from assay.storage.patterns import Patterns
 from assay.storage.private_places import file_at, is_private_place
-from assay.text import counted, storable
+from assay.text import counted, is_storable, storable
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +144,7 @@ def _add(root: _Root, prefix: str, patterns: Patterns, store: str, found: Scan) 
 
 def _require_storable(key: str) -> None:
     require_plain(key)
-    if storable(key) != key:
+    if not is_storable(key):
         raise StorageError(f"The name {shown(key)} is not UTF-8 text. Rename the file.")
 
 

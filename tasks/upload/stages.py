@@ -1,6 +1,7 @@
 """The stages of an upload, over what it knows of each path so far."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -71,21 +72,13 @@ class Uploading:
             return self._store.blob_file(digest, self._scratch) if self._store else None
 
         for path, files in self._found.bundles.items():
-            try:
-                with ExitStack() as stack:
-                    bundle = pack_bundle(files, self._store, partial(lookup, stack), self._settings)
-            except OutageError:
-                raise
-            except AssayError as error:
-                self._fail(path, error)
-                continue
-            folder, self._bundles[path] = path.removesuffix(REQUEST_FILE), bundle
-            self._parcels |= {folder + name: parcel for name, parcel in bundle.parcels.items()}
-            self._outside_tree |= {folder + name for name in bundle.parcels.keys() - bundle.in_tree}
-            if bundle.strays:
-                self._found.warnings.append(
-                    f"Left behind, since {path} does not name it: {some(bundle.strays)}."
-                )
+            with self._failing([path]), ExitStack() as stack:
+                bundle = pack_bundle(files, self._store, partial(lookup, stack), self._settings)
+                folder, self._bundles[path] = path.removesuffix(REQUEST_FILE), bundle
+                self._parcels |= {folder + name: parcel for name, parcel in bundle.parcels.items()}
+                self._outside_tree |= {folder + name for name in bundle.parcels.keys() - bundle.in_tree}
+                if strays := some(bundle.strays):
+                    self._found.warnings.append(f"Left behind, since {path} does not name it: {strays}.")
 
     def _check_lone_objects(self) -> None:
         paths_by_request: dict[str, list[str]] = {}
@@ -94,13 +87,19 @@ class Uploading:
         for paths in paths_by_request.values():
             from assay.tasks.upload.bundles import require_public_bundle
 
-            try:
+            with self._failing(paths):
                 require_public_bundle(self._found.lone_objects[paths[0]], self._settings)
-            except OutageError:
-                raise
-            except AssayError as error:
-                for path in paths:
-                    self._fail(path, error)
+
+    @contextmanager
+    def _failing(self, paths: list[str]) -> Iterator[None]:
+        """An error in the block fails only these paths, unless the store or the source is down."""
+        try:
+            yield
+        except OutageError:
+            raise
+        except AssayError as error:
+            for path in paths:
+                self._fail(path, error)
 
     def compare(self) -> None:
         digests = {parcel.digest for parcel in self._parcels.values()}

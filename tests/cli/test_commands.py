@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import sqlite3
 import subprocess
@@ -34,6 +35,25 @@ def test_the_nightly_prints_only_json_and_exits_by_its_verdict(tmp_path, referen
     assert (done.returncode, run["regressions"]) == (code, [])
     assert run["models"][0].items() >= expected.items()
     assert json.loads((tmp_path / "store/runs" / f"{run['run_id']}.json").read_text()) == run
+
+
+def test_verbose_logs_the_phases_with_their_times_and_leaves_the_json_alone(tmp_path):
+    write(tmp_path / "files/a.txt", b"abc")
+    arguments = ("upload", tmp_path / "files", "--store", tmp_path / "store", "--json")
+    done = assay(*arguments, "--verbose", ASSAY_WEBHOOK="http://127.0.0.1:9/hunter2")
+    assert strict_json(done.stdout)["bytes_sent"] == 3
+    assert re.search(r"^\d{4}-\d\d-\d\d [\d:,]+ Began the phase send\.$", done.stderr, re.MULTILINE)
+    assert "hunter2" not in done.stderr
+    assert "Began" not in assay(*arguments).stderr
+
+
+def test_help_imports_no_command_and_a_command_imports_nothing_slow_for_its_own():
+    script = (
+        "import sys; from assay.cli.arguments import build_parser;"
+        "build_parser(['--help']); assert 'assay.cli.commands' not in sys.modules;"
+        "build_parser(); assert not {'numpy', 'rich', 'msgspec'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_models_name_stays_text_in_the_terminal(tmp_path):

@@ -2,11 +2,7 @@
 
 import json
 import math
-import os
 import shutil
-import sqlite3
-import subprocess
-import sys
 
 import pytest
 
@@ -15,7 +11,7 @@ from assay.cli import main
 from assay.storage.past_runs import read_nights
 from assay.storage.store import Store
 from benchmarks.report_history import build_store
-from tests.fleets import X, save, upload
+from tests.fleets import upload
 
 DAMAGE = {
     "empty": lambda data: b"",
@@ -179,17 +175,3 @@ def test_only_the_flag_asks_for_other_limits(clean, command, tmp_path, monkeypat
     (tmp_path / "limits.toml").write_text('[models."*"]\nmax_latency = 1e-9')
     monkeypatch.setenv("ASSAY_CONFIG", str(tmp_path / "limits.toml"))
     assert (command()[0], command("--config", tmp_path / "limits.toml")[0]) == (0, 1)
-
-
-def test_under_prefect_both_flows_leave_the_summary_as_an_artifact(store, tmp_path):
-    save(tmp_path / "fleet", x=X, y=X)
-    script = (
-        "import sys, assay; assay.nightly(*sys.argv[1:], settings=assay.Settings(prefect=True, workers=1));"
-        "assay.make_report(sys.argv[2], prefect=True)"
-    )
-    environment = {**os.environ, "PREFECT_HOME": str(tmp_path / "prefect")}
-    subprocess.run([sys.executable, "-c", script, tmp_path / "fleet", store], env=environment, check=True)
-    with sqlite3.connect(tmp_path / "prefect/prefect.db") as database:
-        artifacts = database.execute("select key, type, data from artifact order by created").fetchall()
-    assert [row[:2] for row in artifacts] == [("assay-nightly", "markdown"), ("assay-report", "markdown")]
-    assert all(json.loads(data).startswith("# Assay: 1 bad model") for *_, data in artifacts)

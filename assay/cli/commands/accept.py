@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 import assay
 from assay.cli import flags
-from assay.cli.output import print_json
-from assay.text import counted, one_line, some
+from assay.cli.output import print_result
+from assay.text import counted, some
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,12 +26,11 @@ def run(arguments: Namespace) -> bool:
         run_id=arguments.run,
         fleet=assay.load_settings(fleet=arguments.fleet).fleet,
     )
-    if arguments.json:
-        print_json(acceptance)
-    elif acceptance.models:
+    if acceptance.models:
         accepted = f"{counted(len(acceptance.models), 'model')} as of the run {acceptance.run_id}"
-        print(one_line(f"{acceptance.by} accepted {accepted}: {some(acceptance.models)}"))
+        line = f"{acceptance.by} accepted {accepted}: {some(acceptance.models)}"
     else:
         which = f"The run {acceptance.run_id} of the fleet {acceptance.fleet}"
-        print(one_line(f"{which} has no such regression, so nothing was accepted. --fleet names another."))
+        line = f"{which} has no such regression, so nothing was accepted. --fleet names another."
+    print_result(acceptance, [line], as_json=arguments.json)
     return False

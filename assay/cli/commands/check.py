@@ -10,8 +10,7 @@ from pathlib import Path
 
 import assay
 from assay.cli import flags
-from assay.cli.findings import finding_lines
-from assay.cli.output import escaped_json, print_json, print_lines
+from assay.cli.output import escaped_json, finding_lines, print_json, print_lines
 from assay.text import some
 
 
@@ -59,10 +58,8 @@ def _fix_lines(path: str, fixes: Sequence["assay.Fix"]) -> Iterator[str]:
 def _target_lines(targets: Sequence["assay.TargetReport"]) -> Iterator[str]:
     for target in targets:
         boundary = vars(target.boundary) if target.boundary else {}
-        facts = {
-            **{
-                side: [f"{one.name} {one.type or '?'}" for one in values] for side, values in boundary.items()
-            },
+        facts = {side: [f"{one.name} {one.type or '?'}" for one in ports] for side, ports in boundary.items()}
+        facts |= {
             "quantized": [f"{entry.kind} {entry.name} of {entry.function}" for entry in target.quantization],
             "permits": list(target.permitted_work) or ["no kind of work"],
             "blocked by": [f"{one.kind} {one.name} at {one.pointer}" for one in target.blockers],

@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import assay
 from assay.cli import flags
-from assay.cli.findings import finding_lines
-from assay.cli.output import print_result
+from assay.cli.output import finding_lines, print_result
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import assay
-from assay.cli.output import print_json
+from assay.cli.output import print_result
 from assay.text import counted, one_line, some
 
 if TYPE_CHECKING:
@@ -41,29 +41,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> bool:
     inspection = assay.inspect(arguments.path, growing=arguments.growing)
-    (print_json if arguments.json else _show_inspection)(inspection)
+    print_result(inspection, _lines(inspection), as_json=arguments.json)
     return False
 
 
-def _show_inspection(found: "Inspection") -> None:
+def _lines(found: "Inspection") -> Iterator[str]:
     opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in found.opsets.items())
-    print(one_line(f"{found.model}: IR version {found.ir_version}, opsets {opsets or 'none'}"))
-    _section("Inputs", _few([_input(port) for port in _required_first(found.inputs)], _MOST_PORTS))
-    _section("Outputs", _few([_output(port, found.lineage) for port in found.outputs], _MOST_PORTS))
-    _show_operators(found.operators)
-    _show_weights(found.weights)
+    yield f"{found.model}: IR version {found.ir_version}, opsets {opsets or 'none'}"
+    inputs = sorted(found.inputs, key=lambda port: port.has_default)
+    rows: list[Row] = [(port.name, port.type, "has a default" if port.has_default else "") for port in inputs]
+    yield from _section("Inputs", _few(rows, _MOST_PORTS))
+    yield from _section("Outputs", _few([_output(one, found.lineage) for one in found.outputs], _MOST_PORTS))
+    yield from _operators(found.operators)
+    yield from _weights(found.weights)
     rows = list(_dimensions(found.lineage))
-    _section("Dimensions" if rows else "Dimensions: none is symbolic", rows)
-    _show_capture(found.capture, found.lineage)
+    yield from _section("Dimensions" if rows else "Dimensions: none is symbolic", rows)
+    yield from _capture(found.capture, found.lineage)
 
 
-def _section(title: str, rows: Sequence[Row]) -> None:
-    print(f"\n{one_line(title)}")
+def _section(title: str, rows: Sequence[Row]) -> list[str]:
     cells = [[one_line(cell) for cell in row] for row in rows]
     # A row's last cell may run on, so it does not widen its column.
     widths = [max((len(row[i]) for row in cells if i < len(row) - 1), default=0) for i in range(3)]
-    for row in cells:
-        print(f"  {'  '.join(cell.ljust(width) for cell, width in zip(row, widths, strict=False))}".rstrip())
+    return ["", title, *(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in cells)]
 
 
 def _few(rows: list[Row], most: int = _MOST_ROWS) -> list[Row]:
@@ -72,27 +72,19 @@ def _few(rows: list[Row], most: int = _MOST_ROWS) -> list[Row]:
     )
 
 
-def _required_first(ports: Sequence["PortSummary"]) -> list["PortSummary"]:
-    return sorted(ports, key=lambda port: port.has_default)
-
-
-def _input(port: "PortSummary") -> Row:
-    return port.name, port.type, "has a default" if port.has_default else ""
-
-
 def _output(port: "PortSummary", lineage: "SymbolLineage") -> Row:
     shape = lineage.shapes.get(port.name)
     inferred = "" if shape is None else f"[{','.join(map(str, shape))}]"
     return port.name, port.type, "" if port.type.endswith(inferred) else f"inferred {inferred}"
 
 
-def _show_operators(operators: Sequence["OperatorSummary"]) -> None:
+def _operators(operators: Sequence["OperatorSummary"]) -> list[str]:
     nodes = counted(sum(one.count for one in operators), "node")
-    print(f"\nOperators: {nodes} of {counted(len(operators), 'kind')}")
     texts = (one_line(f"{_operator(one)} {one.count:,}").replace(" ", "\0") for one in operators)
     width = min(shutil.get_terminal_size((110, 0)).columns, 110)
-    for line in textwrap.wrap(", ".join(texts), max(width - 2, 20), break_long_words=False):
-        print(f"  {line.replace(chr(0), ' ')}")
+    lines = textwrap.wrap(", ".join(texts), max(width - 2, 20), break_long_words=False)
+    title = f"Operators: {nodes} of {counted(len(operators), 'kind')}"
+    return _section(title, [[line.replace("\0", " ")] for line in lines])
 
 
 def _operator(one: "OperatorSummary") -> str:
@@ -100,17 +92,17 @@ def _operator(one: "OperatorSummary") -> str:
     return f"{name} (function)" if one.is_function else name
 
 
-def _show_weights(weights: Sequence["WeightSummary"]) -> None:
+def _weights(weights: Sequence["WeightSummary"]) -> list[str]:
     by_type: dict[str, list[WeightSummary]] = {}
-    for weight in sorted(weights, key=lambda weight: -weight.size):
+    by_size = sorted(weights, key=lambda weight: -weight.size)
+    for weight in by_size:
         by_type.setdefault(weight.type.partition("[")[0], []).append(weight)
     rows: list[Row] = [(name, _totals(members)) for name, members in by_type.items() if len(by_type) > 1]
-    largest = sorted(weights, key=lambda weight: -weight.size)[:_LARGEST]
     rows += [
         ("" if place else "largest", f"{one.name}: {one.type}, {_bytes(one.size)}")
-        for place, one in enumerate(largest)
+        for place, one in enumerate(by_size[:_LARGEST])
     ]
-    _section(f"Weights: {_totals(weights) if weights else 'none'}", rows)
+    return _section(f"Weights: {_totals(weights) if weights else 'none'}", rows)
 
 
 def _totals(weights: Sequence["WeightSummary"]) -> str:
@@ -157,7 +149,7 @@ def _about(name: str, one: "Symbol") -> str:
     return ", ".join(parts)
 
 
-def _show_capture(capture: "Capture", lineage: "SymbolLineage") -> None:
+def _capture(capture: "Capture", lineage: "SymbolLineage") -> list[str]:
     counts = Counter(node.obstacle for node in capture.nodes)
     given = f"with {some(capture.growing)} growing" if capture.growing else "with the inputs' shapes fixed"
     rows: list[Row] = []
@@ -171,6 +163,5 @@ def _show_capture(capture: "Capture", lineage: "SymbolLineage") -> None:
         rows.insert(0, ("capturable", counted(counts[None], "node"), kinds))
     if not capture.growing and any(one.origin == "declared" for one in lineage.symbols.values()):
         rows.append(["Name each dimension that changes between runs with --growing NAME."])
-    _section(
-        f"CUDA graph: {counts[None]:,} of {counted(len(capture.nodes), 'node')} capturable, {given}", rows
-    )
+    total = counted(len(capture.nodes), "node")
+    return _section(f"CUDA graph: {counts[None]:,} of {total} capturable, {given}", rows)

@@ -1,7 +1,8 @@
 """`assay store`: the faults that `verify` found, or what `gc` removes."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterator
+from inspect import signature
 
 import assay
 from assay.cli import flags
@@ -11,24 +12,14 @@ from assay.errors import UsageError
 from assay.text import counted, some
 
 _MOST_RUNS = 20
-_GC_FLAGS = (
-    "delete",
-    "keep_days",
-    "keep_runs",
-    "keep_upload_days",
-    "keep_revisions",
-    "drop_fleets",
-    "grace_hours",
-)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("action", choices=["verify", "gc"], help="find damage, or remove what is not needed")
     flags.add_store(parser)
-    gc = parser.add_argument_group("gc")
-    gc.add_argument(
-        "--delete", action="store_true", default=None, help="remove files; the default is a dry run"
-    )
+    # A flag that is not given stays out of the arguments, so that `collect_garbage` keeps its own default.
+    gc = parser.add_argument_group("gc", argument_default=SUPPRESS)
+    gc.add_argument("--delete", action="store_true", help="remove files; the default is a dry run")
     gc.add_argument("--keep-days", metavar="D", type=float, help="keep the runs of the last D days")
     gc.add_argument("--keep-runs", metavar="N", type=int, help="keep the last N runs of each fleet")
     gc.add_argument("--keep-upload-days", metavar="D", type=float, help="let untagged uploads expire")
@@ -47,7 +38,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> bool:
     store = flags.store_of(arguments)
-    options = {name: value for name in _GC_FLAGS if (value := getattr(arguments, name)) is not None}
+    accepted = list(signature(assay.collect_garbage).parameters)[1:]
+    options = {name: getattr(arguments, name) for name in accepted if name in arguments}
     if arguments.action == "gc":
         collection = assay.collect_garbage(store, **options)
         print_result(collection, _collection_lines(collection), as_json=arguments.json)

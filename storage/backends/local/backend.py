@@ -20,12 +20,7 @@ from assay.storage.backends.disk import (
     temporary_path,
 )
 from assay.storage.backends.local.naming import LOCK, create_together, give_name
-from assay.storage.backends.local.staging import (
-    flush_folder,
-    make_folder,
-    staged,
-    write_durably,
-)
+from assay.storage.backends.local.staging import flush_folder, make_folder, staged, write_durably
 from assay.storage.backends.local.walk import entry_of, status_of, walk
 from assay.storage.backends.parallel import bare
 from assay.storage.backends.payload import OnBytes, Payload, open_payload, uncounted

@@ -132,12 +132,9 @@ class S3Backend(Backend):
         return found | {key: size for key, size in asked if size is not None}
 
     def read(self, key: str) -> bytes:
-        return self._read(key, None)
+        return self.read_start(key, None)
 
-    def read_start(self, key: str, size: int) -> bytes:
-        return self._read(key, size)
-
-    def _read(self, key: str, size: int | None) -> bytes:
+    def read_start(self, key: str, size: int | None) -> bytes:
         part: dict[str, Any] = {} if size is None else {"Range": f"bytes=0-{size - 1}"}
         reading = self._reading(key)
 
