@@ -62,7 +62,7 @@ def to_stderr() -> AbstractContextManager[None]:
 def to_dask_worker(dask_worker: Any) -> None:
     """Until that worker closes, `Client.get_worker_logs` has the lines. A second call does nothing."""
     stack = ExitStack()
-    plugin = SimpleNamespace(teardown=lambda _: stack.close())
+    plugin = SimpleNamespace(teardown=lambda worker: stack.close())  # Dask calls it as the worker closes.
     if dask_worker.plugins.setdefault(__name__, plugin) is plugin:
         stack.enter_context(forwarding(dask_worker.logs.append))
 
