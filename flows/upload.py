@@ -7,15 +7,16 @@ from datetime import UTC, datetime
 from functools import partial
 
 from assay.errors import NotFoundError, UsageError
-from assay.flows.cluster.transfers import ByteProgress, open_transfers
+from assay.flows.cluster.transfers import open_transfers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.scratch import ScratchFolder
 from assay.settings import Settings
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.leases import writing
 from assay.storage.manifests import require_tag_name
 from assay.storage.patterns import Patterns
 from assay.storage.store import Store
+from assay.tasks.upload.batches import ByteProgress
 from assay.tasks.upload.results import Upload
 from assay.tasks.upload.scan import scan
 from assay.tasks.upload.stages import Uploading
@@ -45,6 +46,11 @@ def upload(
     upload_id = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{os.urandom(6).hex()}"
 
     def stages(track: Track) -> Upload:
+        def report(stage: str, done: int, total: int) -> None:
+            track.progress(stage, done, total)
+            if progress:
+                progress(stage, done, total)
+
         found = track("scan", partial(scan, given, patterns, location))
         if not (found.files or found.bundles or found.faults):
             nothing = "There is no file to upload. Check the paths and the patterns."
@@ -52,7 +58,7 @@ def upload(
         with ExitStack() as stack:
             opened = _store_if_any(location) if dry_run else Store.open(location)
             lease = stack.enter_context(writing(opened)) if opened and not dry_run else None
-            transfers = stack.enter_context(open_transfers(settings, upload_id, progress))
+            transfers = stack.enter_context(open_transfers(settings, upload_id, report))
             scratch = stack.enter_context(ScratchFolder("upload"))
             work = Uploading(found, opened, settings, transfers, scratch)
             track("hash", work.hash_files)

@@ -6,12 +6,13 @@ tags/<name>/<number>.json     a manifest; the highest number is the tag's meanin
 """
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
 from msgspec import Struct
 
-from assay.errors import DamagedError, NotFoundError, UsageError
+from assay.errors import NotFoundError, UsageError
 from assay.protocol.hashing import PREFIX, is_digest
 from assay.storage.backends.disk import shown
 from assay.storage.revisions import key_part
@@ -53,11 +54,9 @@ def encode_manifest(files: dict[str, Blob], stored: set[str]) -> bytes:
 
 
 def decode_manifest(data: bytes, digest: str) -> Manifest:
-    try:
+    with suppress(msgspec.DecodeError, UnicodeError):
         if data.startswith(MANIFEST_START):
             return msgspec.json.decode(data, type=Manifest)
-    except (msgspec.DecodeError, UnicodeError):
-        pass
     raise UsageError(f"{digest} is a file, not a manifest. Give the manifest that `assay upload` printed.")
 
 
@@ -119,13 +118,8 @@ def _numbers(store: Store, name: str) -> list[int]:
 
 
 def _tagged(store: Store, name: str, number: int) -> str:
-    key = _tag_key(name, number)
-    try:
-        return msgspec.json.decode(store.backend.read(key), type=_Pointer).manifest
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise DamagedError(
-            f"{shown(store.location)}/{key} is damaged: {error}. Restore it, or delete it and tag again."
-        ) from None
+    repair = "Restore it, or delete it and tag again."
+    return store.read_record(_tag_key(name, number), _Pointer, repair).manifest
 
 
 def _tag_key(name: str, number: int) -> str:

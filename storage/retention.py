@@ -8,12 +8,10 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from assay.errors import DamagedError, UsageError
 from assay.storage.backends.base import Entry
-from assay.storage.backends.disk import shown
 from assay.storage.fleets import Fleet, fleet_called
 from assay.storage.ledger import Decision, read_ledger
 from assay.storage.manifests import TAGS, UPLOADS
@@ -81,7 +79,7 @@ class Expiry:
     fleets: list[Fleet]
     dropped: list[Fleet]
     now: float
-    read: Callable[[str], bytes]
+    give_way: Callable[[], None]
 
     def files(self) -> list[Entry]:
         """The records and the metrics to remove."""
@@ -90,9 +88,8 @@ class Expiry:
         kept = runs.keys() - {run_id for fleet in self.fleets for run_id in fleet.run_ids}
         for fleet in self.fleets:
             if fleet not in self.dropped:
-                kept.update(
-                    self._kept_runs(sorted(fleet.manifests & runs.keys()), runs), self._last_ledger(fleet)
-                )
+                kept.update(self._kept_runs(sorted(fleet.manifests & runs.keys()), runs))
+                kept.update(self._run_of_last_ledger(fleet))
         expired = [entry for run_id, entry in runs.items() if run_id not in kept]
         for entry in (*self._of_runs("history"), *self.inventory.metrics.values()):
             run_id = run_id_in(entry.key)
@@ -114,9 +111,8 @@ class Expiry:
         most, expired = self.retention.keep_revisions, []
         for entries in (entries for entries in by_name.values() if len(entries) > most):
             holding = [entry for entry in entries if self._decoded(entry.key, _Head).workload]
-            expired += sorted(holding, key=lambda one: (number_in(one.key), one.modified), reverse=True)[
-                most:
-            ]
+            holding.sort(key=lambda one: (number_in(one.key), one.modified), reverse=True)
+            expired += holding[most:]
         return expired
 
     def acceptances(self, expired: Collection[str]) -> list[Entry]:
@@ -148,7 +144,7 @@ class Expiry:
         recent = [] if days is None else [run_id for run_id in run_ids if is_recent(runs[run_id])]
         return recent + run_ids[-max(1, most or 0) :]
 
-    def _last_ledger(self, fleet: Fleet) -> list[str]:
+    def _run_of_last_ledger(self, fleet: Fleet) -> list[str]:
         """The run that left the fleet's accepted results as they are now. Its manifest may be gone."""
         for run_id in reversed(fleet.run_ids):
             key = history_key(fleet.key, run_id) if run_id in fleet.pointers else manifest_key(run_id)
@@ -184,10 +180,8 @@ class Expiry:
         ]
 
     def _decoded(self, key: str, form: type[Head]) -> Head:
-        try:
-            return msgspec.json.decode(self.read(key), type=form)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise DamagedError(f"{shown(self.store.location)}/{shown(key)} is damaged: {error}.") from None
+        self.give_way()
+        return self.store.read_record(key, form)
 
     def _is_older(self, moment: float, days: float | None) -> bool:
         return days is not None and (not days or self.now - moment > days * _DAY_S)

@@ -13,7 +13,8 @@ from assay.outside_faults import raise_if_outside_fault
 from assay.protocol.bundle_layout import REQUEST_FILE
 from assay.runtime.inputs.examples import Claim
 from assay.settings import Settings, matches
-from assay.storage.backends.base import Backend, Entry, Source, open_backend
+from assay.storage.backends.base import Backend, Entry, Source
+from assay.storage.backends.locations import open_backend
 from assay.storage.runs import new_run_id
 from assay.tasks.ingest.discovery import is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.ingest.json_contents import content_of

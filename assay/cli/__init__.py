@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from assay.cli.arguments import parse_arguments
-from assay.cli.plain import one_line
 from assay.errors import AssayError
+from assay.text import one_line
 
 _COULD_NOT = 2
 _INTERRUPTED = 130
@@ -32,9 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot encode must not end the run.
             stream.reconfigure(errors="backslashreplace")
     try:
-        from assay.cli import commands
+        from assay.log import to_stderr  # `assay --help` has ended by now, and is spared the import.
 
-        is_bad: bool = getattr(commands, f"{arguments.command}_command")(arguments)
+        with to_stderr() if arguments.verbose else nullcontext():
+            is_bad: bool = arguments.run_command(arguments)
         sys.stdout.flush()
     except AssayError as error:
         return _stop(str(error), _COULD_NOT)

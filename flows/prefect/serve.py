@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from assay.errors import UsageError
+from assay.log import is_verbose
 from assay.settings_file import load_settings
 
 PathLike = str | os.PathLike[str]
@@ -73,17 +74,8 @@ def serve(
         "report": (store and schedule.report, {"store": _fixed(store), "html": _fixed(html)}),
         "upload": (upload and schedule.upload, {"paths": list(map(_fixed, upload)), "tag": tag, **shared}),
     }
-    _serve(plans, schedule, name, port, on_ready)
 
-
-def _serve(
-    plans: dict[str, tuple[Any, dict[str, Any]]],
-    schedule: Schedule,
-    name: str,
-    port: int,
-    on_ready: Callable[[Serving], None] | None,
-) -> None:
-    # Importing Prefect takes seconds.
+    # Importing Prefect takes seconds, so the arguments are checked first.
     from prefect.exceptions import TerminationSignal
     from prefect.runner import Runner
     from prefect.settings import get_current_settings, temporary_settings
@@ -139,12 +131,12 @@ def _deployment(flow: str, name: str, cron: Any, parameters: dict[str, Any], sch
             f"The {flow} cannot be scheduled at {getattr(schedule, flow)!r} in {schedule.timezone!r}. "
             'Write five cron fields, such as "0 2 * * *", and a time zone such as Europe/Paris.'
         ) from None
-    retrying = {"retries": schedule.retries, "retry_seconds": schedule.retry_seconds}
+    common = {"retries": schedule.retries, "retry_seconds": schedule.retry_seconds, "verbose": is_verbose()}
     try:
         return getattr(deployments, flow).to_deployment(
             name,
             schedules=[when] if cron else [],
-            parameters={key: value for key, value in parameters.items() if value} | retrying,
+            parameters={key: value for key, value in parameters.items() if value} | common,
             concurrency_limit=1,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )

@@ -16,7 +16,8 @@ from assay.errors import (
 from assay.formats.neataptic.recognition import Content
 from assay.outside_faults import outside_fault_in
 from assay.settings import Settings, matches
-from assay.storage.backends.base import Entry, open_backend
+from assay.storage.backends.base import Entry
+from assay.storage.backends.locations import open_backend
 from assay.tasks.ingest.discovery import discover, is_companion, json_files
 from assay.tasks.ingest.json_contents import content_of
 from assay.tasks.records import FleetModel, Job, Problem

@@ -9,7 +9,8 @@ from assay._version import __version__
 from assay.errors import ChangedError, UsageError
 from assay.fidelity.recorded_runs import ENTRY, status_mark
 from assay.fidelity.verdicts import Status
-from assay.protocol.bundle import is_envelope, parse_request, readable_json
+from assay.protocol.bundle import is_envelope, readable_json
+from assay.protocol.strict_json import parse_json
 from assay.protocol.workload import stated_digests
 from assay.storage.backends.disk import explained, replacing
 from assay.tasks.records import FleetModel, Job, Outcome
@@ -28,7 +29,7 @@ def file_to_record(job: Job, model: FleetModel) -> Path:
 def record_run(request_file: Path, run: Outcome, runtime: str) -> str:
     """Rewrite the file in place, and return its new version. The entry of an earlier run is replaced."""
     with explained("read", request_file):
-        document = parse_request(request_file.read_bytes())
+        document = parse_json(request_file.read_bytes())
     request = document["request"] if is_envelope(document) else document
     digests = stated_digests(request)
     if digests is None or digests.revision != run.result.revision_digest:

@@ -16,11 +16,12 @@ from assay.protocol.bundle_layout import (
     owner_of,
     private_file_test,
 )
-from assay.storage.backends.base import Backend, Entry, open_backend, require_plain
+from assay.storage.backends.base import Backend, Entry, require_plain
 from assay.storage.backends.disk import shown
+from assay.storage.backends.locations import open_backend
 from assay.storage.patterns import Patterns
 from assay.storage.private_places import file_at, is_private_place
-from assay.text import counted, storable
+from assay.text import counted, is_storable, storable
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +144,7 @@ def _add(root: _Root, prefix: str, patterns: Patterns, store: str, found: Scan) 
 
 def _require_storable(key: str) -> None:
     require_plain(key)
-    if storable(key) != key:
+    if not is_storable(key):
         raise StorageError(f"The name {shown(key)} is not UTF-8 text. Rename the file.")
 
 

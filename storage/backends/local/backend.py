@@ -20,12 +20,7 @@ from assay.storage.backends.disk import (
     temporary_path,
 )
 from assay.storage.backends.local.naming import LOCK, create_together, give_name
-from assay.storage.backends.local.staging import (
-    flush_folder,
-    make_folder,
-    staged,
-    write_durably,
-)
+from assay.storage.backends.local.staging import flush_folder, make_folder, staged, write_durably
 from assay.storage.backends.local.walk import entry_of, status_of, walk
 from assay.storage.backends.parallel import bare
 from assay.storage.backends.payload import OnBytes, Payload, open_payload, uncounted
@@ -34,8 +29,9 @@ Named = TypeVar("Named")
 
 
 class LocalBackend(Backend):
-    def __init__(self, folder: Path) -> None:
-        if "\0" in str(folder):
+    def __init__(self, location: str) -> None:
+        folder = Path(location)
+        if "\0" in location:
             raise UsageError(f"The folder name {shown(folder)} holds a null character. Remove it.")
         with explained("find", folder):
             # `Path.expanduser` would raise for a folder that is really named `~draft`.

@@ -43,9 +43,9 @@ _FOLDER_MARKERS = ("/", "_$folder$")
 
 
 class S3Backend(Backend):
-    def __init__(self, path: str) -> None:
-        """`path` is what follows `s3://`. It is literal, as for the AWS CLI: `%20` is three characters."""
-        self._bucket, _, prefix = path.partition("/")
+    def __init__(self, url: str) -> None:
+        """The URL is literal, as for the AWS CLI: `%20` is three characters."""
+        self._bucket, _, prefix = url[len("s3://") :].partition("/")
         if not _BUCKET.fullmatch(self._bucket):
             # The name is not quoted, because `key:secret@bucket` is one way to get here.
             raise UsageError(
@@ -132,12 +132,9 @@ class S3Backend(Backend):
         return found | {key: size for key, size in asked if size is not None}
 
     def read(self, key: str) -> bytes:
-        return self._read(key, None)
+        return self.read_start(key, None)
 
-    def read_start(self, key: str, size: int) -> bytes:
-        return self._read(key, size)
-
-    def _read(self, key: str, size: int | None) -> bytes:
+    def read_start(self, key: str, size: int | None) -> bytes:
         part: dict[str, Any] = {} if size is None else {"Range": f"bytes=0-{size - 1}"}
         reading = self._reading(key)
 

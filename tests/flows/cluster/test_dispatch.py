@@ -23,7 +23,7 @@ from assay.flows.cluster.pool import open_workers
 from assay.flows.cluster.task import remote_call
 from assay.flows.cluster.worker_checks import Needs
 from assay.runtime.target import Target
-from assay.storage.backends.base import open_backend
+from assay.storage.backends.locations import open_backend
 from assay.storage.store import Store
 from assay.tasks.records import Job
 from assay.tasks.spread import Work

@@ -1,0 +1,141 @@
+"""What a person sees of a run, of a report on it and of one model: a short table, the bad models first."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+import assay
+from assay.fidelity.results import ModelResult, Regression, Run
+from assay.fidelity.verdicts import Status
+from assay.report import wording
+from assay.report.records import Report, events_of
+from assay.report.wording import fallbacks, target_line, why
+from assay.text import counted, one_line, some
+
+_MOST_ROWS, _MOST_EVENTS, _MOST_LINES, _MOST_WARNINGS = 20, 20, 10, 5
+_WIDTH_OF_A_LOG = 160
+_STYLES = {"good": "bold green", "bad": "bold red", "unknown": "bold yellow"}
+_FORMS = {"html": "The page", "markdown": "Markdown", "junit": "JUnit"}
+
+
+def show_report(report: Report) -> None:
+    console = _console()
+    for line in wording.caveats(report):
+        console.print(Text(one_line(line), style="yellow"), soft_wrap=True)
+    show_run(report, report.store)
+    accepted = [f"{one.regression.model}: {wording.signature(one)}" for one in report.accepted]
+    _show_few(console, "accepted", accepted, _MOST_LINES)
+    _show_few(console, "not judged", wording.unjudged_lines(report), _MOST_LINES)
+    _show_few(console, "damaged", report.damaged, _MOST_LINES)
+    console.print(Text(f"\n{wording.headline(report)}.", style=_STYLES[report.verdict]))
+    for form, path in report.written.items():
+        console.print(Text(f"{_FORMS[form]}: {one_line(path)}"), soft_wrap=True)
+
+
+def show_run(run: Run, store: str) -> None:
+    console = _console()
+    rows = run.models if len(run.models) <= _MOST_ROWS else _not_passed(run)[:_MOST_ROWS]
+    if rows:
+        table = _table("Status", Column("Model", overflow="fold"), Column("Why", overflow="fold"))
+        for model in rows:
+            table.add_row(_status(model.status), _text(model.model), _text(_in_brief(model)))
+        console.print(table)
+    if (unlisted := len(_not_passed(run)) - _MOST_ROWS) > 0:
+        console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
+    _show_few(console, "warning", wording.warnings_of(run), _MOST_WARNINGS, noun="warning")
+    _show_regressions(console, run.regressions, run.run_id)
+    console.print(Text(f"\n{wording.totals(run)}", style="bold"))
+    where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
+    if cached := sum(model.cached for model in run.models):
+        console.print(f"{counted(cached, 'result')} reused, since nothing changed. --full runs every model.")
+    if run.ledger and run.previous_run is None:
+        first = f"This is the first night of the fleet {run.fleet}. Later nights are held to its results."
+        console.print(_text(first), soft_wrap=True)
+    _show_choice(console, run)
+    console.print(_text(where), soft_wrap=True)
+
+
+def show_model(outcome: "assay.ModelRun") -> None:
+    console = _console()
+    outputs: dict[tuple[str, str], dict[str, float]] = {}
+    for row in outcome.metrics:
+        output = f"{row.output} against float" if row.comparison == "baseline" else row.output
+        output = f"{output} on {row.target}" if row.target else output
+        outputs.setdefault((row.example, output), {})[row.metric] = row.value
+    if outputs:
+        table = _table(*(Column(name, overflow="fold") for name in ("Example", "Output", "Metrics")))
+        for (example, output), metrics in outputs.items():
+            figures = "  ".join(f"{metric}={value:.6g}" for metric, value in metrics.items())
+            table.add_row(_text(example), _text(output), figures)
+        console.print(table)
+    _show_few(console, "warning", outcome.warnings, _MOST_WARNINGS, noun="warning")
+    for line in filter(None, [fallbacks(outcome.placement), *map(target_line, outcome.targets)]):
+        console.print(_text(line), soft_wrap=True)
+    _show_choice(console, outcome)
+    console.print(_status(outcome.status) + _text(f" {outcome.model}: {why(outcome)}"), soft_wrap=True)
+    if outcome.recorded:
+        console.print(f"Recorded as version {outcome.recorded}.")
+
+
+def _console() -> Console:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_A_LOG
+    return console
+
+
+def _table(*columns: Column | str) -> Table:
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def _text(users_text: str) -> Text:
+    return Text(one_line(users_text))
+
+
+def _status(status: Status) -> Text:
+    style = "bold red" if status.is_bad else "green" if status is Status.PASS else "yellow"
+    return Text.assemble((status, style))
+
+
+def _in_brief(model: ModelResult) -> str:
+    return "See its regression below." if model.status is Status.REGRESSED else why(model)
+
+
+def _not_passed(run: Run) -> list[ModelResult]:
+    return [model for model in run.models if model.status is not Status.PASS]
+
+
+def _show_choice(console: Console, run: "Run | assay.ModelRun") -> None:
+    if run.device_reason:
+        console.print(_text(f"The device auto chose {run.device}. {run.device_reason}"), soft_wrap=True)
+
+
+def _show_few(console: Console, label: str, lines: Sequence[str], most: int, noun: str = "") -> None:
+    for line in lines[:most]:
+        console.print(Text.assemble((f"{label}: ", "yellow"), _text(line)), soft_wrap=True)
+    if (left := len(lines) - most) > 0:
+        more = counted(left, f"more {noun}") if noun else f"{left:,} more"
+        console.print(f"... and {more}, in --json.")
+
+
+def _show_regressions(console: Console, regressions: Sequence[Regression], run_id: str) -> None:
+    if not regressions:
+        return
+    events, by_model = events_of(regressions), {regression.model: regression for regression in regressions}
+    console.print(Text(f"\n{counted(len(regressions), 'regression')}", style="bold red"))
+    for event in events[:_MOST_EVENTS]:
+        first, age = by_model[event.models[0]], "" if event.since == run_id else f", since {event.since}"
+        if len(event.models) > 1:
+            title = f"{wording.title_of(event)} (cause: {first.cause}{age})"
+            lines = [some(event.models), f"For one, {first.model}: {first.message}"]
+        else:
+            title, lines = f"{first.model}: {first.kind} (cause: {first.cause}{age})", [first.message]
+        console.print(Text(one_line(title), style="bold"))
+        for line in lines:
+            console.print(Padding(_text(line), (0, 0, 0, 4), expand=False))
+    if len(events) > _MOST_EVENTS:
+        console.print(f"... and {len(events) - _MOST_EVENTS:,} more. --json lists them all.")
+    console.print("A regression stays until it is mended, or `assay accept` accepts it.")
