@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 from assay.cli.arguments import parse_arguments
 from assay.errors import AssayError
@@ -33,9 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot encode must not end the run.
             stream.reconfigure(errors="backslashreplace")
     try:
-        from assay.log import to_stderr  # `assay --help` has ended by now, and is spared the import.
+        with ExitStack() as stack:
+            if arguments.verbose:
+                from assay.log import to_stderr  # The quick commands do without `logging`.
 
-        with to_stderr() if arguments.verbose else nullcontext():
+                stack.enter_context(to_stderr())
             is_bad: bool = arguments.run_command(arguments)
         sys.stdout.flush()
     except AssayError as error:
