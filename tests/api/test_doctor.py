@@ -114,7 +114,7 @@ def tiny_wheel(folder, name):
 @pytest.mark.skipif(sys.platform != "linux", reason="the GPU build is for Linux")
 def test_installing_leaves_one_whole_build_and_a_failed_download_leaves_the_old_one(tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
-    for name in ("pip", "packaging", "assay"):
+    for name in ("pip", "packaging", "lazy_loader", "assay"):
         (tmp_path / "lent").mkdir(exist_ok=True)
         (tmp_path / "lent" / name).symlink_to(Path(__import__(name).__file__).parent)
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "PYTHONPATH": str(tmp_path / "lent")}
