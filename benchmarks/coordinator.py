@@ -15,12 +15,12 @@ import assay
 from assay.flows.cluster.dispatch import open_cluster
 from assay.runtime.machine import with_peak_memory
 from assay.storage.backends.base import Entry
-from assay.tasks.records import Case, Found
+from assay.tasks.records import FleetModel, Outcome
 from assay.tasks.spread import Work
 
 
-def nothing(job, cases, needed):
-    return [case.warned() for case in cases]
+def nothing(job, models, needed):
+    return [Outcome(model, assay.ModelResult(model=model.id, status=assay.Status.PASS)) for model in models]
 
 
 def through_one_stage(cluster, work):
@@ -37,8 +37,8 @@ def through_one_stage(cluster, work):
 def main():
     count = int(next((word for word in sys.argv[1:] if word.isdecimal()), 20_000))
     keys = (f"team-{number % 50}/model-{number}/model.onnx" for number in range(count))
-    cases = [Case(Found(id=key, kind="onnx", key=key, files=(Entry(key, 2000, "v"),))) for key in keys]
-    work = [Work(case.found.id, case, size=2000, memory=8000) for case in cases]
+    models = [FleetModel(id=key, kind="onnx", key=key, files=(Entry(key, 2000, "v"),)) for key in keys]
+    work = [Work(model.id, model, size=2000, memory=8000) for model in models]
     with ExitStack() as stack:
         settings = assay.Settings(workers=2)
         if "--local" not in sys.argv:

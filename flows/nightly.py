@@ -30,7 +30,7 @@ from assay.tasks.pipeline import Checked, Group, check_batch
 from assay.tasks.plan import outcomes_of, plan, plan_awaited, with_history
 from assay.tasks.record import record
 from assay.tasks.records import FleetModel, Job, Outcome
-from assay.tasks.spread import Work
+from assay.tasks.spread import Spread, Work
 from assay.text import storable
 
 
@@ -59,7 +59,7 @@ def nightly(
     run_id = next_run_id(opened_store, started_at)
     with (
         writing(opened_store) as lease,
-        open_workers(settings, run_id, progress, backend, opened_store) as workers,
+        open_workers(settings, run_id, backend, opened_store) as workers,
     ):
         job = Job(
             run_id=run_id,
@@ -70,7 +70,7 @@ def nightly(
             sink=opened_store,
             full=full,
         )
-        body = _Night(job, opened_store, lease, workers, webhook).run
+        body = _Night(job, opened_store, lease, workers, webhook, progress).run
         return run_flow("assay-nightly", run_id, body, embedded=settings.prefect, summary=_summary)
 
 
@@ -92,16 +92,19 @@ class _Night:
     lease: Lease
     workers: Workers
     webhook: str | None
+    progress: Progress | None
 
     def run(self, track: Track) -> Run:
-        ingested = track("ingest", self._ingest)
+        ingested = track("ingest", partial(self._ingest, self._spread(track, "ingest")))
         job, due, outcomes = ingested.reuse.job, ingested.due, ingested.carried
         if due:
             job = replace(job, target=replace(job.target, threads=self.workers.cluster.threads))
-        awaiting = track("check", partial(self._check, "check", job, plan(due, outcomes), outcomes))
+        awaiting = track(
+            "check", partial(_check, self._spread(track, "check"), job, plan(due, outcomes), outcomes)
+        )
         if awaiting:
             work = plan_awaited(job, awaiting, outcomes)
-            track("baselines", partial(self._check, "baselines", job, work, outcomes))
+            track("baselines", partial(_check, self._spread(track, "baselines"), job, work, outcomes))
         in_order = [outcomes[model] for model in ingested.ids]
         if all(outcome.result.outside_fault for outcome in in_order):
             raise StorageError(
@@ -113,7 +116,10 @@ class _Night:
         faults = track("notify", partial(notify, self.webhook, run)) if self.webhook else []
         return msgspec.structs.replace(run, warnings=(*run.warnings, *faults))
 
-    def _ingest(self) -> _Ingested:
+    def _spread(self, track: Track, phase: str) -> Spread:
+        return self.workers.spread_for(phase, self.progress, track.progress)
+
+    def _ingest(self, spread: Spread) -> _Ingested:
         listing = {entry.key: entry for entry in self.job.source.list()}
         fleets, source = list_fleets(self.store), storable(self.job.source.location)
         runtime = self.workers.runtime()
@@ -121,7 +127,7 @@ class _Night:
         job = replace(self.job, target=target, runtime_version=runtime.version, device_reason=runtime.reason)
         reuse, name = Reuse(job, environment_stamp(job, runtime.machines)), job.settings.fleet
         reuse.recall(self.store, known := known_fleet(fleets, name, source))
-        models, warnings = ingest(job, self.workers.spread_for("ingest"), listing.values(), reuse.findings)
+        models, warnings = ingest(job, spread, listing.values(), reuse.findings)
         history = choose_history(self.store, fleets, name, source, {model.id for model in models})
         reuse.job = replace(job, fleet=history.fleet.key)
         if history.fleet != known:  # Only its models could tell which fleet this is.
@@ -132,15 +138,14 @@ class _Night:
             [model.id for model in models], due, carried, history, reuse, history.warnings + warnings
         )
 
-    def _check(
-        self, phase: str, job: Job, work: list[Work[Group]], outcomes: dict[str, Outcome]
-    ) -> list[Group]:
-        """Add to `outcomes`, and return the groups that await a baseline."""
-        awaiting = []
-        for one, checked in zip(work, self.workers.spread_for(phase)(check_batch, job, work), strict=True):
-            outcomes |= {outcome.model.id: outcome for outcome in outcomes_of(job, one.item, checked)}
-            awaiting += [one.item] if isinstance(checked, Checked) and checked.awaits_baseline else []
-        return awaiting
+
+def _check(spread: Spread, job: Job, work: list[Work[Group]], outcomes: dict[str, Outcome]) -> list[Group]:
+    """Add to `outcomes`, and return the groups that await a baseline."""
+    awaiting = []
+    for one, checked in zip(work, spread(check_batch, job, work), strict=True):
+        outcomes |= {outcome.model.id: outcome for outcome in outcomes_of(job, one.item, checked)}
+        awaiting += [one.item] if isinstance(checked, Checked) and checked.awaits_baseline else []
+    return awaiting
 
 
 def _summary(run: Run) -> str:

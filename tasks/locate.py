@@ -27,6 +27,7 @@ def locate(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) ->
     accepted = local.model.accepted
     if not (accepted and outcome.has_workload and has_regressed(accepted, outcome.result)):
         return outcome
+    local.log("locate")
     try:
         return outcome.noting(
             located=_located(local, outcome, accepted.result, baseline.outcome if baseline else None)

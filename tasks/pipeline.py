@@ -23,7 +23,7 @@ from assay.tasks.records import Baseline, FleetModel, Job, Outcome
 from assay.tasks.validate import validate
 from assay.tasks.worker.local_model import LocalModel
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 Stage = Callable[[LocalModel, Outcome], Outcome]
 
@@ -102,7 +102,6 @@ def run_stages(local: LocalModel, outcome: Outcome, *stages: Stage) -> Outcome:
 def _check_group(
     job: Job, group: Group, known: Mapping[str, Outcome], publisher: Publisher | None
 ) -> Checked:
-    log.info("Checking %s", ", ".join(model.id for model in group.models))
     with ExitStack() as stack:
         converted = convert_together(job, group.models, stack, publisher.blobs if publisher else None)
         outcomes = {local.model.id: run_stages(local, outcome, validate) for local, outcome in converted}
@@ -116,7 +115,7 @@ def _check_group(
                 baseline = Baseline(other.model.id, other.result, other)
             stages = [*checking_stages(baseline), *([publisher.add] if publisher else [])]
             outcomes[model.id] = run_stages(local, outcomes[model.id], *stages)
-            log.info("Checked %s: %s", model.id, outcomes[model.id].result.status)
+            _log.info("Checked %s: %s", model.id, outcomes[model.id].result.status)
     return Checked(list(outcomes.values()))
 
 

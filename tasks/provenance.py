@@ -1,7 +1,5 @@
 """What each result rests on, so that a regression can say which of those changed."""
 
-import hashlib
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -9,15 +7,14 @@ from pathlib import Path
 from assay.errors import InvalidModelError
 from assay.fidelity.results import ModelResult, Provenance
 from assay.fidelity.verdicts import Status
-from assay.machine_faults import machine_fault_in
+from assay.machine_faults import raise_if_machine_fault
 from assay.protocol.bundle import read_bundle
 from assay.protocol.canonical import canonical_json
-from assay.protocol.hashing import PREFIX, digest_bytes, digest_file
+from assay.protocol.hashing import digest_bytes, digest_file
 from assay.protocol.workload import stated_digests
 from assay.tasks.records import FleetModel, Job, Outcome
 from assay.text import storable
 
-_CHUNK = 1 << 18
 _LARGEST_SEARCHED = 16 << 20
 
 
@@ -76,18 +73,17 @@ def files_digest(folder: Path, names: Iterable[str], *also: str | None) -> str:
 
 def scanned(path: Path, mark: bytes = b"") -> tuple[str, bool]:
     """The file's digest, and whether it may hold `mark`, from one reading. A large one is not searched."""
-    hasher, is_marked, tail = hashlib.sha256(), not mark, b""
+    is_marked, tail = not mark, b""
+
+    def search(chunk: bytes) -> None:
+        nonlocal is_marked, tail
+        is_marked, tail = is_marked or mark in chunk or mark in tail + chunk[: len(mark)], chunk[-len(mark) :]
+
     try:
-        with path.open("rb", buffering=0) as file:
-            is_marked = is_marked or os.fstat(file.fileno()).st_size > _LARGEST_SEARCHED
-            while chunk := file.read(_CHUNK):
-                hasher.update(chunk)
-                is_marked = is_marked or mark in chunk or mark in tail + chunk[: len(mark)]
-                tail = chunk[-len(mark) :]
-        return PREFIX + hasher.hexdigest(), is_marked
+        is_marked = is_marked or path.stat().st_size > _LARGEST_SEARCHED
+        return digest_file(path, search), is_marked
     except OSError as error:
-        if fault := machine_fault_in(error):
-            raise fault from None
+        raise_if_machine_fault(error)
         cause = (
             "it is a link that leads nowhere" if path.is_symlink() and not path.exists() else error.strerror
         )
@@ -98,8 +94,7 @@ def _digest_if_readable(path: Path) -> str | None:
     try:
         return digest_file(path)
     except OSError as error:
-        if fault := machine_fault_in(error):
-            raise fault from None
+        raise_if_machine_fault(error)
         return None
 
 

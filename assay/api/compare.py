@@ -130,6 +130,7 @@ def _judged(sides: dict[Role, tuple[LocalModel, Outcome]], request: Request) -> 
             if outcome.is_judged:
                 return Judged([Verdict(outcome.result.status, f"The {role}: {outcome.result.message}")])
             models.append(local.open())
+        ours.log(f"baseline {theirs.model.id}")
         with require_unchanged(theirs.job, theirs.model):
             return ours.run(
                 check_candidate, *models, request, runs=RUNS + _RUNS_TO_LOCATE * bool(request.scratch)

@@ -36,7 +36,7 @@ from assay.text import storable
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # An adaptive cluster grows with the work that it sees. The rest of a large fleet waits here, unpickled.
 _TASKS_PER_SLOT = 32
@@ -241,14 +241,14 @@ class _Dispatch:
         return outage.key in unreadable
 
     def _retry(self, again: list[_Batch], cause: str) -> None:
-        logger.info("Retrying the batch of %s, because %s.", self._work[again[0].indices[0]].name, cause)
+        _log.info("Retrying the batch of %s, because %s.", self._work[again[0].indices[0]].name, cause)
         for batch in again:
             heappush(self._ready, replace(batch, inputs=frozenset()))
 
     def _give_up(self, batch: _Batch, error: AssayError) -> None:
         (index,) = batch.indices
         cause = "workers keep dying on it" if isinstance(error, RunError) else "a file stays unreadable"
-        logger.info("Giving up on %s, because %s.", self._work[index].name, cause)
+        _log.info("Giving up on %s, because %s.", self._work[index].name, cause)
         self._given_up[index] = error
         self._finish(batch, set())
 

@@ -18,7 +18,7 @@ from assay.text import counted
 
 Result = TypeVar("Result")
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
 _WAIT_STEP_SECONDS = 0.05
@@ -146,7 +146,7 @@ class Membership:
         _, message = event
         if isinstance(message, dict) and message.get("action") == "remove-worker":
             if (name := self._admitted.get(message["worker"])) and not message["expected"]:
-                logger.info("The worker %s is lost.", name)
+                _log.info("The worker %s is lost.", name)
                 self.losses += (name,)
             self._forget(message["worker"])
 
@@ -168,14 +168,14 @@ class Membership:
                 # It is recorded first, because it gets tasks, and can die of one, before it has answered.
                 self.members, self._admitted[address] = self.members | {address: member}, name
                 await self._ask(address, worker_checks.offer, member.resources)
-            logger.info("The worker %s is admitted.", name)
+            _log.info("The worker %s is admitted.", name)
         except Exception as error:
             self.members = {other: member for other, member in self.members.items() if other != address}
             if isinstance(error, OSError | OutageError | KeyError):  # It may have left meanwhile.
                 await asyncio.sleep(4 * _POLL_SECONDS)  # If so, `_forget` cancels this.
             self._refused.add(address)
             self.refusals += (f"The worker {name} is refused. {_cause(error)}",)
-            logger.info("%s", self.refusals[-1])
+            _log.info("%s", self.refusals[-1])
 
     async def _ask(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         return (await self._client.run(function, *arguments, workers=[address]))[address]

@@ -44,11 +44,10 @@ class Workers:
         self,
         settings: Settings,
         run_id: str,
-        progress: Progress | None,
         stack: ExitStack,
         places: tuple[Source | None, Store | None],
     ) -> None:
-        self._settings, self._run_id, self._progress, self._stack = settings, run_id, progress, stack
+        self._settings, self._run_id, self._stack = settings, run_id, stack
         self._places, self._notes = places, list[str]()
         if not settings.scheduler:  # The probe takes a while, and the listing need not wait for it.
             pool = stack.enter_context(ThreadPoolExecutor(1))
@@ -105,10 +104,10 @@ class Workers:
         reason = reason if self._settings.device == "auto" else ""
         return Runtime("cuda" if gpus else "cpu", members[0].runtime_version, tuple(sorted(machines)), reason)
 
-    def spread_for(self, stage: str) -> Spread:
+    def spread_for(self, stage: str, *listeners: Progress | None) -> Spread:
         def on_progress(done: int, total: int) -> None:
-            if self._progress:
-                self._progress(stage, done, total)
+            for listener in filter(None, listeners):
+                listener(stage, done, total)
 
         def spread(
             step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]
@@ -122,11 +121,9 @@ class Workers:
 
 
 @contextmanager
-def open_workers(
-    settings: Settings, run_id: str, progress: Progress | None, source: Source, store: Store
-) -> Iterator[Workers]:
+def open_workers(settings: Settings, run_id: str, source: Source, store: Store) -> Iterator[Workers]:
     with ExitStack() as stack:
-        yield Workers(settings, run_id, progress, stack, (source, store))
+        yield Workers(settings, run_id, stack, (source, store))
 
 
 def examine_cluster(settings: Settings, run_id: str) -> tuple[int, str, list[str]]:
@@ -135,7 +132,7 @@ def examine_cluster(settings: Settings, run_id: str) -> tuple[int, str, list[str
 
     require_scheduler(settings.scheduler or "", "client", _DOCTOR_CONNECT_SECONDS)
     with ExitStack() as stack:  # It waits for a worker as a nightly would, since one may have to start.
-        workers = Workers(replace(settings, webhook=None), run_id, None, stack, (None, None))
+        workers = Workers(replace(settings, webhook=None), run_id, stack, (None, None))
         device = workers.runtime().device
         return len(workers.cluster.membership.usable(gpu=False)), device, workers.warnings()
 

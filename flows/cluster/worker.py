@@ -15,6 +15,7 @@ import dask.config
 from dask.system import CPU_COUNT
 from distributed import Nanny
 
+from assay import log
 from assay.errors import UsageError
 from assay.flows.cluster import worker_checks
 from assay.flows.cluster.connect import require_scheduler
@@ -101,7 +102,7 @@ def _nanny(scheduler: str, host: str, plan: WorkerPlan, scratch: str) -> Any:
         # What a killed worker leaves in its TMPDIR goes when the command ends.
         env={VISIBLE: plan.gpu or "", "TMPDIR": scratch},
         memory_limit=0,  # The models are in sandboxes, which Dask's limit would not count.
-        preload=[__name__],
+        preload=[log.__name__, __name__] if log.is_verbose() else [__name__],
         death_timeout=_JOIN_SECONDS,
         dashboard=False,
         dashboard_address="127.0.0.1:0",

@@ -13,6 +13,7 @@ from distributed.system import MEMORY_LIMIT
 from assay._version import __version__
 from assay.errors import StorageError, UsageError
 from assay.flows.cluster import resources
+from assay.log import to_dask_worker
 from assay.runtime.machine import describe_device
 from assay.settings import Settings
 from assay.storage.backends.base import Source
@@ -73,6 +74,7 @@ def software() -> dict[str, str]:
 
 async def examine(run_id: str, name: str, needs: Needs, dask_worker: Any) -> Member:
     """It runs on the worker's event loop, so that it need not wait for a slot that another run holds."""
+    to_dask_worker(dask_worker)
     _last_heartbeats[run_id] = time.monotonic()
     if run_id not in _watchdogs:
         _watchdogs[run_id] = asyncio.create_task(_clear_up_after_silence(run_id))

@@ -20,6 +20,7 @@ _EXTERNAL_DATA_KEY = b"location"
 
 
 def convert(local: LocalModel, outcome: Outcome) -> Outcome:
+    local.log("convert")
     if outcome.is_judged or local.model.kind == "bundle":
         return replace(outcome, has_workload=not outcome.is_judged)
     try:

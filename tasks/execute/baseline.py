@@ -22,6 +22,7 @@ from assay.tasks.worker.local_model import LocalModel
 def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) -> Outcome:
     if baseline is None or not outcome.has_outputs:
         return outcome
+    local.log(f"baseline {baseline.name}")
     limits = local.own_settings.fidelity
     try:
         result = _usable_result(baseline)

@@ -42,6 +42,7 @@ def compare_with_history(local: LocalModel, outcome: Outcome) -> Outcome:
             moved.append((old, twin.name if twin else None))
     if not moved:
         return outcome
+    local.log("drift")
     blobs = fetch(
         local, [*(old.outputs for old, _ in moved), *(old.inputs for old, twin in moved if not twin)]
     )

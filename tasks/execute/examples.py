@@ -27,6 +27,7 @@ def execute(local: LocalModel, outcome: Outcome) -> Outcome:
     """
     if outcome.is_judged:
         return outcome
+    local.log("execute")
     job = local.job
     outcome = outcome.with_provenance(
         runtime=f"ONNX Runtime {job.runtime_version}", device=describe_device(job.target.device)

@@ -30,6 +30,7 @@ from assay.tasks.worker.local_model import LocalModel
 def compare_on_targets(local: LocalModel, outcome: Outcome) -> Outcome:
     for name, stated in local.job.settings.targets.items():
         if stated.takes(local.model.id) and outcome.has_outputs:
+            local.log(f"target {name}")
             outcome = _compared(local, outcome, name)
     return outcome.judged(*verdicts_of(outcome.result.targets))
 

@@ -1,5 +1,6 @@
 """A model on the worker that checks it: its files, its workload, and the sandbox that runs it."""
 
+import logging
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -25,6 +26,8 @@ from assay.tasks.worker.stored_files import stored_files
 from assay.tasks.worker.workspace import limits_for, workspace_of
 
 Result = TypeVar("Result")
+
+_log = logging.getLogger(__name__)
 
 # The threads of one process share one GPU, and two models could exhaust its memory.
 _gpu = threading.Lock()
@@ -91,6 +94,10 @@ class LocalModel:
         return OnnxFile(
             self.onnx.path, job.target, self.settings, model.id, model.samples, self.uses, made_up
         )
+
+    def log(self, stage: str) -> None:
+        """Say which model this worker holds, as it begins a stage that can take long."""
+        _log.info("Checking %s: %s", self.model.id, stage)
 
     def scratch(self) -> Path:
         """A new path, for a folder that goes with the model's other files."""

@@ -76,8 +76,8 @@ class Workspace:
             folder.users += 1
         try:
             with folder.filling:
-                folder.path.mkdir(exist_ok=True)
                 try:
+                    folder.path.mkdir(exist_ok=True)
                     fill(folder.path)
                 finally:
                     self._weigh(folder)
@@ -89,6 +89,7 @@ class Workspace:
     @contextmanager
     def temporary(self) -> Iterator[Path]:
         """A new path. Whoever needs the folder makes it."""
+        self._scratch.require_intact()
         try:
             yield (path := self.new_path())
         finally:

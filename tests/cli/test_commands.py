@@ -110,7 +110,7 @@ def test_a_prefect_api_that_is_down_exits_2_with_one_line(tmp_path):
     assert "Prefect API at 127.0.0.1:9" in done.stderr
 
 
-def test_prefect_tracks_the_same_stages(tmp_path):
+def test_prefect_shows_the_phases_the_progress_and_the_log(tmp_path):
     save(tmp_path / "fleet", x=X, y=X)
     arguments = ("nightly", tmp_path / "fleet", "--store", tmp_path / "store", "--prefect", "--json")
     done = assay(*arguments, PREFECT_HOME=str(tmp_path / "prefect"))
@@ -121,7 +121,11 @@ def test_prefect_tracks_the_same_stages(tmp_path):
             (run["run_id"], "COMPLETED")
         ]
         tasks = database.execute("select name from task_run order by start_time").fetchall()
-    stages = ["ingest", "convert", "validate", "execute", "compare", "publish", "record"]
+        assert database.execute("select data from artifact where type = 'progress'").fetchall() == [
+            ("100.0",)
+        ]
+        assert ("Checked model.onnx: fail",) in database.execute("select message from log").fetchall()
+    stages = ["ingest", "check", "record"]
     assert [name.partition("-")[0] for (name,) in tasks] == stages
 
 
@@ -129,10 +133,10 @@ def test_prefect_tracks_the_same_stages(tmp_path):
 def test_a_stopped_nightly_leaves_no_process_folder_or_run(tmp_path, stop):
     save(tmp_path / "fleet", model(ENDLESS), x=X)
     (tmp_path / "tmp").mkdir()
-    command = [*COMMAND, "nightly", tmp_path / "fleet", "--store", tmp_path / "store"]
+    command = [*COMMAND, "nightly", tmp_path / "fleet", "--store", tmp_path / "store", "--verbose"]
     environment = {**os.environ, "TMPDIR": str(tmp_path / "tmp")}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
-        assert any(line.startswith("validate") for line in process.stderr)
+        assert any("Checking model.onnx: execute" in line for line in process.stderr)
         time.sleep(0.5)
         children = psutil.Process(process.pid).children()
         process.send_signal(stop)

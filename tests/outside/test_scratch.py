@@ -24,10 +24,10 @@ def test_a_night_clears_the_folders_of_a_killed_run_and_no_others(tmp_path, monk
     others = {write(scratch / name / "notes", "Mine.").parent for name in ("assay-1234abcd", "assay-dask-x")}
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    command = [*COMMAND, "nightly", tmp_path / "endless", "--store", tmp_path / "store"]
+    command = [*COMMAND, "nightly", tmp_path / "endless", "--store", tmp_path / "store", "--verbose"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            assert any(line.startswith("validate") for line in process.stderr)
+            assert any("Checking model.onnx: execute" in line for line in process.stderr)
             live = set(scratch.iterdir()) - others
             assert len(live) == 2
             assert night() == others | live

@@ -369,8 +369,8 @@ def test_on_cuda_only_the_ingest_goes_to_workers_without_a_gpu(rig, monkeypatch,
     rig.join("gpu-a", 8, GPU=1), rig.join("gpu-b", 8), rig.join("cpu", 8), rig.join("broken", 8, GPU=1)
     source, store = open_backend(str(tmp_path)), Store.open(tmp_path)
     common = {"run_id": "r", "started_at": datetime.now(UTC), "settings": rig.settings, "runtime_version": ""}
-    job = Job(source=source, store=None, target=Target("cuda"), **common)
-    with open_workers(rig.settings, "r", None, source, store) as workers:
+    job = Job(source=source, target=Target("cuda"), **common)
+    with open_workers(rig.settings, "r", source, store) as workers:
         runtime = workers.runtime()
         ingested = workers.spread_for("ingest")(occupy, job, models(40, prefix="i"))
         checked = workers.spread_for("check")(occupy, job, models(40))
