@@ -22,6 +22,7 @@ from assay.tasks.publish.workloads import Publisher
 from assay.tasks.records import Baseline, FleetModel, Job, Outcome
 from assay.tasks.validate import validate
 from assay.tasks.worker.local_model import LocalModel
+from assay.tasks.worker.workspace import workspace_of
 
 _log = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ def run_stages(local: LocalModel, outcome: Outcome, *stages: Stage) -> Outcome:
             if (fault := outside_fault_in(error)) is None:
                 raise
             outcome = outcome.ended_by(fault)
+        # Stopping a run kills its sandboxes, which must not pass for a model's crash.
+        workspace_of(local.job.run_id).require_open()
     return outcome
 
 

@@ -49,7 +49,7 @@ class Workspace:
     def contain(self, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call it in a sandbox that no other thread is using."""
         with self._lock:
-            self._require_open()
+            self.require_open()
             if not self._idle:
                 self._sandboxes.append(Sandbox(self._scratch.path))
                 self._idle.append(self._sandboxes[-1])
@@ -70,7 +70,7 @@ class Workspace:
     def cached(self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int) -> Iterator[Path]:
         """A folder that `fill` completes. It is kept while all such folders fit `keep_bytes`."""
         with self._lock:
-            self._require_open()
+            self.require_open()
             folder = self._folders.pop(key, None) or _CachedFolder(self.new_path())
             self._folders[key] = folder
             folder.users += 1
@@ -106,7 +106,7 @@ class Workspace:
             sandbox.close()
         self._scratch.remove()
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self._closed:
             raise UsageError("The run was stopped.")
 

@@ -121,9 +121,7 @@ def test_prefect_shows_the_phases_the_progress_and_the_log(tmp_path):
             (run["run_id"], "COMPLETED")
         ]
         tasks = database.execute("select name from task_run order by start_time").fetchall()
-        assert database.execute("select data from artifact where type = 'progress'").fetchall() == [
-            ("100.0",)
-        ]
+        assert database.execute("select data from artifact where type = 'progress'").fetchall() == [(100,)]
         assert ("Checked model.onnx: fail",) in database.execute("select message from log").fetchall()
     stages = ["ingest", "check", "record"]
     assert [name.partition("-")[0] for (name,) in tasks] == stages

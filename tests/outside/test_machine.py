@@ -99,8 +99,8 @@ def test_a_scratch_folder_that_vanishes_makes_no_model_invalid(tmp_path, monkeyp
     write(tmp_path / "fleet/zoo.tar.gz", tar_gz(files_of(tmp_path / "m")))
     write(tmp_path / "fleet/empty.onnx", b"")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    run = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=ONE, progress=remove_scratch)
-    assert unjudged(run) == {"zoo.tar.gz/model.onnx"}
+    with pytest.raises(assay.StorageError, match=r"could be judged.*another program has removed"):
+        assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=ONE, progress=remove_scratch)
 
 
 @on_linux
