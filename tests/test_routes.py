@@ -69,6 +69,13 @@ def night(fleet):
     }
 
 
+@pytest.fixture(scope="module")
+def report(fleet):
+    assay.nightly(fleet, fleet.with_name("unlimited"), settings=Settings(workers=1))
+    limits = Settings(models={"*/model_new.onnx": ModelSettings(fidelity=LIMIT)})
+    return assay.make_report(fleet.with_name("unlimited"), limits=limits)
+
+
 @pytest.mark.parametrize("name", PAIRS)
 def test_compare(fleet, name):
     compared = assay.compare(fleet / name / "model.onnx", fleet / name / "model_new.onnx", limit=LIMIT)
@@ -79,6 +86,20 @@ def test_compare(fleet, name):
 def test_a_nightly_baseline(night, name):
     variant = night[f"{name}/model_new.onnx"]
     assert variant.status == PAIRS[name][2], variant.message
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_report_that_applies_the_limit_to_a_stored_night(report, name):
+    variant = f"{name}/model_new.onnx"
+    (status,) = (
+        one.if_accepted.status if one.if_accepted else one.status
+        for one in report.models
+        if one.model == variant
+    )
+    if name in ("an input gained", "an input lost"):  # The store does not hold which inputs a model needs.
+        assert [one.model for one in report.unjudged].count(variant) == 1
+    else:  # Only running the baseline again shows that its own noise breaks the limit.
+        assert status == ("fail" if name == "another seed" else PAIRS[name][2])
 
 
 @pytest.mark.parametrize("name", PAIRS)

@@ -20,7 +20,7 @@ from assay.runtime.sandbox.child import checkpoint
 
 Role = Literal["baseline", "candidate"]
 
-RUNS = 8
+RUNS = 6
 """About how often that loads a model, which its time limit must allow for."""
 
 

@@ -10,13 +10,16 @@ from assay.fidelity.judge import Policy
 from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import verdict_on, verdicts_on_inputs
 from assay.fidelity.results import BaselineResult, ModelResult, inputs_key
-from assay.fidelity.side_by_side import RUNS, Compared
+from assay.fidelity.side_by_side import Compared
 from assay.fidelity.verdicts import Status, Verdict
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.records import Baseline, Outcome
 from assay.tasks.worker.blobs import fetch
 from assay.tasks.worker.checkout import require_unchanged
 from assay.tasks.worker.local_model import LocalModel
+
+# Both models, and the baseline again if its random numbers may explain a difference.
+_RUNS = 3
 
 
 def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) -> Outcome:
@@ -67,7 +70,7 @@ def _compare(local: LocalModel, baseline: Baseline, pairs: list[ExamplePair], li
     other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
     with require_unchanged(local.job, other.model) if other else nullcontext():
         return local.run(
-            check_baseline, other and other.open(), local.open(), pairs, blobs, limits, runs=RUNS
+            check_baseline, other and other.open(), local.open(), pairs, blobs, limits, runs=_RUNS
         )
 
 

@@ -110,6 +110,10 @@ def _by_baseline(
         if any(example.outputs for example in result.examples) and _has_baseline(run, result, limits):
             raise MissingValueError("the run has no comparison with its baseline")
         return
+    other = run.results.get(result.baseline.model)
+    counts = [{len(one.inputs) for one in side.examples if one.outputs} for side in (result, other) if side]
+    if not had and all(counts) and counts[0].isdisjoint(counts[-1]):
+        raise MissingValueError("it and its baseline ran on other numbers of inputs")
     tolerance, own = parse_tolerance(limits), parse_tolerance(had) if had else NO_LIMITS
     counts_anew = tolerance.closeness != own.closeness and any(
         limit.metric == "mismatch_fraction" for limit in tolerance.limits
