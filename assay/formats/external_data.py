@@ -12,16 +12,10 @@ import onnx
 from assay.errors import InvalidModelError
 from assay.formats.relative_paths import leaves_folder
 from assay.machine_faults import raise_if_machine_fault
+from assay.protocol.tensor_types import ELEMENT_BITS
 
-_PACKED_BITS = {
-    "INT2": 2,
-    "UINT2": 2,
-    "INT4": 4,
-    "UINT4": 4,
-    "FLOAT4E2M1": 4,
-    "FLOAT6E2M3": 6,
-    "FLOAT6E3M2": 6,
-}
+_BITS = ELEMENT_BITS | {"float6e2m3": 6, "float6e3m2": 6}
+"""ONNX has these two types beside those of the protocol."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +43,8 @@ def byte_count(tensor: onnx.TensorProto) -> int:
 
 @cache
 def _bits_of(data_type: int) -> int:
-    packed = _PACKED_BITS.get(onnx.TensorProto.DataType.Name(data_type))
-    return packed or onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize * 8
+    bits = _BITS.get(onnx.TensorProto.DataType.Name(data_type).lower())
+    return bits or onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize * 8
 
 
 def slice_of(tensor: onnx.TensorProto) -> Slice:

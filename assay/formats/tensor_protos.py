@@ -6,12 +6,22 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
-from onnx import numpy_helper
+from onnx import AttributeProto, TensorProto, numpy_helper
 
 from assay.errors import InvalidModelError
 from assay.formats.values import Array, Value
 
-ValueProto = onnx.TensorProto | onnx.SequenceProto | onnx.MapProto | onnx.OptionalProto
+ValueProto = TensorProto | onnx.SequenceProto | onnx.MapProto | onnx.OptionalProto
+
+LISTED_FORMS = {
+    "value_float": (AttributeProto.FLOAT, "f", TensorProto.FLOAT),
+    "value_floats": (AttributeProto.FLOATS, "floats", TensorProto.FLOAT),
+    "value_int": (AttributeProto.INT, "i", TensorProto.INT64),
+    "value_ints": (AttributeProto.INTS, "ints", TensorProto.INT64),
+    "value_string": (AttributeProto.STRING, "s", TensorProto.STRING),
+    "value_strings": (AttributeProto.STRINGS, "strings", TensorProto.STRING),
+}
+"""For each attribute in which a Constant lists its elements: its kind, its field, and their type."""
 
 _MESSAGES: dict[str | None, type[ValueProto]] = {
     "sequence_type": onnx.SequenceProto,
@@ -20,13 +30,13 @@ _MESSAGES: dict[str | None, type[ValueProto]] = {
 }
 
 
-def array_from_proto(tensor: onnx.TensorProto) -> Array:
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+def array_from_proto(tensor: TensorProto) -> Array:
+    if tensor.data_location == TensorProto.EXTERNAL:
         raise InvalidModelError(f"The tensor {tensor.name!r} keeps its data in another file. Save it inline.")
     try:
         if any(extent < 0 for extent in tensor.dims):
             raise ValueError
-        if tensor.data_type == onnx.TensorProto.STRING:
+        if tensor.data_type == TensorProto.STRING:
             # numpy_helper goes through a fixed-width array, which drops trailing NULs.
             texts = [text.decode() for text in tensor.string_data]
             return np.array(texts, dtype=object).reshape(tuple(tensor.dims))
@@ -39,10 +49,10 @@ def array_from_proto(tensor: onnx.TensorProto) -> Array:
         ) from None
 
 
-def proto_from_array(array: Array, name: str = "") -> onnx.TensorProto:
+def proto_from_array(array: Array, name: str = "") -> TensorProto:
     if array.dtype.kind in "OU":
         texts = [text.encode() for text in array.flat]
-        tensor = onnx.TensorProto(data_type=onnx.TensorProto.STRING, dims=array.shape, string_data=texts)
+        tensor = TensorProto(data_type=TensorProto.STRING, dims=array.shape, string_data=texts)
     else:
         tensor = numpy_helper.from_array(array)
     if name:
@@ -52,7 +62,7 @@ def proto_from_array(array: Array, name: str = "") -> onnx.TensorProto:
 
 def parse_value(data: bytes, declared: onnx.TypeProto) -> tuple[str, Value]:
     """The name and value in an encoded message. Only the declared type says which message it is."""
-    kind = _MESSAGES.get(declared.WhichOneof("value"), onnx.TensorProto)
+    kind = _MESSAGES.get(declared.WhichOneof("value"), TensorProto)
     message = _parse(kind, data)
     if message is None and kind is onnx.OptionalProto:
         # Exporters also write a present optional as its bare content.
@@ -64,7 +74,7 @@ def parse_value(data: bytes, declared: onnx.TypeProto) -> tuple[str, Value]:
 
 def stated_name(data: bytes) -> str:
     """The name in an encoded value of any kind; empty when it has none or cannot be read."""
-    for kind in (onnx.TensorProto, *_MESSAGES.values()):
+    for kind in (TensorProto, *_MESSAGES.values()):
         if (message := _parse(kind, data)) is not None:
             return message.name if isinstance(message.name, str) else ""
     return ""
@@ -76,15 +86,15 @@ def _parse(kind: type[ValueProto], data: bytes) -> ValueProto | None:
     except DecodeError:
         return None
     # The four messages parse as one another, but then fields are left over or the kind is missing.
-    if len(UnknownFieldSet(message)) or (isinstance(message, onnx.TensorProto) and not message.data_type):
+    if len(UnknownFieldSet(message)) or (isinstance(message, TensorProto) and not message.data_type):
         return None
-    if isinstance(message, onnx.TensorProto) and message.HasField("segment"):
+    if isinstance(message, TensorProto) and message.HasField("segment"):
         return None
     return message
 
 
 def _value_of(message: Message) -> Value:
-    if isinstance(message, onnx.TensorProto):
+    if isinstance(message, TensorProto):
         return array_from_proto(message)
     if isinstance(message, onnx.MapProto):
         keys: list[Any] = [*message.keys, *(key.decode(errors="replace") for key in message.string_keys)]
@@ -115,8 +125,8 @@ def proto_from_value(value: Value) -> ValueProto:
     members = _sequence(list(value.values()))
     if all(isinstance(key, str) for key in value):
         keys = [key.encode() for key in value]
-        return onnx.MapProto(key_type=onnx.TensorProto.STRING, string_keys=keys, values=members)
-    return onnx.MapProto(key_type=onnx.TensorProto.INT64, keys=list(value), values=members)
+        return onnx.MapProto(key_type=TensorProto.STRING, string_keys=keys, values=members)
+    return onnx.MapProto(key_type=TensorProto.INT64, keys=list(value), values=members)
 
 
 def _sequence(members: list[Value]) -> onnx.SequenceProto:

@@ -14,10 +14,10 @@ from assay.graph.extents import Dim, symbols_of
 from assay.graph.lineage import Analysis, analyse, readable
 from assay.graph.nodes import attribute, operator, operators
 from assay.graph.queries import label, subgraphs
+from assay.onnx_walk import SEEDED
 
 Obstacle = Literal["control_flow", "host", "random", "opaque", "growing", "unknown_shape"]
 
-_RANDOM = operators("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 _HOST_PREFIXES = ("Sequence", "Optional", "String", "ConcatFromSequence", "SplitToSequence", "ImageDecoder")
 _FROM_TEXT = operators("Cast Equal RegexFullMatch Shape Size TfIdfVectorizer")
 
@@ -85,4 +85,4 @@ def _by_operator(node: ir.Node, text: set[ir.Value]) -> Obstacle | None:
         return "control_flow"
     if reads_text or makes_text or is_ml or name.startswith(_HOST_PREFIXES):
         return "host"
-    return "random" if name in _RANDOM else None
+    return "random" if name in SEEDED else None

@@ -16,8 +16,9 @@ from assay.formats.onnx_file import MAX_FILE_BYTES
 from assay.formats.onnx_import.conversion import replacing
 from assay.formats.onnx_import.outline import marked_tensor, port_of, typed_field
 from assay.formats.onnx_import.tensor_data import field_dtype
-from assay.formats.onnx_import.weights import LISTED_FORMS, Holder
+from assay.formats.onnx_import.weights import Holder
 from assay.formats.safetensors_file import RAW, StoredValue
+from assay.formats.tensor_protos import LISTED_FORMS
 from assay.onnx_walk import all_nodes, all_tensors, subgraphs_of
 
 _SMALL = 1024

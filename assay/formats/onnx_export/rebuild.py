@@ -12,7 +12,7 @@ from assay.formats.onnx_export.value_types import TypeReader
 from assay.formats.onnx_import.escaped_text import unescape_model
 from assay.formats.onnx_import.outline import mark
 from assay.formats.onnx_import.source_form import SourceForm, form_in
-from assay.formats.onnx_import.weights import LISTED_FORMS
+from assay.formats.tensor_protos import LISTED_FORMS
 from assay.onnx_walk import subgraphs_of
 from assay.protocol.model.bodies import GraphBody
 from assay.protocol.model.functions import Function

@@ -32,7 +32,8 @@ from assay.formats.onnx_import.scopes import Address, NodeView, Scope
 from assay.formats.onnx_import.source_form import Form, SourceForm, TypeText
 from assay.formats.onnx_import.structural import is_constant, structural_constants
 from assay.formats.onnx_import.value_types import TypeWriter, fixed_type
-from assay.formats.onnx_import.weights import LISTED_FORMS, Holder, Weight, layout_of, verified_type
+from assay.formats.onnx_import.weights import Holder, Weight, layout_of, verified_type
+from assay.formats.tensor_protos import LISTED_FORMS
 
 # The graph is in the contract digest. Naming Assay's version here would change that with every release.
 _PRODUCER = {"name": "assay.onnx_import", "version": "1"}

@@ -13,7 +13,8 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto
 
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import DATA_FIELDS, TYPED_FIELDS, load_external
-from assay.formats.onnx_import.weights import LISTED_FORMS, Holder, Weight, layout_of
+from assay.formats.onnx_import.weights import Holder, Weight, layout_of
+from assay.formats.tensor_protos import LISTED_FORMS
 from assay.onnx_walk import all_tensors
 
 OUTLINE_FILE = "outline.pb"

@@ -15,7 +15,8 @@ from assay.formats.onnx_import import scopes
 from assay.formats.onnx_import.escaped_text import NotTextError, escape_model
 from assay.formats.onnx_import.private_attributes import is_plain_fill
 from assay.formats.onnx_import.structural import is_constant, structural_constants
-from assay.formats.onnx_import.weights import LISTED_FORMS, Holder, layout_of
+from assay.formats.onnx_import.weights import Holder, layout_of
+from assay.formats.tensor_protos import LISTED_FORMS
 from assay.formats.values import Array, describe_type
 
 _WITHHELD = "assay.withheld"

@@ -10,6 +10,7 @@ import onnx
 from onnx import AttributeProto, TensorProto
 
 from assay.formats.onnx_import.scopes import NodeView, Scope
+from assay.formats.tensor_protos import LISTED_FORMS
 
 MAX_ELEMENTS = 16
 """Enough for the pads of eight axes. A longer list of indices may be a learned order or selection."""
@@ -41,12 +42,7 @@ _SHAPE_ARITHMETIC = frozenset(
 )
 _INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32)
 _SETTING_TYPES = (*_INDEX_TYPES, TensorProto.BOOL, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
-_LISTED = {
-    "value_int": TensorProto.INT64,
-    "value_ints": TensorProto.INT64,
-    "value_float": TensorProto.FLOAT,
-    "value_floats": TensorProto.FLOAT,
-}
+_LISTED = {name: element for name, (_, _, element) in LISTED_FORMS.items()}
 
 
 def is_constant(node: NodeView) -> bool:

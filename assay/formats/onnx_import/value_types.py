@@ -9,13 +9,9 @@ from assay.errors import ConversionError
 from assay.formats.onnx_import.escaped_text import text
 from assay.formats.onnx_import.names import text_hash
 from assay.formats.onnx_import.source_form import TypeText
+from assay.protocol.tensor_types import ELEMENT_BITS
 
-_ELEMENT_NAMES = (
-    "float double float16 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0 "
-    "float4e2m1 int2 int4 int8 int16 int32 int64 uint2 uint4 uint8 uint16 uint32 uint64 bool string "
-    "complex64 complex128"
-)
-ELEMENTS = {onnx.TensorProto.DataType.Value(name.upper()): name for name in _ELEMENT_NAMES.split()}
+ELEMENTS = {onnx.TensorProto.DataType.Value(name.upper()): name for name in (*ELEMENT_BITS, "string")}
 
 _SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 

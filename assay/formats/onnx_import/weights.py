@@ -11,19 +11,10 @@ from assay.formats.onnx_import.scopes import Address
 from assay.formats.onnx_import.tensor_data import element_count, load_external, stored_tensor, verify_size
 from assay.formats.onnx_import.value_types import fixed_type
 from assay.formats.safetensors_file import SPARSE, StoredValue
+from assay.formats.tensor_protos import LISTED_FORMS
 
 Holder = TensorProto | SparseTensorProto | AttributeProto
 """What holds a weight. An attribute does so itself only in the listed forms, such as `value_floats`."""
-
-LISTED_FORMS = {
-    "value_float": (AttributeProto.FLOAT, "f", TensorProto.FLOAT),
-    "value_floats": (AttributeProto.FLOATS, "floats", TensorProto.FLOAT),
-    "value_int": (AttributeProto.INT, "i", TensorProto.INT64),
-    "value_ints": (AttributeProto.INTS, "ints", TensorProto.INT64),
-    "value_string": (AttributeProto.STRING, "s", TensorProto.STRING),
-    "value_strings": (AttributeProto.STRINGS, "strings", TensorProto.STRING),
-}
-"""For each such attribute of Constant: its kind, its field, and the element type of its value."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 import onnx
 from onnx import AttributeProto, TensorProto
 
+from assay.formats.tensor_protos import LISTED_FORMS
 from assay.formats.values import Array, Value
 from assay.onnx_walk import running_order, subgraphs_of
 
@@ -16,14 +17,7 @@ Fact = TypeVar("Fact", bound=Hashable)
 
 # Facts pass from one carried value to the next once a turn.
 _MOST_TURNS = 8
-_LISTED = {
-    AttributeProto.FLOAT: TensorProto.FLOAT,
-    AttributeProto.FLOATS: TensorProto.FLOAT,
-    AttributeProto.INT: TensorProto.INT64,
-    AttributeProto.INTS: TensorProto.INT64,
-    AttributeProto.STRING: TensorProto.STRING,
-    AttributeProto.STRINGS: TensorProto.STRING,
-}
+_LISTED = {kind: element for kind, _, element in LISTED_FORMS.values()}
 
 
 class Rules(Protocol[Fact]):
