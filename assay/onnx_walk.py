@@ -6,6 +6,9 @@ import onnx
 
 from assay.topological import dependencies, depth_first
 
+FunctionKey = tuple[str, str, str]
+"""The domain, the name and the overload."""
+
 SEEDED = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
@@ -14,6 +17,10 @@ SEEDED = frozenset(
 # Most attributes are of these kinds, and reading the kind costs much less than looking into the fields.
 _PLAIN_KINDS = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
 _WITHOUT_GRAPHS = _PLAIN_KINDS | {onnx.AttributeProto.TENSOR, onnx.AttributeProto.STRING}
+
+
+def plain_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
 
 
 def subgraphs_of(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.GraphProto]:

@@ -15,10 +15,9 @@ from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.onnx_import.redaction import WeightSummary, redact
 from assay.formats.values import describe_type
 from assay.graph.capture import Capture, capture_of
-from assay.graph.declarations import plain_domain
 from assay.graph.lineage import analyse
 from assay.graph.symbols import SymbolLineage
-from assay.onnx_walk import all_nodes
+from assay.onnx_walk import all_nodes, plain_domain
 from assay.protocol.bundle import read_bundle
 from assay.protocol.model.bodies import GraphBody
 from assay.protocol.workload import load_workload

@@ -6,6 +6,7 @@ from itertools import count
 import onnx_ir as ir
 
 from assay.graph.queries import graphs_in, values
+from assay.onnx_walk import plain_domain
 
 MAX_OPSET = 1000
 """ONNX gains about one opset a release, so a larger version is a corrupt number."""
@@ -85,10 +86,6 @@ def create_symbol(graph: ir.Graph, name: str = "dim") -> ir.SymbolicDim:
 
 def unused_name(stem: str, taken: Collection[str | None]) -> str:
     return stem if stem not in taken else next(n for i in count(1) if (n := f"{stem}_{i}") not in taken)
-
-
-def plain_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
 
 
 def _graph_of(model: ir.Model | ir.Function | ir.Graph) -> ir.Graph:

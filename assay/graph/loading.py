@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from assay.graph.nodes import NAMES, OWNER, Array
-from assay.onnx_walk import running_order
+from assay.onnx_walk import FunctionKey, running_order
 
 TensorReader = Callable[[onnx.TensorProto], Array]
 
@@ -23,7 +23,6 @@ MAX_NESTING = 48
 """Beyond either limit a call stays a call, as a recursive one does."""
 
 _Kind = onnx.AttributeProto
-_FunctionKey = tuple[str, str, str]
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 
 
@@ -37,7 +36,7 @@ class _Scope:
     values: ChainMap[str, ir.Value | None]
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     """The attributes of the call that is being inlined."""
-    calls: tuple[_FunctionKey, ...] = ()
+    calls: tuple[FunctionKey, ...] = ()
     depth: int = 0
     prefix: str = ""
     """The calls that lead here, which tell apart the copies of a function's node."""
@@ -96,7 +95,7 @@ class _Loader:
                 outputs = node.outputs
             scope.values.maps[0].update(zip(proto.output, outputs, strict=False))
 
-    def _may_inline(self, key: _FunctionKey, scope: _Scope) -> bool:
+    def _may_inline(self, key: FunctionKey, scope: _Scope) -> bool:
         within_limits = scope.depth < MAX_NESTING and self._inlined < MAX_INLINED_NODES
         return key in self._functions and key not in scope.calls and within_limits
 

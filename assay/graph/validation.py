@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from assay.graph.declarations import MAX_OPSET, effective_opset, find_function, is_usable_opset, plain_domain
+from assay.graph.declarations import MAX_OPSET, effective_opset, find_function, is_usable_opset
 from assay.graph.queries import home_of, label, predecessors, subgraphs, values
+from assay.onnx_walk import plain_domain
 from assay.text import some
 
 _Vertex = TypeVar("_Vertex", bound=Hashable)

@@ -15,8 +15,8 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto
 from assay.formats.onnx_export.rebuild import given_inputs
 from assay.formats.onnx_import.literals import KINDS, attribute_type
 from assay.formats.onnx_import.outline import port_of
-from assay.formats.onnx_import.scopes import plain_domain
 from assay.formats.onnx_import.weights import Holder, layout_of
+from assay.onnx_walk import plain_domain
 
 
 class _DiffersError(Exception):

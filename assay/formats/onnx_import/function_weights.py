@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from assay.errors import ConversionError
 from assay.formats.onnx_import.literals import Json
-from assay.formats.onnx_import.operators import FunctionId
+from assay.onnx_walk import FunctionKey
 
 
 @dataclass
@@ -13,7 +13,7 @@ class Body:
 
     opsets: dict[str, int]
     weights: list[str] = field(default_factory=list)
-    calls: list[tuple[FunctionId, Json]] = field(default_factory=list)
+    calls: list[tuple[FunctionKey, Json]] = field(default_factory=list)
 
 
 def pass_weights(main: Body, functions: list[tuple[Json, Body]]) -> None:
@@ -32,7 +32,7 @@ def pass_weights(main: Body, functions: list[tuple[Json, Body]]) -> None:
         record["inputs"] += needs[identity]
 
 
-def _weights_reached(start: FunctionId, bodies: dict[FunctionId, Body]) -> list[str]:
+def _weights_reached(start: FunctionKey, bodies: dict[FunctionKey, Body]) -> list[str]:
     reached, seen = [start], {start}
     for identity in reached:
         for callee, _ in bodies[identity].calls:

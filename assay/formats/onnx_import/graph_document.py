@@ -15,14 +15,7 @@ from assay.formats.onnx_import.escaped_text import text
 from assay.formats.onnx_import.function_weights import Body, pass_weights
 from assay.formats.onnx_import.literals import Json, LiteralWriter, attribute_type
 from assay.formats.onnx_import.names import Namespace
-from assay.formats.onnx_import.operators import (
-    FunctionId,
-    Operator,
-    Registry,
-    carries,
-    opset_list,
-    read_opsets,
-)
+from assay.formats.onnx_import.operators import Operator, Registry, carries, opset_list, read_opsets
 from assay.formats.onnx_import.private_attributes import (
     is_plain_fill,
     may_be_private,
@@ -34,6 +27,7 @@ from assay.formats.onnx_import.structural import is_constant, structural_constan
 from assay.formats.onnx_import.value_types import TypeWriter, fixed_type
 from assay.formats.onnx_import.weights import Holder, Weight, layout_of, verified_type
 from assay.formats.tensor_protos import LISTED_FORMS
+from assay.onnx_walk import FunctionKey, plain_domain
 
 # The graph is in the contract digest. Naming Assay's version here would change that with every release.
 _PRODUCER = {"name": "assay.onnx_import", "version": "1"}
@@ -289,8 +283,8 @@ class _Writer:
         return Namespace(set().union(*used))
 
 
-def _function_id(function: onnx.FunctionProto) -> FunctionId:
-    return scopes.plain_domain(text(function.domain)), text(function.name), text(function.overload)
+def _function_id(function: onnx.FunctionProto) -> FunctionKey:
+    return plain_domain(text(function.domain)), text(function.name), text(function.overload)
 
 
 def _node_record(name: str, operator: Operator, inputs: list[str], outputs: list[str]) -> Json:

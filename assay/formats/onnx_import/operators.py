@@ -10,11 +10,8 @@ import onnx
 from assay.errors import ConversionError
 from assay.formats.onnx_import.escaped_text import text
 from assay.formats.onnx_import.names import Namespace
-from assay.formats.onnx_import.scopes import plain_domain
 from assay.formats.onnx_import.value_types import element_text
-
-FunctionId = tuple[str, str, str]
-"""A domain, a name and an overload."""
+from assay.onnx_walk import FunctionKey, plain_domain
 
 _NEWEST = {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
 
@@ -35,7 +32,7 @@ class Operator:
 
 
 class Registry:
-    def __init__(self, functions: Set[FunctionId]) -> None:
+    def __init__(self, functions: Set[FunctionKey]) -> None:
         self._functions = functions
         self._keys = Namespace()
         self.operators: dict[tuple[str, str, str, int], Operator] = {}

@@ -11,6 +11,7 @@ import onnx
 
 from assay.errors import ConversionError
 from assay.formats.onnx_import.escaped_text import NotTextError
+from assay.onnx_walk import plain_domain
 from assay.topological import dependencies, earliest_first
 
 Address = tuple[str | int, ...]
@@ -51,10 +52,6 @@ class Scope:
     defined: set[str]
     captured: set[str]
     reordered: bool
-
-
-def plain_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
 
 
 def read_graph(graph: onnx.GraphProto, address: Address) -> Scope:

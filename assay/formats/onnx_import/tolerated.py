@@ -10,9 +10,7 @@ from itertools import count
 import onnx
 
 from assay.formats.onnx_file import OnnxModel
-from assay.formats.onnx_import.operators import FunctionId
-from assay.formats.onnx_import.scopes import plain_domain
-from assay.onnx_walk import all_nodes, nodes_within, subgraphs_of
+from assay.onnx_walk import FunctionKey, all_nodes, nodes_within, plain_domain, subgraphs_of
 
 _Body = onnx.GraphProto | onnx.FunctionProto
 
@@ -95,13 +93,13 @@ def _declare_attributes(proto: onnx.ModelProto) -> Iterator[str]:
 
 
 def _fit_calls(proto: onnx.ModelProto) -> Iterator[str]:
-    functions: dict[FunctionId, onnx.FunctionProto] = {
+    functions: dict[FunctionKey, onnx.FunctionProto] = {
         (plain_domain(function.domain), function.name, function.overload): function
         for function in proto.functions
         # A runtime prefers its own operator to a function of the same name.
         if function.overload or not onnx.defs.has(function.name, plain_domain(function.domain))
     }
-    copies: dict[tuple[FunctionId, frozenset[str]], str] = {}
+    copies: dict[tuple[FunctionKey, frozenset[str]], str] = {}
     bodies: list[_Body] = [proto.graph, *proto.functions] if functions else []
     for node in (node for body in bodies for node in nodes_within(body)):
         identity = plain_domain(node.domain), node.op_type, node.overload

@@ -4,12 +4,9 @@ from collections.abc import Iterable
 
 import onnx
 
-from assay.onnx_walk import node_inputs
+from assay.onnx_walk import FunctionKey, node_inputs
 
 DEFAULT_DOMAIN = "ai.onnx"
-
-FunctionKey = tuple[str, str, str]
-"""The domain, the name and the overload."""
 
 
 def domain_name(domain: str) -> str:
