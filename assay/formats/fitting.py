@@ -45,9 +45,11 @@ def as_declared(array: Array, declared: onnx.TypeProto) -> Array:
 
 def _tensor_fits(array: Array, declared: onnx.TypeProto.Tensor) -> bool:
     element = onnx.TypeProto(tensor_type=onnx.TypeProto.Tensor(elem_type=declared.elem_type))
-    if element_name(array.dtype) != describe_type(element):
-        return False
-    # ONNX Runtime takes any shape where none, or a scalar's, is declared.
+    return element_name(array.dtype) == describe_type(element) and shape_fits(array, declared)
+
+
+def shape_fits(array: Array, declared: onnx.TypeProto.Tensor) -> bool:
+    # Exporters write an empty shape for one that they do not know, and ONNX Runtime then takes any.
     dims = declared.shape.dim
     if dims and len(dims) != array.ndim:
         return False

@@ -39,10 +39,10 @@ def skim_model(file: BinaryIO, name: str) -> bytes:
     """The encoded model, with each large initializer turned into external data that points into `name`."""
 
     def initializer(field: _Field) -> bytes:
-        return _wrap(_INITIALIZER, _rewrite(file, field.payload, field.end, _RAW_DATA, raw_data))
+        return encoded_field(_INITIALIZER, _rewrite(file, field.payload, field.end, _RAW_DATA, raw_data))
 
     def graph(field: _Field) -> bytes:
-        return _wrap(_GRAPH, _rewrite(file, field.payload, field.end, _INITIALIZER, initializer))
+        return encoded_field(_GRAPH, _rewrite(file, field.payload, field.end, _INITIALIZER, initializer))
 
     def raw_data(field: _Field) -> bytes:
         pointer = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
@@ -106,12 +106,13 @@ def _varint(block: bytes, index: int, start: int) -> tuple[int, int]:
     raise WireError
 
 
-def _wrap(number: int, payload: bytes) -> bytes:
-    head, length = bytearray([number << 3 | _LENGTH_DELIMITED]), len(payload)
-    while length >= 0x80:
-        head.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*head, length]) + payload
+def encoded_field(number: int, payload: bytes) -> bytes:
+    """A field that holds text, bytes or a message."""
+    return _as_varint(number << 3 | _LENGTH_DELIMITED) + _as_varint(len(payload)) + payload
+
+
+def _as_varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _as_varint(value >> 7)
 
 
 def _read(file: BinaryIO, start: int, end: int) -> bytes:

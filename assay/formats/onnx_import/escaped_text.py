@@ -8,6 +8,8 @@ import onnx
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from assay.formats.onnx_wire import encoded_field
+
 _MARK = b"bytes:"
 _TEXT_FIELDS = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
 
@@ -62,12 +64,4 @@ def _rewrite(message: Message, change: Callable[[bytes], bytes]) -> None:
             if (after := list(map(change, before))) != before:
                 # Assignment refuses what is not UTF-8, and parsing does not.
                 message.ClearField(field.name)
-                message.MergeFromString(b"".join(_encoded(field.number, data) for data in after))
-
-
-def _encoded(number: int, data: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+                message.MergeFromString(b"".join(encoded_field(field.number, data) for data in after))

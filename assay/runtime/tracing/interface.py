@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from assay.errors import UsageError
+from assay.formats.fitting import shape_fits
 from assay.formats.safetensors_file import dense_array
 from assay.formats.values import Array, Value, describe_type, describe_value
 from assay.runtime.tracing.store import as_value
@@ -34,18 +35,11 @@ def _checked(name: str, given: Any, declared: onnx.TypeProto) -> Value:
         except (ValueError, TypeError, OverflowError):
             raise UsageError(f"{wanted}. Give it as an array.") from None
     value = as_value(given)
-    if not isinstance(value, np.ndarray) or element_of(value) != tensor.elem_type or not _fits(value, tensor):
+    if not (
+        isinstance(value, np.ndarray) and element_of(value) == tensor.elem_type and shape_fits(value, tensor)
+    ):
         raise UsageError(f"{wanted}, and is {describe_value(value)}.")
     return value
-
-
-def _fits(value: Array, declared: onnx.TypeProto.Tensor) -> bool:
-    dims = declared.shape.dim
-    if not dims:  # Exporters write an empty shape for one that they do not know, and ONNX Runtime allows it.
-        return True
-    return len(dims) == value.ndim and all(
-        dim.dim_value <= 0 or dim.dim_value == extent for dim, extent in zip(dims, value.shape, strict=True)
-    )
 
 
 def read_initializers(graph: onnx.GraphProto, read: Callable[[onnx.TensorProto], Array]) -> dict[str, Array]:
