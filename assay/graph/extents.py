@@ -99,13 +99,6 @@ def symbols_of(*dims: Dim) -> frozenset[str]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Extent)))
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
-
-
 def quotient(dividend: Dim, divisor: Dim) -> Dim:
     """Division that rounds down."""
     if dividend is UNKNOWN or divisor is UNKNOWN or divisor == 0:

@@ -1,7 +1,7 @@
 """Run the shape analysis on a model's own symbols, and name everything that it finds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 
 import onnx
@@ -79,12 +79,7 @@ def analyse(model: onnx.ModelProto, read: TensorReader) -> Analysis:
     required, allowed = sift(shapes.lineage.required)
     constraints = tuple(Constraint(namer.name(r.left), r.kind, namer.name(r.right)) for r in required)
     for name, bounds in allowed.items():
-        namer.symbols[name] = replace(
-            namer.symbols[name],
-            minimum=bounds.minimum,
-            maximum=bounds.maximum,
-            multiple_of=bounds.multiple_of,
-        )
+        namer.symbols[name] = replace(namer.symbols[name], **asdict(bounds))
     derivations = tuple((name, source) for name, one in namer.symbols.items() for source in one.sources)
     lineage = SymbolLineage(namer.symbols, constraints, tuple(_unified(constraints)), derivations, spelled)
     return Analysis(graph, shapes, lineage, namer.names)

@@ -85,7 +85,7 @@ class Blame:
 
     @cached_property
     def changes_precision(self) -> bool:
-        return narrow_forms(self.candidate.index.model.proto) != narrow_forms(self.baseline.index.model.proto)
+        return narrow_forms(self.candidate.index.model.proto) != self._baseline_forms
 
     @cached_property
     def _is_edited_in_place(self) -> bool:
@@ -146,9 +146,8 @@ class Blame:
         forms |= narrow_forms_of(self.baseline.index, theirs)
         names = (name for step in suspect.segment for name in (*step.reads, *step.writes))
         dtypes = [self.profile.dtypes[name] for name in names if name in self.profile.dtypes]
-        if any(is_float(dtype) and dtype.itemsize == 2 for dtype in dtypes):
-            forms.add(HALF)
-        if HALF in self._baseline_forms:  # Its types are not recorded value by value.
+        # The baseline's types are not recorded value by value.
+        if HALF in self._baseline_forms or any(is_float(dtype) and dtype.itemsize == 2 for dtype in dtypes):
             forms.add(HALF)
         return _QUANTIZATION if forms - {HALF} else _HALF_ROUNDING if forms else _ROUNDING
 

@@ -1,5 +1,6 @@
 """Rules for operators that keep or broadcast a shape, with the arithmetic that exporters do on shapes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -7,7 +8,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from assay.graph.extents import UNKNOWN, Dim, greatest, least, never_negative, product, quotient
+from assay.graph.extents import UNKNOWN, Dim, greatest, least, never_negative, quotient
 from assay.graph.nodes import operator
 from assay.graph.shapes.facts import MAX_CONTENTS, Fact, Rules, Site
 
@@ -167,7 +168,7 @@ def _shape(site: Site) -> Fact:
 
 @RULES.of("Size")
 def _size(site: Site) -> Fact:
-    return Fact.of(product(site.shape(0)))
+    return Fact.of(math.prod(site.shape(0)))
 
 
 @RULES.of("ConstantOfShape")

@@ -1,11 +1,12 @@
 """Rules for operators that move elements about: reshaping, joining, cutting and indexing."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from assay.graph.extents import UNKNOWN, Dim, greatest, least, never_negative, product, quotient
+from assay.graph.extents import UNKNOWN, Dim, greatest, least, never_negative, quotient
 from assay.graph.shapes.facts import MAX_CONTENTS, Fact, Rules, Shape, Site
 
 RULES = Rules()
@@ -17,7 +18,7 @@ _ENDLESS = 10**9
 def _moved(fact: Fact, shape: Sequence[Dim], move: Callable[[Any], Any] | None = None) -> Fact:
     """The same elements in another shape."""
     extents = [dim for dim in shape if isinstance(dim, int)]
-    count = product(greatest(extent, 1) for extent in extents)
+    count = math.prod(greatest(extent, 1) for extent in extents)
     contents = None
     if fact.contents is not None and len(extents) == len(shape) and never_negative(MAX_CONTENTS - count):
         contents = np.asarray(move(fact.contents) if move else fact.contents, object).reshape(extents)
@@ -35,9 +36,9 @@ def _reshape(site: Site) -> Fact:
         target = [
             (source[axis] if source else UNKNOWN) if dim == 0 else dim for axis, dim in enumerate(target)
         ]
-    count = UNKNOWN if source is None else site.unified(product(source))
+    count = UNKNOWN if source is None else site.unified(math.prod(source))
     open_axes = [axis for axis, dim in enumerate(target) if dim == -1 or dim is UNKNOWN]
-    rest = site.unified(product(dim for axis, dim in enumerate(target) if axis not in open_axes))
+    rest = site.unified(math.prod(dim for axis, dim in enumerate(target) if axis not in open_axes))
     for axis in open_axes:
         target[axis] = _share(site, source or (), target, count, rest) if len(open_axes) == 1 else UNKNOWN
     if not open_axes:
@@ -54,7 +55,7 @@ def _share(site: Site, source: Shape, target: Sequence[Dim], count: Dim, rest: D
         else:
             needed.append(dim)
     if count is not UNKNOWN:
-        count, rest = product(left), product(needed)
+        count, rest = math.prod(left), math.prod(needed)
     share = quotient(count, rest)
     site.equal(share * rest, count)
     return share
@@ -63,7 +64,7 @@ def _share(site: Site, source: Shape, target: Sequence[Dim], count: Dim, rest: D
 @RULES.of("Flatten")
 def _flatten(site: Site) -> Fact:
     shape, axis = site.shape(0), site.integer("axis", 1)
-    return _moved(site.fact(0), (product(shape[:axis]), product(shape[axis:])))
+    return _moved(site.fact(0), (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
 @RULES.of("Squeeze")
@@ -249,7 +250,7 @@ def _scatter_nd(site: Site) -> Fact:
 def _columns(site: Site) -> Fact:
     if (picks := site.fact(1).contents) is not None:
         site.at_least(site.shape(0)[-1], max(site.integers(1), default=0) + 1 if picks.size else 1)
-    return Fact((*(site.shape(0)[:-1] or (1,)), product(site.shape(1))))
+    return Fact((*(site.shape(0)[:-1] or (1,)), math.prod(site.shape(1))))
 
 
 @RULES.of("OneHot")

@@ -3,7 +3,6 @@
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -122,8 +121,7 @@ class ValueStore(MutableMapping[str, Value]):
         """A scope for a subgraph or a function of the running node. Its values end with it."""
         outer, caller = (self._values, self._scope, self._running), self.location
         step = ":".join(filter(None, (caller.node, attribute)))
-        self._scope = replace(
-            _MAIN_GRAPH,
+        self._scope = Location(
             subgraph_node_index=caller.node_index,
             subgraph_attribute=attribute,
             scope=" > ".join(filter(None, (caller.scope, step))),

@@ -12,7 +12,8 @@ from assay.formats.onnx_export.model_file import model_bytes, write_model
 from assay.formats.onnx_export.rebuild import rebuild_outline, source_form
 from assay.formats.onnx_import.escaped_text import escape_name
 from assay.formats.onnx_import.outline import port_of
-from assay.formats.safetensors_file import SPARSE, StoredValue
+from assay.formats.safetensors_file import StoredValue, dense_array
+from assay.formats.tensor_protos import proto_from_array
 from assay.formats.values import Value
 from assay.machine_faults import raise_if_machine_fault
 from assay.onnx_walk import all_nodes, subgraphs_of
@@ -130,7 +131,4 @@ def _forget_repeated_names(body: onnx.GraphProto | onnx.FunctionProto) -> None:
 def _dense(sparse: onnx.SparseTensorProto, constants: ConstantFiles) -> onnx.TensorProto:
     constants.load(sparse.values)
     constants.load(sparse.indices)
-    stored = StoredValue.of_bytes(sparse.values.data_type, sparse.dims, sparse.SerializeToString(), SPARSE)
-    tensor = stored.tensor()
-    tensor.name = sparse.values.name
-    return tensor
+    return proto_from_array(dense_array(sparse), sparse.values.name)

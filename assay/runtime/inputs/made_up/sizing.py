@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from assay.graph.dimension_names import formulas
-from assay.graph.extents import Dim, evaluate, product, substitute, symbol, symbols_of
+from assay.graph.extents import Dim, evaluate, substitute, symbol, symbols_of
 from assay.graph.relations import Relation
 from assay.graph.shapes.facts import Fact, Shape
 from assay.graph.shapes.inference import Shapes, infer_shapes
@@ -100,7 +100,7 @@ class _Sizer:
             list(shapes.lineage.required),
             [*decoding.relations(), *described, *self._namesakes, *spelled],
             [
-                [Relation(_MODEST, "is at least", product(shape)) for shape in self._shapes.values()],
+                [Relation(_MODEST, "is at least", math.prod(shape)) for shape in self._shapes.values()],
                 [*shapes.lineage.wanted, *(Relation(symbol(a.symbol), "is at least", 2) for a in self._axes)],
             ],
         )
