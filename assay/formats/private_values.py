@@ -12,7 +12,7 @@ from assay.errors import InvalidModelError, MissingValueError
 from assay.formats import impostors
 from assay.formats.safetensors_file import StoredValue, open_bytes, read_safetensors
 from assay.formats.tensor_files import MAX_NPZ_BYTES, read_npy
-from assay.formats.values import Array, Value
+from assay.formats.values import Array
 from assay.machine_faults import raise_if_machine_fault
 from assay.protocol.hashing import digest_bytes, digest_file
 
@@ -29,9 +29,6 @@ class PrivateValues:
         self._folder = folder
         self._headers: dict[str, dict[str, StoredValue]] = {}
         self._digests: dict[Path, str] = {}
-
-    def read(self, binding: str, digest: str | None = None) -> Value:
-        return self.find(binding, digest).value()
 
     def find(self, binding: str, digest: str | None = None) -> StoredValue:
         """The value with its type. One in a safetensors file stays on disk until its bytes are asked for.

@@ -124,7 +124,9 @@ class Trip:
         for held in all_tensors(proto):
             ConstantFiles(workload, main.body).load(held)
         local = PrivateValues(self.bundle.private)
-        weights = {main.body.graph_weight(port): local.read(f"weights.{port}") for port in main.weights}
+        weights = {
+            main.body.graph_weight(port): local.find(f"weights.{port}").value() for port in main.weights
+        }
         return run(proto, **inputs, **weights)
 
 

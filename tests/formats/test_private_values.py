@@ -21,10 +21,14 @@ def values(tmp_path):
 
 
 def test_a_binding_splits_at_its_first_dot(values):
-    assert values.read("one").tolist() == values.read("many.layer.0.w").tolist() == [[1, 2], [3, 4]]
-    assert values.read("many.layer.1.w").tolist() == [[-1, -2], [-3, -4]]
-    assert values.read("words").tolist() == ["a", "é"]
-    assert values.read("large")[-1] == 199_999
+    assert (
+        values.find("one").value().tolist()
+        == values.find("many.layer.0.w").value().tolist()
+        == [[1, 2], [3, 4]]
+    )
+    assert values.find("many.layer.1.w").value().tolist() == [[-1, -2], [-3, -4]]
+    assert values.find("words").value().tolist() == ["a", "é"]
+    assert values.find("large").value()[-1] == 199_999
 
 
 @pytest.mark.parametrize(

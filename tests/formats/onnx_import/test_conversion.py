@@ -127,8 +127,8 @@ def test_unpublished_samples_are_local_values(tmp_path):
     example, local = trip.bundle.request["examples"]["test_data_set_0"], PrivateValues(trip.bundle.private)
     assert list(trip.bundle.objects) == ["graph.json"]
     assert "private" not in main_of(trip.conversion)["inputs"]["x"]
-    assert local.read(example["inputs"]["x"]["source"]["binding"]).tolist() == [771, 772]
-    assert local.read(example["outputs"]["y"]["source"]["binding"]).tolist() == [881, 882]
+    assert local.find(example["inputs"]["x"]["source"]["binding"]).value().tolist() == [771, 772]
+    assert local.find(example["outputs"]["y"]["source"]["binding"]).value().tolist() == [881, 882]
 
 
 def test_sample_files_differ_in_more_than_letter_case(tmp_path):
@@ -176,7 +176,7 @@ def test_a_sample_may_replace_a_default_which_export_keeps(tmp_path):
     proto = model([ADD], [tensor("w", [3, 4])], inputs=[value("x"), value("w")])
     trip = round_trip(proto, tmp_path, examples=[Example("e", {"x": X, "w": X + 990})])
     binding = trip.bundle.request["examples"]["e"]["weights"]["w"]["source"]["binding"]
-    assert PrivateValues(trip.bundle.private).read(binding).tolist() == [991, 992]
+    assert PrivateValues(trip.bundle.private).find(binding).value().tolist() == [991, 992]
     assert (X + 990).tobytes() not in publishable(trip.conversion)
     assert run(trip.bare, x=X) == [[4, 6]]
 
