@@ -1,6 +1,6 @@
 """Put the vertices of a directed graph in an order in which each comes after those that it needs.
 
-A graph that is in order already stays as it is under both rules here. For any other graph they differ, and
+A graph that is in order already stays as it is under both sorts here. For any other graph they differ, and
 stored digests depend on each of them, so neither can replace the other.
 """
 
@@ -50,3 +50,15 @@ def depth_first(roots: Sequence[Vertex], needs: Callable[[Vertex], Sequence[Vert
             pending.append((vertex, True))
             pending += [(need, False) for need in reversed(needs(vertex))]
     return order
+
+
+def reachable(starts: Iterable[Vertex], edges: Callable[[Vertex], Iterable[Vertex]]) -> list[Vertex]:
+    """What the edges lead to: the starts first, then the rest by distance."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for vertex in found:
+        for target in edges(vertex):
+            if target not in seen:
+                seen.add(target)
+                found.append(target)
+    return found

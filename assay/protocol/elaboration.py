@@ -1,7 +1,6 @@
 """Spell out the shorthand of a request: "*" entries and `lift`. Reading it has filled the defaults."""
 
 import re
-from collections.abc import Iterator
 from typing import Any, TypeVar, cast
 
 from msgspec import UNSET
@@ -10,14 +9,16 @@ from msgspec.structs import replace
 from assay.protocol.findings import Place, quote
 from assay.protocol.limits import MAX_LIFTED_PORTS
 from assay.protocol.model.base import Record
-from assay.protocol.model.bodies import ParentWeight, Step, StepsBody, WeightLift
+from assay.protocol.model.bodies import ParentWeight, Step, WeightLift
 from assay.protocol.model.functions import Function
 from assay.protocol.model.request import Request
 from assay.protocol.model.scalars import ID
 from assay.protocol.model.values import WeightPort
 from assay.protocol.shapes import Reading
+from assay.protocol.steps import steps_of
 from assay.protocol.structure import SPOILED
 from assay.protocol.tensor_types import parse_type
+from assay.topological import depth_first
 
 _Entry = TypeVar("_Entry", bound=Record)
 _IS_ID = re.compile(ID).fullmatch
@@ -59,7 +60,8 @@ class _Lifter:
 
     def lift_all(self) -> bool:
         faults_before = len(self._reading.findings)
-        for name in self._callees_first():
+        # A cycle of calls is cut where it closes. FUNCTIONS.CALL_CYCLE reports it.
+        for name in depth_first(sorted(self._functions), self._lifted_callees):
             for step_name, step in self._lifting_steps(name):
                 at = ("functions", name, "body", "steps", step_name, "weights", "*")
                 prefix = cast(WeightLift, step.weights.pop("*")).lift
@@ -68,21 +70,11 @@ class _Lifter:
         return len(self._reading.findings) == faults_before
 
     def _lifting_steps(self, name: str) -> list[tuple[str, Step]]:
-        body = self._functions[name].body
-        steps = body.steps if isinstance(body, StepsBody) else {}
+        steps = steps_of(self._functions[name])
         return [(step, steps[step]) for step in sorted(steps) if "*" in steps[step].weights]
 
-    def _callees_first(self) -> Iterator[str]:
-        """A cycle of calls is cut where it closes. FUNCTIONS.CALL_CYCLE reports it."""
-        seen = set()
-        stack = [(name, False) for name in sorted(self._functions, reverse=True)]
-        while stack:
-            name, callees_done = stack.pop()
-            if callees_done:
-                yield name
-            elif name in self._functions and name not in seen:
-                seen.add(name)
-                stack += [(name, True), *((step.call, False) for _, step in self._lifting_steps(name))]
+    def _lifted_callees(self, name: str) -> list[str]:
+        return [step.call for _, step in reversed(self._lifting_steps(name)) if step.call in self._functions]
 
     def _lift(self, step: Step, prefix: str, enclosing: dict[str, WeightPort], at: Place) -> bool:
         """False once the limit is passed."""

@@ -10,7 +10,7 @@ from assay.protocol.model.functions import Entrypoint, Function
 from assay.protocol.model.request import Request
 from assay.protocol.model.sources import FileSource, GeneratedSource, LocalSource, NoSource, ValueSource
 from assay.protocol.seeds import derive_seed
-from assay.protocol.steps import reached_slots
+from assay.protocol.steps import reached_slots, steps_of
 from assay.protocol.weight_names import Weight, parse_weight
 
 _ABSENT = ValueBinding(NoSource())
@@ -67,7 +67,8 @@ def entrypoint_weights(request: Request, entrypoint: str) -> list[Weight]:
     """The ports of the entrypoint's function, and the slots that its steps bind at any depth."""
     name = request.entrypoints[entrypoint].function
     ports = [Weight(name, port) for port in request.functions[name].weights]
-    return ports + [Weight(None, slot) for slot in reached_slots(request.functions, name)]
+    slots = reached_slots(request.functions, steps_of(request.functions[name]).values())
+    return ports + [Weight(None, slot) for slot in slots]
 
 
 def weight_supplies(request: Request, example: Example) -> dict[Weight, Supply]:

@@ -1,12 +1,13 @@
 """How steps depend on each other, and what a call reaches through them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from assay.errors import InvalidModelError
 from assay.protocol.findings import quote_all
 from assay.protocol.model.bodies import Step, StepOutputRef, StepsBody
 from assay.protocol.model.functions import Function
+from assay.topological import reachable
 
 
 def steps_of(function: Function) -> dict[str, Step]:
@@ -32,18 +33,14 @@ def ordered_steps(body: StepsBody) -> list[str]:
         raise InvalidModelError(f"The steps {names} wait for each other. Break the cycle.") from cause
 
 
-def reached_steps(functions: Mapping[str, Function], start: str) -> Iterator[Step]:
-    """The steps of a function, and of every function that it calls at any depth, once each."""
-    seen, waiting = {start}, [start]
-    while waiting:
-        for step in steps_of(functions[waiting.pop()]).values():
-            yield step
-            if step.call not in seen:
-                seen.add(step.call)
-                waiting.append(step.call)
+def reached_functions(functions: Mapping[str, Function], starts: Iterable[str]) -> list[str]:
+    """These functions, and all that they call."""
+    return reachable(starts, lambda name: (step.call for step in steps_of(functions[name]).values()))
 
 
-def reached_slots(functions: Mapping[str, Function], start: str) -> list[str]:
-    """The weight slots that a call of the function needs, in name order."""
-    bound = (source for step in reached_steps(functions, start) for source in step.weights.values())
+def reached_slots(functions: Mapping[str, Function], steps: Collection[Step]) -> list[str]:
+    """The weight slots that the steps bind, themselves or further down, in name order."""
+    called = reached_functions(functions, (step.call for step in steps))
+    below = (step for name in called for step in steps_of(functions[name]).values())
+    bound = (source for step in (*steps, *below) for source in step.weights.values())
     return sorted({source for source in bound if isinstance(source, str)})

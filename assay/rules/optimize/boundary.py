@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from assay.protocol.model.bodies import GraphBody, InputRef, Step, StepOutputRef, StepsBody, ValueRef
 from assay.protocol.model.graph import Graph
 from assay.protocol.model.targets import StepSelection
-from assay.protocol.steps import steps_of
+from assay.protocol.steps import reached_slots
 from assay.protocol.weight_names import Weight
 from assay.rules.context import Context
 from assay.rules.optimize.locating import Located
 from assay.rules.optimize.node_flow import NodeFlow, Site, output_names, reads, vertices
-from assay.rules.reach import reached_functions
 from assay.rules.scopes import GIVEN, Scope
 
 
@@ -60,13 +59,8 @@ def _boundary(*sides: Mapping[str, object]) -> Boundary:
 
 def _slots(steps: Collection[Step], context: Context) -> dict[str, str]:
     """Those that the steps bind, themselves or further down."""
-    request = context.request
-    called = reached_functions(request.functions, (step.call for step in steps))
-    below = (step for name in called for step in steps_of(request.functions[name]).values())
-    names = {
-        source for step in (*steps, *below) for source in step.weights.values() if isinstance(source, str)
-    }
-    return {str(Weight(None, name)): request.weights[name].type for name in names}
+    names = reached_slots(context.request.functions, steps)
+    return {str(Weight(None, name)): context.request.weights[name].type for name in names}
 
 
 def _around_steps(located: Located, body: StepsBody, context: Context) -> Boundary:

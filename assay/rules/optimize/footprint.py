@@ -9,13 +9,13 @@ from assay.protocol.model.quantization import FileTensor
 from assay.protocol.model.sources import ConstantSource, FileSource
 from assay.protocol.model.targets import StepSelection
 from assay.protocol.overlays import stored_tensors
-from assay.protocol.steps import step_dependencies, steps_of
+from assay.protocol.steps import reached_functions, step_dependencies, steps_of
 from assay.rules.applications import applications
 from assay.rules.context import Context, derived
 from assay.rules.local_calls import called_definition
 from assay.rules.optimize.locating import Located
 from assay.rules.optimize.node_flow import NodeFlow, Site, reads, vertices
-from assay.rules.reach import reachable, reached_functions
+from assay.topological import reachable
 
 _SHARED_TERMS = ("dimensions", "state", "constraints", "contract", "quantization")
 

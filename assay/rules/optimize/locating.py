@@ -13,8 +13,8 @@ from assay.protocol.model.targets import CallSite, EveryCall, NodeSelection, Ste
 from assay.protocol.steps import steps_of
 from assay.rules.context import Context, derived
 from assay.rules.optimize.node_flow import NodeFlow, Site
-from assay.rules.reach import reachable
 from assay.rules.registry import Fault, rule
+from assay.topological import reachable
 
 
 class Call(NamedTuple):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from assay.protocol.steps import reached_functions
 from assay.rules.context import Context
 from assay.rules.optimize.blockers import Blocker, blockers_of
 from assay.rules.optimize.boundary import Boundary, boundary_of
 from assay.rules.optimize.locating import Located, located_targets
 from assay.rules.optimize.work import permitted_work
-from assay.rules.reach import reached_functions
 
 
 @dataclass(frozen=True, order=True)

@@ -12,8 +12,8 @@ from assay.rules.context import Context
 from assay.rules.cycles import knots
 from assay.rules.optimize.locating import Located, located_targets, missing_step
 from assay.rules.optimize.node_flow import NODE_PATH, NodeFlow
-from assay.rules.reach import reachable
 from assay.rules.registry import Fault, rule
+from assay.topological import reachable
 
 _Vertex = TypeVar("_Vertex", bound=Hashable)
 

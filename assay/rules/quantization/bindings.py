@@ -10,12 +10,12 @@ from assay.protocol.model.examples import PORT_GROUP, SLOT_GROUP, Example
 from assay.protocol.model.quantization import FileTensor, LocalTensor
 from assay.protocol.model.sources import LocalSource, NoSource, ValueSource
 from assay.protocol.overlays import Stored
+from assay.protocol.steps import reached_functions
 from assay.protocol.structure import UncheckableError
 from assay.protocol.weight_names import Weight
 from assay.rules.context import Context, derived
 from assay.rules.quantization.entries import Entry, entries
 from assay.rules.quantization.suppliers import ports_behind
-from assay.rules.reach import reached_functions
 from assay.rules.registry import Fault, rule
 
 

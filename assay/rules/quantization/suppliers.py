@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from assay.protocol.example_values import entrypoint_weights
-from assay.protocol.steps import steps_of
+from assay.protocol.steps import reached_functions, steps_of
 from assay.protocol.weight_names import Weight
 from assay.rules.context import Context, derived
-from assay.rules.reach import reachable, reached_functions
+from assay.topological import reachable
 
 
 @derived

@@ -12,7 +12,7 @@ from assay.protocol.dimensions import Shapes, symbols_of
 from assay.protocol.example_values import Supply, input_supplies, read_slots, weight_supplies
 from assay.protocol.model import examples as stated
 from assay.protocol.model.sources import FileSource, LocalSource, NoSource, ValueSource
-from assay.protocol.steps import reached_steps
+from assay.protocol.steps import reached_functions
 from assay.protocol.weight_names import Weight
 from assay.runtime.workloads.boundary import Boundary, Values, shapes_of
 from assay.runtime.workloads.program import Call, Program
@@ -42,7 +42,7 @@ class BundleExample:
         """With no overlay applied. None when there is none, or the float weights are not at hand."""
         request = self.program.workload.request
         start = request.entrypoints[self.stated.entrypoint].function
-        reached = {start, *(step.call for step in reached_steps(request.functions, start))}
+        reached = reached_functions(request.functions, [start])
         if any(
             overlay.weights or overlay.values
             for overlay in (request.functions[n].quantization for n in reached)
