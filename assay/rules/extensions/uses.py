@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from assay.protocol.findings import Place
+from assay.protocol.model.bodies import BlackBox
 from assay.protocol.model.extensions import Extension, Slot
 from assay.protocol.model.operators import OnnxOperator
 from assay.protocol.model.request import Request
@@ -23,13 +24,16 @@ class ExtensionUse(NamedTuple):
 
 @derived
 def extension_uses(context: Context) -> list[ExtensionUse]:
-    uses: list[ExtensionUse] = []
+    places = slot_places(context)
+    return [ExtensionUse(at, slot, held) for at, slot, held in places if isinstance(held, Extension)]
+
+
+def slot_places(context: Context) -> _Places:
+    """Each place that can hold an extension or an unknown, with its slot and what it holds."""
     for places in (_in_functions, _in_operators, _in_constants, _in_state, _in_targets):
-        # One unreadable section hides no use in another.
+        # One unreadable section hides no place in another.
         with suppress(UncheckableError):
-            found = places(context.request)
-            uses += (ExtensionUse(at, slot, held) for at, slot, held in found if isinstance(held, Extension))
-    return uses
+            yield from places(context.request)
 
 
 def _in_functions(request: Request) -> _Places:
@@ -43,6 +47,9 @@ def _in_functions(request: Request) -> _Places:
             yield (*at, "outputs", port), "type", stated
         for term in _CONTRACT_TERMS:
             yield (*at, "contract", term), term, getattr(function.contract, term)
+        if isinstance(body := function.body, BlackBox):
+            for effect in body.effects.__struct_fields__:
+                yield (*at, "body", "effects", effect), "body", getattr(body.effects, effect)
 
 
 def _in_operators(request: Request) -> _Places:
