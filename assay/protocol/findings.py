@@ -92,3 +92,9 @@ class Speller:
         """A sentence to put before a repair, or nothing."""
         meant = self.closest(name, known)
         return "" if meant is None else f"Did you mean {quote(meant)}? "
+
+    def name_one_of(self, name: str, known: Collection[str], otherwise: str) -> str:
+        """The repair for a name that stands for nothing. `otherwise` is a phrase, such as "add that step"."""
+        if not known:
+            return f"{otherwise[0].upper()}{otherwise[1:]}."
+        return f"{self.hint(name, known)}Name one of {quote_all(known, 6)}, or {otherwise}."

@@ -7,7 +7,7 @@ touches a spoiled one stops with UncheckableError instead of drawing a false con
 from typing import Any, NoReturn, TypeGuard
 
 from assay.errors import InvalidModelError
-from assay.protocol.findings import Place, quote, quote_all
+from assay.protocol.findings import Place, quote
 from assay.protocol.model.base import Record
 from assay.protocol.model.graph import GraphDocument
 from assay.protocol.model.request import Request
@@ -75,8 +75,7 @@ def _check_references(written: dict[str, Any], sections: dict[str, Any], reading
         names = written.get(section, None if section in sections else {})
         if isinstance(names, dict) and name not in names:
             missed.add(section)
-            known = f"Name one of {quote_all(names, 6)}, or add" if names else "Add"
-            repair = f"{reading.speller.hint(name, names)}{known} that entry."
+            repair = reading.speller.name_one_of(name, names, "add that entry")
             message = f"{quote(section)} has no entry {quote(name)}."
             reading.report("SCHEMA.REFERENCE_NOT_FOUND", at, message, repair)
     return missed

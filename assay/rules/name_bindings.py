@@ -20,10 +20,3 @@ def binding_faults(
     if unbound:
         each = "each " if len(unbound) > 1 else ""
         yield Fault(at, f"Nothing is bound to {quote_all(unbound)}, {each}{what}.", how)
-
-
-def name_one_of(name: str, known: Collection[str], speller: Speller, otherwise: str) -> str:
-    """The repair for a name that stands for nothing. `otherwise` is a phrase, such as "add that step"."""
-    if not known:
-        return f"{otherwise[0].upper()}{otherwise[1:]}."
-    return f"{speller.hint(name, known)}Name one of {quote_all(known, 6)}, or {otherwise}."

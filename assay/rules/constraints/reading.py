@@ -17,7 +17,6 @@ from assay.protocol.findings import Place, Speller, quote
 from assay.protocol.model.extensions import UnknownRef
 from assay.protocol.tensor_types import INTEGER_RANGES, parse_type
 from assay.rules.context import Context, derived
-from assay.rules.name_bindings import name_one_of
 from assay.rules.proofs.signatures import signatures
 from assay.rules.registry import Fault, rule
 from assay.rules.situations import situations
@@ -90,9 +89,8 @@ def reference_flaw(reference: Reference, vocabulary: Vocabulary, speller: Spelle
     if isinstance(reference, Name):
         return None if name in vocabulary.symbols else _scalar_flaw(name, vocabulary, speller)
     if stated is None:
-        return f"There is no port {quote(name)} here.", name_one_of(
-            name, vocabulary.ports, speller, "remove the term"
-        )
+        repair = speller.name_one_of(name, vocabulary.ports, "remove the term")
+        return f"There is no port {quote(name)} here.", repair
     if (
         isinstance(reference, Axis)
         and isinstance(stated, str)
@@ -108,7 +106,7 @@ def reference_flaw(reference: Reference, vocabulary: Vocabulary, speller: Spelle
 def _scalar_flaw(name: str, vocabulary: Vocabulary, speller: Speller) -> tuple[str, str] | None:
     if name not in vocabulary.ports:
         known = sorted({*vocabulary.symbols, *vocabulary.inputs})
-        repair = name_one_of(name, known, speller, "declare that dimension")
+        repair = speller.name_one_of(name, known, "declare that dimension")
         return f"There is no shape symbol or input {quote(name)} here.", repair
     stated = port.type if (port := vocabulary.inputs.get(name)) else None
     if isinstance(stated, UnknownRef):

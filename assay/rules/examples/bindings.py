@@ -8,7 +8,7 @@ from assay.protocol.model.examples import GroupBinding
 from assay.protocol.model.sources import FileSource
 from assay.protocol.weight_names import Weight, parse_weight
 from assay.rules.context import Context
-from assay.rules.name_bindings import binding_faults, name_one_of
+from assay.rules.name_bindings import binding_faults
 from assay.rules.registry import Fault, rule
 from assay.rules.situations import Situation, situations
 
@@ -67,7 +67,7 @@ def references_name_outputs(context: Context) -> Iterator[Fault]:
         for name in situation.example.outputs or ():
             if name not in outputs:
                 message = f"{quote(situation.entrypoint.function)} has no output {quote(name)}."
-                repair = name_one_of(name, outputs, context.speller, "remove the reference")
+                repair = context.speller.name_one_of(name, outputs, "remove the reference")
                 yield Fault((*situation.at, "outputs", name), message, repair)
 
 
@@ -94,13 +94,12 @@ def _why_unreached(weight: Weight, situation: Situation, context: Context) -> tu
     if weight.function is None and name in slots:
         return f"No step below {quote(function)} binds the slot {quote(name)}.", "Remove the entry."
     if weight.function is None:
-        return f'"weights" has no slot {quote(name)}.', name_one_of(
-            name, slots, context.speller, "remove the entry"
-        )
+        repair = context.speller.name_one_of(name, slots, "remove the entry")
+        return f'"weights" has no slot {quote(name)}.', repair
     if weight.function != function:
         message = f"The entrypoint calls {quote(function)}, not {quote(weight.function)}."
         return message, "Supply the slot or the port that the step binds to this weight."
-    repair = name_one_of(name, situation.function.weights, context.speller, "remove the entry")
+    repair = context.speller.name_one_of(name, situation.function.weights, "remove the entry")
     return (
         f"{quote(function)} has no weight port {quote(name)}.",
         f'For the slot, write "/weights/{name}".' if name in slots else repair,

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from assay.protocol.dimensions import stated_bounds
 from assay.protocol.findings import quote
 from assay.rules.context import Context
-from assay.rules.name_bindings import name_one_of
 from assay.rules.registry import Fault, rule
 from assay.rules.situations import situations
 
@@ -18,8 +17,8 @@ def bound_dimensions_are_declared(context: Context) -> Iterator[Fault]:
         for symbol in situation.example.dimensions:
             if symbol not in declared:
                 message = f"{quote(situation.entrypoint.function)} declares no dimension {quote(symbol)}."
-                repair = name_one_of(
-                    symbol, declared, context.speller, "declare it in the function, with its range"
+                repair = context.speller.name_one_of(
+                    symbol, declared, "declare it in the function, with its range"
                 )
                 yield Fault((*situation.at, "dimensions", symbol), message, repair)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from assay.protocol.findings import quote, quote_all
 from assay.rules.context import Context
 from assay.rules.graph_ports import Boundary, GraphPort, boundaries
-from assay.rules.name_bindings import name_one_of
 from assay.rules.registry import Fault, rule
 
 
@@ -27,12 +26,12 @@ def _side_faults(
     )
     strays = [name for name in getattr(use.body, side) if name not in declared]
     for name in strays:
-        repair = name_one_of(name, declared, context.speller, "remove the entry")
+        repair = context.speller.name_one_of(name, declared, "remove the entry")
         yield Fault((*use.at, side, name), f"{quote(use.name)} has no {noun} {quote(name)}.", repair)
     taken = {port.target: port for port in weights if port.found}
     for port in ports:
         if port.found is None:
-            repair = name_one_of(port.target, names, context.speller, "remove the port")
+            repair = context.speller.name_one_of(port.target, names, "remove the port")
             renaming = f' The body\'s "{side}" maps a port to another name.'
             if not strays:
                 yield Fault(

@@ -13,7 +13,7 @@ from assay.protocol.model.functions import Function
 from assay.protocol.model.sources import ConstantSource
 from assay.protocol.model.values import TypeFact
 from assay.rules.context import Context, derived
-from assay.rules.name_bindings import binding_faults, name_one_of
+from assay.rules.name_bindings import binding_faults
 from assay.rules.proofs.fitting import Misfit, Receiver, own_symbol, standalone, typed
 from assay.rules.proofs.signatures import Signature, signatures
 from assay.rules.registry import Fault, rule
@@ -78,7 +78,7 @@ def pairs_name_ports_of_their_own(context: Context) -> Iterator[Fault]:
                 if port is None:
                     continue
                 if port not in ports:
-                    repair = name_one_of(port, ports, context.speller, f"declare that {noun}")
+                    repair = context.speller.name_one_of(port, ports, f"declare that {noun}")
                     yield Fault((*at, side), f"{quote(name)} has no {noun} {quote(port)}.", repair)
                 elif (first := owners.setdefault((side, port), key)) != key:
                     message = f"The {noun} {quote(port)} already belongs to the pair {quote(first)}."
@@ -94,7 +94,7 @@ def alias_pairs_are_canonical(context: Context) -> Iterator[Fault]:
             at = ("functions", name, "body", "effects", "aliasing", "pairs", position)
             for side, state in (("first", pair.first), ("second", pair.second)):
                 if state not in function.state:
-                    repair = name_one_of(state, function.state, context.speller, "declare that state pair")
+                    repair = context.speller.name_one_of(state, function.state, "declare that state pair")
                     yield Fault((*at, side), f"{quote(name)} has no state pair {quote(state)}.", repair)
             names = (min(pair.first, pair.second), max(pair.first, pair.second))
             if pair.first == pair.second:

@@ -9,7 +9,7 @@ from assay.protocol.steps import step_dependencies, steps_of
 from assay.rules.compositions import Composition, calls, compositions
 from assay.rules.context import Context
 from assay.rules.cycles import cycles, route
-from assay.rules.name_bindings import binding_faults, name_one_of
+from assay.rules.name_bindings import binding_faults
 from assay.rules.registry import Fault, rule
 
 _HOW_TO_BIND = 'Bind it to {"input": NAME}, {"step": NAME, "output": NAME} or {"constant": NAME}.'
@@ -41,7 +41,7 @@ def inputs_exist(context: Context) -> Iterator[Fault]:
         for at, source in owner.reads():
             if isinstance(source, InputRef) and source.input not in inputs:
                 message = f"{quote(owner.name)} has no input {quote(source.input)}."
-                repair = name_one_of(source.input, inputs, context.speller, "declare that input")
+                repair = context.speller.name_one_of(source.input, inputs, "declare that input")
                 yield Fault((*at, "input"), message, repair)
 
 
@@ -51,7 +51,7 @@ def steps_exist(context: Context) -> Iterator[Fault]:
     for owner in compositions(context):
         for at, name in _named_steps(owner):
             if name not in owner.body.steps:
-                repair = name_one_of(name, owner.body.steps, context.speller, "add that step")
+                repair = context.speller.name_one_of(name, owner.body.steps, "add that step")
                 yield Fault(at, f"{quote(owner.name)} has no step {quote(name)}.", repair)
 
 
@@ -76,8 +76,8 @@ def outputs_exist(context: Context) -> Iterator[Fault]:
                     f"The step {quote(source.step)} calls {quote(call.step.call)}, "
                     f"which has no output {quote(source.output)}."
                 )
-                repair = name_one_of(
-                    source.output, call.callee.outputs, context.speller, "declare that output"
+                repair = context.speller.name_one_of(
+                    source.output, call.callee.outputs, "declare that output"
                 )
                 yield Fault((*at, "output"), message, repair)
 

@@ -8,7 +8,7 @@ from assay.protocol.model.bodies import ParentWeight
 from assay.protocol.model.values import WeightPort
 from assay.rules.compositions import calls, compositions
 from assay.rules.context import Context
-from assay.rules.name_bindings import binding_faults, name_one_of
+from assay.rules.name_bindings import binding_faults
 from assay.rules.registry import Fault, rule
 from assay.rules.step_typing import step_typing
 from assay.rules.value_sets import policy_gap
@@ -32,7 +32,7 @@ def parent_ports_exist(context: Context) -> Iterator[Fault]:
             for name, source in step.weights.items():
                 if isinstance(source, ParentWeight) and source.port not in ports:
                     message = f"{quote(owner.name)} has no weight port {quote(source.port)}."
-                    repair = name_one_of(source.port, ports, context.speller, "declare that port")
+                    repair = context.speller.name_one_of(source.port, ports, "declare that port")
                     yield Fault((*owner.at, "steps", key, "weights", name, "port"), message, repair)
 
 

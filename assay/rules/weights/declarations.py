@@ -8,7 +8,6 @@ from assay.protocol.spans import ANY_EXTENT, Span
 from assay.protocol.tensor_types import parse_type
 from assay.protocol.weight_names import Weight, parse_weight
 from assay.rules.context import Context
-from assay.rules.name_bindings import name_one_of
 from assay.rules.proofs.signatures import signatures
 from assay.rules.registry import Fault, rule
 from assay.rules.value_sets import domain_flaw
@@ -43,7 +42,7 @@ def references_name_weights(context: Context) -> Iterator[Fault]:
         for name in use.body.weights:
             if name not in use.function.weights:
                 message = f"{quote(use.name)} has no weight port {quote(name)}."
-                repair = name_one_of(name, use.function.weights, context.speller, "declare that port")
+                repair = context.speller.name_one_of(name, use.function.weights, "declare that port")
                 yield Fault((*use.at, "weights", name), message, repair)
     for position, pair in enumerate(context.request.tied_weights):
         for side, reference in (("first", pair.first), ("second", pair.second)):
@@ -54,15 +53,15 @@ def references_name_weights(context: Context) -> Iterator[Fault]:
 def _dangling(at: Place, weight: Weight, context: Context) -> Fault:
     request, speller, name = context.request, context.speller, weight.name
     if weight.function is None:
-        repair = name_one_of(name, request.weights, speller, "declare that slot")
+        repair = speller.name_one_of(name, request.weights, "declare that slot")
         return Fault(at, f'"weights" has no slot {quote(name)}.', repair)
     if not weight.function:
         repair = f'Write "/weights/{name}" or "/functions/FUNCTION/weights/{name}".'
         return Fault(at, "Only an example can name a weight by its short name.", repair)
     if (owner := request.functions.get(weight.function)) is None:
-        repair = name_one_of(weight.function, request.functions, speller, "add that function")
+        repair = speller.name_one_of(weight.function, request.functions, "add that function")
         return Fault(at, f'"functions" has no entry {quote(weight.function)}.', repair)
-    repair = name_one_of(name, owner.weights, speller, "declare that port")
+    repair = speller.name_one_of(name, owner.weights, "declare that port")
     return Fault(at, f"{quote(weight.function)} has no weight port {quote(name)}.", repair)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from assay.protocol.findings import quote
 from assay.rules.context import Context
 from assay.rules.graph_ports import GraphPort, boundaries
-from assay.rules.name_bindings import name_one_of
 from assay.rules.registry import Fault, rule
 from assay.rules.weights.declarations import open_extents
 
@@ -20,7 +19,7 @@ def ports_name_graph_inputs(context: Context) -> Iterator[Fault]:
         for port in boundary.weights:
             if port.found or port.target in boundary.constants or (misspelt and port.target == port.name):
                 continue
-            repair = name_one_of(port.target, inputs, context.speller, "add that input to the graph")
+            repair = context.speller.name_one_of(port.target, inputs, "add that input to the graph")
             yield Fault(port.mapping_at, f"The graph has no input {quote(port.target)}.", repair)
 
 
