@@ -10,7 +10,7 @@ from assay.protocol.constraints import function_vocabulary
 from assay.protocol.findings import Place, quote, quote_all
 from assay.protocol.model.graph import Node, TorchArgument
 from assay.protocol.model.operators import TorchApi, TorchModule, TorchOperator
-from assay.rules.applications import Application, applications, in_own_system
+from assay.rules.applications import applications, in_own_system
 from assay.rules.context import Context, GraphFunction, derived
 from assay.rules.local_calls import Definition, called_definition, identity
 from assay.rules.operators.torch_names import holds_a_dict
@@ -55,14 +55,12 @@ def module_state_is_private_weights(context: Context) -> Iterator[Fault]:
 @derived
 def _torch_nodes(context: Context) -> dict[str, list[tuple[Node, Place, Scope]]]:
     """By graph file."""
-    found: dict[str, list[Application]] = {}
+    found: dict[str, list[tuple[Node, Place, Scope]]] = {}
     for application in applications(context):
         if isinstance(application.operator, TorchOperator) and in_own_system(application):
-            found.setdefault(application.graph.file, []).append(application)
-    return {
-        file: [(a.scope.nodes[index], a.scope.node_at(index), a.scope) for a in listed for index in a.nodes]
-        for file, listed in found.items()
-    }
+            scope, nodes = application.scope, found.setdefault(application.graph.file, [])
+            nodes += ((scope.nodes[index], scope.node_at(index), scope) for index in application.nodes)
+    return found
 
 
 def _onnx_faults(definition: Definition | None, scope: Scope, index: int) -> Iterator[Fault]:

@@ -1,11 +1,11 @@
 """The slots and ports that steps bind to the weight ports of their callees."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from assay.protocol.findings import Place, quote
+from assay.protocol.findings import quote
 from assay.protocol.model.bodies import ParentWeight
 from assay.protocol.model.values import WeightPort
+from assay.protocol.pointers import follow
 from assay.rules.compositions import calls, compositions
 from assay.rules.context import Context
 from assay.rules.name_bindings import binding_faults
@@ -53,15 +53,9 @@ def bound_weights_meet_the_ports_terms(context: Context) -> Iterator[Fault]:
             if gap := (misfit.cause, misfit.repair) if misfit and misfit.certain else _terms_gap(given, port):
                 receiver = f"the weight {quote(name)} of {quote(call.step.call)}"
                 # A lifted binding has no place of its own in the written request.
-                place = at if _is_written(at, context) else (*at[:-1], "*")
+                taken, _ = follow(context.written, tuple(map(str, at)))
+                place = at if taken == len(at) else (*at[:-1], "*")
                 yield Fault(place, f"The {words} cannot supply {receiver}: {gap[0]}.", gap[1])
-
-
-def _is_written(at: Place, context: Context) -> bool:
-    holder: Any = context.written
-    for key in at[:-1]:
-        holder = holder[key]
-    return at[-1] in holder
 
 
 def _terms_gap(given: WeightPort, port: WeightPort) -> tuple[str, str] | None:
