@@ -9,22 +9,21 @@ import pyarrow.parquet as pq
 
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.verdicts import Measurement
+from assay.storage.metrics_table import OF_MEASUREMENT
 from assay.storage.store import Store
 
 Rows = dict[str, list[Measurement]]
 """By model."""
 
-_FIELDS = ["example", "output", "comparison", "metric", "value", "limit", "passed", "target"]
-_NOT_TEXT = {"value": pa.float64(), "limit": pa.float64(), "passed": pa.bool_()}
 _OUTPUT = ["model", "comparison", "example", "output"]
 _NOT_IN_EVERY_FORMAT = ("fleet", "target")
 
 
 def read_measurements(store: Store, key: str, run_id: str) -> Rows:
-    table = _read(store, key, run_id, ["model", *_FIELDS])
+    table = _read(store, key, run_id, ["model", *OF_MEASUREMENT])
     table = table.filter(pc.field("metric").is_valid())
     rows: Rows = {}
-    for model, *fields in zip(*(table[name].to_pylist() for name in ["model", *_FIELDS]), strict=True):
+    for model, *fields in zip(*(table[name].to_pylist() for name in ["model", *OF_MEASUREMENT]), strict=True):
         rows.setdefault(model, []).append(Measurement(*fields))
     return rows
 
@@ -61,7 +60,7 @@ def _read(store: Store, key: str, run_id: str, columns: list[str], *, whole: boo
         raise DamagedError(f"{place} is missing, and with it the run's metrics.") from None
     try:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        schema = pa.schema({name: _NOT_TEXT.get(name, pa.string()) for name in ["run_id", *columns]})
+        schema = pa.schema({name: OF_MEASUREMENT.get(name, pa.string()) for name in ["run_id", *columns]})
         # The footer has no checksum, so it can give a column another type.
         table = file.read(None if whole else schema.names, use_threads=False)
         for name in set(_NOT_IN_EVERY_FORMAT).difference(table.column_names):

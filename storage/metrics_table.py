@@ -31,7 +31,7 @@ _OF_MODEL = {
     "peak_memory_bytes": pa.int64(),
 }
 _OF_REGRESSION = ("kind", "cause", "event", "since")
-_OF_MEASUREMENT = {
+OF_MEASUREMENT = {
     "example": pa.string(),
     "output": pa.string(),
     "comparison": pa.string(),
@@ -63,7 +63,7 @@ def write_metrics(store: Store, run: Run, measurements: Mapping[str, Sequence[Me
     columns = {
         **{name: pa.repeat(pa.scalar(getattr(run, name), kind), len(rows)) for name, kind in _OF_RUN.items()},
         **{name: _column(models, name, kind).take(indices) for name, kind in _OF_MODEL.items()},
-        **{name: _column((row for _, row in rows), name, kind) for name, kind in _OF_MEASUREMENT.items()},
+        **{name: _column((row for _, row in rows), name, kind) for name, kind in OF_MEASUREMENT.items()},
         **{f"regression_{key}": _column(by_model, key, pa.string()).take(indices) for key in _OF_REGRESSION},
     }
     sink = pa.BufferOutputStream()
