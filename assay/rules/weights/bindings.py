@@ -1,14 +1,14 @@
 """The slots and ports that steps bind to the weight ports of their callees."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from assay.protocol.findings import Place, quote
+from assay.protocol.findings import quote
 from assay.protocol.model.bodies import ParentWeight
 from assay.protocol.model.values import WeightPort
+from assay.protocol.pointers import follow
 from assay.rules.compositions import calls, compositions
 from assay.rules.context import Context
-from assay.rules.name_bindings import binding_faults, name_one_of
+from assay.rules.name_bindings import binding_faults
 from assay.rules.registry import Fault, rule
 from assay.rules.step_typing import step_typing
 from assay.rules.value_sets import policy_gap
@@ -32,7 +32,7 @@ def parent_ports_exist(context: Context) -> Iterator[Fault]:
             for name, source in step.weights.items():
                 if isinstance(source, ParentWeight) and source.port not in ports:
                     message = f"{quote(owner.name)} has no weight port {quote(source.port)}."
-                    repair = name_one_of(source.port, ports, context.speller, "declare that port")
+                    repair = context.speller.name_one_of(source.port, ports, "declare that port")
                     yield Fault((*owner.at, "steps", key, "weights", name, "port"), message, repair)
 
 
@@ -53,15 +53,9 @@ def bound_weights_meet_the_ports_terms(context: Context) -> Iterator[Fault]:
             if gap := (misfit.cause, misfit.repair) if misfit and misfit.certain else _terms_gap(given, port):
                 receiver = f"the weight {quote(name)} of {quote(call.step.call)}"
                 # A lifted binding has no place of its own in the written request.
-                place = at if _is_written(at, context) else (*at[:-1], "*")
+                taken, _ = follow(context.written, tuple(map(str, at)))
+                place = at if taken == len(at) else (*at[:-1], "*")
                 yield Fault(place, f"The {words} cannot supply {receiver}: {gap[0]}.", gap[1])
-
-
-def _is_written(at: Place, context: Context) -> bool:
-    holder: Any = context.written
-    for key in at[:-1]:
-        holder = holder[key]
-    return at[-1] in holder
 
 
 def _terms_gap(given: WeightPort, port: WeightPort) -> tuple[str, str] | None:
