@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from assay.machine_faults import machine_fault_in, scratch_fault
+from assay.outside_faults import machine_fault_in, scratch_fault
 
 _PREFIX = "assay-"
 _LOCK = ".assay-scratch.lock"

@@ -1,9 +1,10 @@
 """The nightly: ingest a source, check its models on a cluster, and record one new run."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +18,7 @@ from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.fleets import list_fleets
 from assay.storage.history import History
-from assay.storage.leases import Lease, writing
+from assay.storage.leases import writing
 from assay.storage.runs import next_run_id
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import open_source
@@ -26,10 +27,10 @@ from assay.tasks.cache.reuse import Reuse
 from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
-from assay.tasks.pipeline import Checked, Group, check_batch
-from assay.tasks.plan import outcomes_of, plan, plan_awaited, with_history
+from assay.tasks.pipeline import Group
+from assay.tasks.plan import check_all, plan, plan_unjudged, with_history
 from assay.tasks.record import record
-from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.records import Job, Outcome
 from assay.tasks.spread import Spread, Work
 from assay.text import storable
 
@@ -70,14 +71,37 @@ def nightly(
             sink=opened_store,
             full=full,
         )
-        body = _Night(job, opened_store, lease, workers, webhook, progress).run
-        return run_flow("assay-nightly", run_id, body, embedded=settings.prefect, summary=_summary)
+
+        def night(track: Track) -> Run:
+            def spread(phase: str) -> Spread:
+                return workers.spread_for(phase, progress, track.progress)
+
+            ingested = track("ingest", partial(_ingest, job, opened_store, workers, spread("ingest")))
+            planned, work, outcomes = ingested.reuse.job, ingested.work, ingested.carried
+            if work:
+                planned = replace(planned, target=replace(planned.target, threads=workers.cluster.threads))
+            outcomes |= track("check", partial(check_all, planned, spread("check"), work))
+            if work := list(plan_unjudged(planned, work, outcomes)):
+                outcomes |= track("baselines", partial(check_all, planned, spread("baselines"), work))
+            in_order = [outcomes[model] for model in ingested.ids]
+            if all(outcome.result.outside_fault for outcome in in_order):
+                raise StorageError(
+                    f"No model of {backend.location} could be judged. {in_order[0].result.message}"
+                )
+            lease.confirm()
+            warnings = ingested.warnings + workers.warnings()
+            run = track(
+                "record", partial(record, planned, ingested.history, ingested.reuse, in_order, warnings)
+            )
+            faults = track("notify", partial(notify, webhook, run)) if webhook else []
+            return msgspec.structs.replace(run, warnings=(*run.warnings, *faults))
+
+        return run_flow("assay-nightly", run_id, night, embedded=settings.prefect, summary=_summary)
 
 
-@dataclass(frozen=True)
-class _Ingested:
+class _Ingested(NamedTuple):
     ids: list[str]
-    due: list[FleetModel]
+    work: list[Work[Group]]
     carried: dict[str, Outcome]
     """The outcomes that an earlier run left, for the models that need not run."""
     history: History
@@ -85,67 +109,21 @@ class _Ingested:
     warnings: list[str]
 
 
-@dataclass
-class _Night:
-    job: Job
-    store: Store
-    lease: Lease
-    workers: Workers
-    webhook: str | None
-    progress: Progress | None
-
-    def run(self, track: Track) -> Run:
-        ingested = track("ingest", partial(self._ingest, self._spread(track, "ingest")))
-        job, due, outcomes = ingested.reuse.job, ingested.due, ingested.carried
-        if due:
-            job = replace(job, target=replace(job.target, threads=self.workers.cluster.threads))
-        awaiting = track(
-            "check", partial(_check, self._spread(track, "check"), job, plan(due, outcomes), outcomes)
-        )
-        if awaiting:
-            work = plan_awaited(job, awaiting, outcomes)
-            track("baselines", partial(_check, self._spread(track, "baselines"), job, work, outcomes))
-        in_order = [outcomes[model] for model in ingested.ids]
-        if all(outcome.result.outside_fault for outcome in in_order):
-            raise StorageError(
-                f"No model of {job.source.location} could be judged. {in_order[0].result.message}"
-            )
-        self.lease.confirm()
-        warnings = ingested.warnings + self.workers.warnings()
-        run = track("record", partial(record, job, ingested.history, ingested.reuse, in_order, warnings))
-        faults = track("notify", partial(notify, self.webhook, run)) if self.webhook else []
-        return msgspec.structs.replace(run, warnings=(*run.warnings, *faults))
-
-    def _spread(self, track: Track, phase: str) -> Spread:
-        return self.workers.spread_for(phase, self.progress, track.progress)
-
-    def _ingest(self, spread: Spread) -> _Ingested:
-        listing = {entry.key: entry for entry in self.job.source.list()}
-        fleets, source = list_fleets(self.store), storable(self.job.source.location)
-        runtime = self.workers.runtime()
-        target = Target.of(self.job.settings, runtime.device)
-        job = replace(self.job, target=target, runtime_version=runtime.version, device_reason=runtime.reason)
-        reuse, name = Reuse(job, environment_stamp(job, runtime.machines)), job.settings.fleet
-        reuse.recall(self.store, known := known_fleet(fleets, name, source))
-        models, warnings = ingest(job, spread, listing.values(), reuse.findings)
-        history = choose_history(self.store, fleets, name, source, {model.id for model in models})
-        reuse.job = replace(job, fleet=history.fleet.key)
-        if history.fleet != known:  # Only its models could tell which fleet this is.
-            reuse.recall(self.store, history.fleet)
-        models = with_history(job, history.ledger, models)
-        due, carried = reuse.applied_to(models, listing)
-        return _Ingested(
-            [model.id for model in models], due, carried, history, reuse, history.warnings + warnings
-        )
-
-
-def _check(spread: Spread, job: Job, work: list[Work[Group]], outcomes: dict[str, Outcome]) -> list[Group]:
-    """Add to `outcomes`, and return the groups that await a baseline."""
-    awaiting = []
-    for one, checked in zip(work, spread(check_batch, job, work), strict=True):
-        outcomes |= {outcome.model.id: outcome for outcome in outcomes_of(job, one.item, checked)}
-        awaiting += [one.item] if isinstance(checked, Checked) and checked.awaits_baseline else []
-    return awaiting
+def _ingest(job: Job, store: Store, workers: Workers, spread: Spread) -> _Ingested:
+    listing = {entry.key: entry for entry in job.source.list()}
+    fleets, source, runtime = list_fleets(store), storable(job.source.location), workers.runtime()
+    target = Target.of(job.settings, runtime.device)
+    job = replace(job, target=target, runtime_version=runtime.version, device_reason=runtime.reason)
+    reuse, name = Reuse(job, environment_stamp(job, runtime.machines)), job.settings.fleet
+    reuse.recall(store, known := known_fleet(fleets, name, source))
+    models, warnings = ingest(job, spread, listing.values(), reuse.findings)
+    history = choose_history(store, fleets, name, source, {model.id for model in models})
+    reuse.job = replace(job, fleet=history.fleet.key)
+    if history.fleet != known:  # Only its models could tell which fleet this is.
+        reuse.recall(store, history.fleet)
+    due, carried = reuse.applied_to(models := with_history(job, history.ledger, models), listing)
+    ids = [model.id for model in models]
+    return _Ingested(ids, plan(due, carried), carried, history, reuse, history.warnings + warnings)
 
 
 def _summary(run: Run) -> str:

@@ -1,13 +1,12 @@
 """The upload: scan, hash, check the bundles, send what the store lacks, and name the whole."""
 
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 
 from assay.errors import NotFoundError, UsageError
-from assay.flows.cluster.transfers import open_transfers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.scratch import ScratchFolder
 from assay.settings import Settings
@@ -16,7 +15,7 @@ from assay.storage.leases import writing
 from assay.storage.manifests import require_tag_name
 from assay.storage.patterns import Patterns
 from assay.storage.store import Store
-from assay.tasks.upload.batches import ByteProgress
+from assay.tasks.upload.batches import ByteProgress, Transfers
 from assay.tasks.upload.results import Upload
 from assay.tasks.upload.scan import scan
 from assay.tasks.upload.stages import Uploading
@@ -58,7 +57,7 @@ def upload(
         with ExitStack() as stack:
             opened = _store_if_any(location) if dry_run else Store.open(location)
             lease = stack.enter_context(writing(opened)) if opened and not dry_run else None
-            transfers = stack.enter_context(open_transfers(settings, upload_id, report))
+            transfers = stack.enter_context(_open_transfers(settings, upload_id, report))
             scratch = stack.enter_context(ScratchFolder("upload"))
             work = Uploading(found, opened, settings, transfers, scratch)
             track("hash", work.hash_files)
@@ -81,3 +80,15 @@ def _store_if_any(location: str) -> Store | None:
         return Store.open(location, create=False)
     except NotFoundError:
         return None
+
+
+@contextmanager
+def _open_transfers(settings: Settings, run_id: str, progress: ByteProgress | None) -> Iterator[Transfers]:
+    """Without a scheduler, threads do all that a local cluster would, and start at once."""
+    if not settings.scheduler:
+        yield Transfers(progress)
+        return
+    from assay.flows.cluster.dispatch import open_cluster
+
+    with open_cluster(settings, run_id) as cluster:
+        yield Transfers(progress, 2 * cluster.membership.slots(gpu=False), cluster.call)

@@ -1,13 +1,15 @@
 """The path of a model, from checkout to publish. One Dask task takes a batch of models along all of it."""
 
 import logging
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 from assay.errors import AssayError
-from assay.outside_faults import outside_fault_in
+from assay.outside_faults import as_outside_fault
 from assay.storage.store import BlobBatch
 from assay.tasks.cache.resume import save_progress
 from assay.tasks.convert.shared_samples import settle_claims
@@ -16,6 +18,7 @@ from assay.tasks.execute.baseline import compare_with_baseline
 from assay.tasks.execute.drift import compare_with_history
 from assay.tasks.execute.examples import execute
 from assay.tasks.execute.targets import compare_on_targets
+from assay.tasks.ingest.baselines import named_baseline
 from assay.tasks.locate import locate
 from assay.tasks.provenance import first_outcome
 from assay.tasks.publish.workloads import Publisher
@@ -38,52 +41,44 @@ class Group:
     """By the variant's id, those that the coordinator already has."""
 
 
-@dataclass(frozen=True)
-class Checked:
-    outcomes: list[Outcome]
-    awaits_baseline: bool = False
-    """Only the whole fleet's outcomes can tell its baseline, so it went no further than validate."""
+class Converted(NamedTuple):
+    local: LocalModel
+    outcome: Outcome
 
 
-def check_batch(job: Job, groups: list[Group], needed: list[Checked]) -> list[Checked]:
-    """`needed` has the baselines that other tasks checked. All that it returns is durable in the sink."""
-    known = {outcome.model.id: outcome for checked in needed for outcome in checked.outcomes}
-    publisher = Publisher(job, job.sink) if job.sink else None
-    checked = [_check_group(job, group, known, publisher) for group in groups]
-    if publisher:
-        named = publisher.finish(outcome for one in checked for outcome in one.outcomes)
-        checked = [replace(one, outcomes=[named[old.model.id] for old in one.outcomes]) for one in checked]
+def check_batch(job: Job, groups: list[Group], needed: list[list[Outcome]]) -> list[list[Outcome]]:
+    """Each group's outcomes, with all their files durable. `needed` has the baselines that other tasks checked.
+
+    A group stays unjudged after validate if only the whole fleet's outcomes can tell its baseline.
+    """
+    known = {outcome.model.id: outcome for outcomes in needed for outcome in outcomes}
+    publisher, outcomes = Publisher(job, job.sink) if job.sink else None, dict[str, Outcome]()
+    for group in groups:
+        outcomes |= _check_group(job, group, known, publisher)
         known |= {
-            one.name: one.outcome for group in groups for one in group.baselines.values() if one.outcome
+            baseline.name: baseline.outcome for baseline in group.baselines.values() if baseline.outcome
         }
-        save_progress(
-            job, publisher.store, [one for group in checked for one in group.outcomes], known | named
-        )
+    if publisher:
+        outcomes = publisher.finish(outcomes)
+        save_progress(job, publisher.store, outcomes.values(), known | outcomes)
     # The coordinator has the accepted results already.
-    return [
-        replace(one, outcomes=[replace(old, model=replace(old.model, accepted=None)) for old in one.outcomes])
-        for one in checked
-    ]
+    outcomes = {name: replace(one, model=replace(one.model, accepted=None)) for name, one in outcomes.items()}
+    return [[outcomes[model.id] for model in group.models] for group in groups]
 
 
 def convert_together(
     job: Job, models: Sequence[FleetModel], stack: ExitStack, blobs: BlobBatch | None = None
-) -> list[tuple[LocalModel, Outcome]]:
+) -> list[Converted]:
     """The models' files stay on this machine until `stack` closes."""
     local_models = [LocalModel(job, model, stack, blobs) for model in models]
     outcomes = [run_stages(local, first_outcome(job, local.model), convert) for local in local_models]
-    return list(zip(local_models, settle_claims(local_models, outcomes), strict=True))
+    return list(map(Converted, local_models, settle_claims(local_models, outcomes)))
 
 
 def checking_stages(baseline: Baseline | None) -> list[Stage]:
     """Those between validate and publish."""
-    return [
-        execute,
-        compare_with_history,
-        partial(compare_with_baseline, baseline=baseline),
-        compare_on_targets,
-        partial(locate, baseline=baseline),
-    ]
+    with_baseline, locating = (partial(stage, baseline=baseline) for stage in (compare_with_baseline, locate))
+    return [execute, compare_with_history, with_baseline, compare_on_targets, locating]
 
 
 def run_stages(local: LocalModel, outcome: Outcome, *stages: Stage) -> Outcome:
@@ -94,32 +89,28 @@ def run_stages(local: LocalModel, outcome: Outcome, *stages: Stage) -> Outcome:
         try:
             outcome = stage(local, outcome)
         except (AssayError, OSError) as error:
-            if (fault := outside_fault_in(error)) is None:
-                raise
-            outcome = outcome.ended_by(fault)
+            outcome = outcome.ended_by(as_outside_fault(error))
         # Stopping a run kills its sandboxes, which must not pass for a model's crash.
         workspace_of(local.job.run_id).require_open()
     return outcome
 
 
 def _check_group(
-    job: Job, group: Group, known: Mapping[str, Outcome], publisher: Publisher | None
-) -> Checked:
+    job: Job, group: Group, known: dict[str, Outcome], publisher: Publisher | None
+) -> dict[str, Outcome]:
     with ExitStack() as stack:
         converted = convert_together(job, group.models, stack, publisher.blobs if publisher else None)
         outcomes = {local.model.id: run_stages(local, outcome, validate) for local, outcome in converted}
-        if any(_awaits_baseline(job, group, outcome, {**known, **outcomes}) for outcome in outcomes.values()):
-            return Checked(list(outcomes.values()), awaits_baseline=True)
+        at_hand = ChainMap(outcomes, known)
+        if any(_awaits_baseline(job, group, outcome, at_hand) for outcome in outcomes.values()):
+            return outcomes
         for local, _ in converted:
-            model, baseline = local.model, group.baselines.get(local.model.id)
-            if baseline is None and (
-                other := outcomes.get(model.baseline or "") or known.get(model.baseline or "")
-            ):
-                baseline = Baseline(other.model.id, other.result, other)
+            model, wanted = local.model.id, local.model.baseline
+            baseline = group.baselines.get(model) or (named_baseline(wanted, at_hand) if wanted else None)
             stages = [*checking_stages(baseline), *([publisher.add] if publisher else [])]
-            outcomes[model.id] = run_stages(local, outcomes[model.id], *stages)
-            _log.info("Checked %s: %s", model.id, outcomes[model.id].result.status)
-    return Checked(list(outcomes.values()))
+            outcomes[model] = run_stages(local, outcomes[model], *stages)
+            _log.info("Checked %s: %s", model, outcomes[model].result.status)
+    return outcomes
 
 
 def _awaits_baseline(job: Job, group: Group, outcome: Outcome, known: Mapping[str, Outcome]) -> bool:

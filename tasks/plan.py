@@ -1,16 +1,16 @@
 """Plan: which models make one piece of work, what memory each needs, and which must come after which."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from assay.errors import AssayError
 from assay.storage.ledger import Ledger
-from assay.tasks.ingest.baselines import baseline_ids, baseline_of
+from assay.tasks.ingest.baselines import baseline_ids, baseline_of, named_baseline
 from assay.tasks.ingest.listing import is_unread_companion
-from assay.tasks.pipeline import Checked, Group
+from assay.tasks.pipeline import Group, check_batch
 from assay.tasks.provenance import first_outcome
-from assay.tasks.records import Baseline, FleetModel, Job, Outcome
-from assay.tasks.spread import Work
+from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.spread import Spread, Work
 
 # The file, its parsed form, the runtime's copy, and that copy's weights packed for its kernels.
 _COPIES_OF_A_MODEL = 4
@@ -31,34 +31,35 @@ def plan(due: Sequence[FleetModel], reused: Mapping[str, Outcome]) -> list[Work[
         groups.setdefault(f"{model.place}/" if model.samples.are_shared else model.id, []).append(model)
     work, places = list[Work[Group]](), dict[str, int]()
     for models in sorted(groups.values(), key=lambda models: _baselines_above(models[-1], by_id)):
+        wanted = {model.id: model.baseline for model in models if model.baseline}
         at_hand = {
-            model.id: Baseline(model.baseline, old.result, old)
-            if (old := reused.get(model.baseline))
-            else Baseline(model.baseline)
-            for model in models
-            if model.baseline and model.baseline not in by_id
+            model: named_baseline(other, reused) for model, other in wanted.items() if other not in by_id
         }
-        needs = {places[model.baseline] for model in models if model.baseline in places}
-        others = [by_id[model.baseline] for model in models if model.baseline in by_id]
+        needs = {places[other] for other in wanted.values() if other in places}
+        others = [by_id[other] for other in wanted.values() if other in by_id]
         places |= dict.fromkeys((model.id for model in models), len(work))
         work.append(_work(Group(tuple(models), at_hand), others, tuple(sorted(needs))))
     return work
 
 
-def plan_awaited(job: Job, groups: Iterable[Group], outcomes: Mapping[str, Outcome]) -> list[Work[Group]]:
+def plan_unjudged(
+    job: Job, work: Iterable[Work[Group]], outcomes: Mapping[str, Outcome]
+) -> Iterator[Work[Group]]:
     """The groups that awaited a baseline, now that every model's digests are known."""
-    work = []
-    for group in groups:
-        found = {model.id: baseline_of(job, outcomes[model.id], outcomes) for model in group.models}
-        work.append(_work(replace(group, baselines={model: one for model, one in found.items() if one})))
-    return work
+    for models in (one.item.models for one in work):
+        if not all(outcomes[model.id].is_judged for model in models):
+            found = {one.id: baseline_of(job, outcomes[one.id], one.baseline, outcomes) for one in models}
+            yield _work(Group(models, {model: baseline for model, baseline in found.items() if baseline}))
 
 
-def outcomes_of(job: Job, group: Group, checked: Checked | AssayError) -> list[Outcome]:
-    """An error stands for a group that the cluster gave up on."""
-    if isinstance(checked, Checked):
-        return checked.outcomes
-    return [first_outcome(job, model).ended_by(checked) for model in group.models]
+def check_all(job: Job, spread: Spread, work: Sequence[Work[Group]]) -> dict[str, Outcome]:
+    """By id. The models of a group that the cluster gave up on have that error."""
+    outcomes = []
+    for one, checked in zip(work, spread(check_batch, job, work), strict=True):
+        if isinstance(checked, AssayError):
+            checked = [first_outcome(job, model).ended_by(checked) for model in one.item.models]
+        outcomes += checked
+    return {outcome.model.id: outcome for outcome in outcomes}
 
 
 def _work(group: Group, others: Iterable[FleetModel] = (), needs: tuple[int, ...] = ()) -> Work[Group]:

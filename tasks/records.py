@@ -92,10 +92,6 @@ class FleetModel:
     def size(self) -> int:
         return sum(entry.size for entry in self.files)
 
-    @property
-    def is_unread(self) -> bool:
-        return bool(self.problem and self.problem.is_outside_fault)
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -115,6 +111,10 @@ class Outcome:
     """The digest and size of each file that a bundle takes from the store."""
     baseline_link: tuple[str, str | None] | None = None
     """The contract and the revision that a bundle names as its baseline."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.result.status, self.result.message)
 
     @property
     def has_outputs(self) -> bool:
@@ -151,8 +151,9 @@ class Outcome:
 
     def judged(self, *verdicts: Verdict) -> Self:
         """Its status is the worst of these and of all before them."""
-        earlier = [Verdict(self.result.status, self.result.message)] if self.is_judged else []
-        return self._with(worst([*earlier, *verdicts])) if verdicts else self
+        return (
+            self._with(worst([self.verdict, *verdicts] if self.is_judged else verdicts)) if verdicts else self
+        )
 
     def ended_by(self, cause: AssayError | Problem) -> Self:
         """An outside fault leaves the model unjudged, unless it has been found bad already."""

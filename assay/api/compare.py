@@ -2,24 +2,24 @@
 
 import os
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from assay.api.one_model import OneModel, one_model, require_no_outside_fault
+from assay.api.one_model import OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
-from assay.fidelity.checks.candidate import Judged, Request, check_candidate
+from assay.fidelity.checks.candidate import Judged, check_candidate, of_side
 from assay.fidelity.results import Located
-from assay.fidelity.side_by_side import RUNS, Compared, Role
+from assay.fidelity.side_by_side import RUNS, Role
 from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for, worst
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Optimizer, Target
 from assay.settings import Device, ModelSettings, Settings
 from assay.storage.backends.disk import explained
 from assay.tasks.convert.workloads import find_data_files
-from assay.tasks.pipeline import run_stages
+from assay.tasks.pipeline import Converted
 from assay.tasks.provenance import first_outcome
-from assay.tasks.records import Outcome
 from assay.tasks.validate import validate
 from assay.tasks.worker.checkout import require_unchanged
 from assay.tasks.worker.devices import probe_device
@@ -69,80 +69,75 @@ def compare(
     devices = [
         replace(settings, device=one or settings.device).device for one in (baseline_device, candidate_device)
     ]
-    with (
-        one_model(os.fspath(baseline), settings) as first,
-        one_model(os.fspath(candidate), settings) as second,
-    ):
+    with ExitStack() as stack:
+        first, second = (
+            stack.enter_context(one_model(os.fspath(one), settings)) for one in (baseline, candidate)
+        )
         probed = {device: probe_device(second.job.run_id, device) for device in devices}
-        theirs, their_outcome = _opened(
-            first, Target.of(settings, probed[devices[0]][0], 0, baseline_optimizer)
-        )
-        ours, outcome = _opened(second, Target.of(settings, probed[devices[1]][0], 0, candidate_optimizer))
-        scratch = ours.scratch()
-        request = Request(
-            settings=stated.over(ours.own_settings),
-            same_model=(theirs.job.source.location, theirs.model.id)
-            == (ours.job.source.location, ours.model.id),
-            scratch=scratch if locate or folder else None,
-            reproducer=scratch / "reproducer" if folder else None,
-        )
-        judged = _judged({"baseline": (theirs, their_outcome), "candidate": (ours, outcome)}, request)
-        if folder and request.reproducer and judged.located:
+        theirs = _opened(first, Target.of(settings, probed[devices[0]].device, 0, baseline_optimizer))
+        ours = _opened(second, Target.of(settings, probed[devices[1]].device, 0, candidate_optimizer))
+        scratch = ours.local.scratch() if locate or folder else None
+        written = scratch / "reproducer" if scratch and folder else None
+        judged = _judged(theirs, ours, stated.over(ours.local.own_settings), scratch, written)
+        if folder and written and judged.located:
             with explained("write", folder):
-                shutil.copytree(request.reproducer, folder, dirs_exist_ok=True)
+                shutil.copytree(written, folder, dirs_exist_ok=True)
         elif folder:
             judged.warnings.append("No reproducer was written, since no node was located.")
-    verdict = worst(judged.verdicts)
+    verdict, warnings = (
+        worst(judged.verdicts),
+        [*theirs.outcome.result.warnings, *ours.outcome.result.warnings],
+    )
     return Comparison(
         status=verdict.status,
         message=verdict.message,
-        warnings=tuple(
-            dict.fromkeys([*their_outcome.result.warnings, *outcome.result.warnings, *judged.warnings])
-        ),
-        baseline_device=theirs.job.target.device,
-        candidate_device=ours.job.target.device,
-        runtime_version=probed[devices[1]][1],
+        warnings=tuple(dict.fromkeys([*warnings, *judged.warnings])),
+        baseline_device=probed[devices[0]].device,
+        candidate_device=probed[devices[1]].device,
+        runtime_version=probed[devices[1]].version,
         metrics=tuple(judged.measurements),
         located=judged.located,
         reproducer=folder if judged.located else None,
     )
 
 
-def _opened(one: OneModel, target: Target) -> tuple[LocalModel, Outcome]:
+def _opened(one: OneModel, target: Target) -> Converted:
     """An ONNX model needs no workload here, and making one would take longer than all the rest."""
     job = replace(one.job, target=target)
     if one.model.kind == "bundle":
-        local, outcome = one.converted(job)
-        return local, require_no_outside_fault(run_stages(local, outcome, validate))
+        return one.converted(job, validate)
     local, outcome = LocalModel(job, one.model, one.stack), first_outcome(job, one.model)
     if not (outcome.is_judged or one.model.archive or job.source.local_path(one.model.key)):
         try:
             find_data_files(local)
         except AssayError as error:
             outcome = outcome.judged(verdict_for(error))
-    return local, outcome
+    return Converted(local, outcome)
 
 
-def _judged(sides: dict[Role, tuple[LocalModel, Outcome]], request: Request) -> Judged:
-    models, ((theirs, _), (ours, _)) = [], sides.values()
+def _judged(
+    theirs: Converted, ours: Converted, settings: ModelSettings, scratch: Path | None, reproducer: Path | None
+) -> Judged:
+    sides: dict[Role, Converted] = {"baseline": theirs, "candidate": ours}
+    models = {}
+    same_model = len({(local.job.source.location, local.model.id) for local, _ in sides.values()}) == 1
+    ours.local.log(f"baseline {theirs.local.model.id}")
     try:
         for role, (local, outcome) in sides.items():
             if outcome.is_judged:
-                return Judged([Verdict(outcome.result.status, f"The {role}: {outcome.result.message}")])
-            models.append(local.open())
-        ours.log(f"baseline {theirs.model.id}")
-        with require_unchanged(theirs.job, theirs.model):
-            return ours.run(
-                check_candidate, *models, request, runs=RUNS + _RUNS_TO_LOCATE * bool(request.scratch)
+                return Judged([of_side(role, outcome.verdict)])
+            models[role] = local.open()
+        runs = RUNS + _RUNS_TO_LOCATE * bool(scratch)
+        with require_unchanged(theirs.local.job, theirs.local.model):
+            return ours.local.run(
+                check_candidate, models, settings, same_model, scratch, reproducer, runs=runs
             )
     except SandboxError as fault:
         if isinstance(judged := fault.checkpoint, Judged):
             return replace(judged, warnings=[*judged.warnings, f"Locating {fault}. {fault.advice}"])
-        running = isinstance(judged, Compared) and judged.running
-        doing = f"Running the {running}" if running else "Comparing the outputs"
+        doing = f"Running the {judged.running}" if judged and judged.running else "Comparing the outputs"
         return Judged([Verdict(Status.ERROR, f"{doing} {fault}. {fault.advice}")])
     except (StorageError, UsageError):
         raise
     except AssayError as error:
-        verdict = verdict_for(error)
-        return Judged([Verdict(verdict.status, f"The {role}: {verdict.message}")])
+        return Judged([of_side(role, verdict_for(error))])

@@ -36,7 +36,7 @@ def import_model(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is in use. Name a new or empty folder, or remove that one first.")
     with one_model(os.fspath(model), settings or Settings()) as one:
-        local, settings = LocalModel(one.job, one.model, one.stack), one.job.settings
+        local = LocalModel(one.job, one.model, one.stack)
         if one.model.problem:
             raise InvalidModelError(one.model.problem.verdict.message)
         if one.model.kind == "bundle":
@@ -45,7 +45,7 @@ def import_model(
             )
         digest = digest_with_data(local, find_data_files(local))
         with require_unchanged(one.job, local.model):
-            found, opened = local.model, open_model(local.onnx.path)
+            found, settings, opened = local.model, local.settings, open_model(local.onnx.path)
             uses = found.samples.uses_by(opened)
             warnings = [*local.onnx.warnings, *(use.misfit for use in uses if use.misfit)]
             examples = list(found.samples.examples(opened, uses, local.own_settings))

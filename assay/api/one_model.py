@@ -1,6 +1,6 @@
 """Find the one model that a command names, and bring it here. No cluster starts, and nothing is stored."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -11,7 +11,6 @@ from assay.formats.archives import is_archive
 from assay.formats.neataptic.recognition import Content
 from assay.outside_faults import raise_if_outside_fault
 from assay.protocol.bundle_layout import REQUEST_FILE
-from assay.runtime.inputs.examples import Claim
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Backend, Entry, Source
 from assay.storage.backends.locations import open_backend
@@ -19,10 +18,10 @@ from assay.storage.runs import new_run_id
 from assay.tasks.ingest.discovery import is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.ingest.json_contents import content_of
 from assay.tasks.ingest.listing import ingest, is_unread_companion
-from assay.tasks.pipeline import convert_together
+from assay.tasks.pipeline import Converted, Stage, convert_together, run_stages
+from assay.tasks.provenance import first_outcome
 from assay.tasks.records import FleetModel, Job, Outcome
 from assay.tasks.spread import Item, Result, Step, Work
-from assay.tasks.worker.local_model import LocalModel
 from assay.tasks.worker.workspace import close_workspace
 from assay.text import some
 
@@ -35,11 +34,14 @@ class OneModel:
     """It, and the other models of its folder if only they together can tell whose the samples are."""
     stack: ExitStack
 
-    def converted(self, job: Job) -> tuple[LocalModel, Outcome]:
-        converted = convert_together(job, self.group, self.stack)
-        for _, outcome in converted:
-            require_no_outside_fault(outcome)
-        return converted[self.group.index(self.model)]
+    def converted(self, job: Job, *stages: Stage) -> Converted:
+        """With one model at stake, an outside fault in any model of its group ends the job."""
+        group = convert_together(job, self.group, self.stack)
+        local, outcome = group[self.group.index(self.model)]
+        require_no_outside_fault(
+            *(one.outcome for one in group), outcome := run_stages(local, outcome, *stages)
+        )
+        return Converted(local, outcome)
 
 
 @contextmanager
@@ -49,7 +51,7 @@ def one_model(location: str, settings: Settings) -> Iterator[OneModel]:
     job = Job(run_id=new_run_id(started_at), started_at=started_at, source=source, settings=settings)
     try:
         with ExitStack() as stack:
-            model, group = _choose(location, _models(job, entry), entry)
+            model, group = _choose(job, location, entry)
             yield OneModel(
                 replace(job, settings=_settings_for(settings, source, model.id)), model, group, stack
             )
@@ -62,11 +64,10 @@ def one_model(location: str, settings: Settings) -> Iterator[OneModel]:
         close_workspace(job.run_id)
 
 
-def require_no_outside_fault(outcome: Outcome) -> Outcome:
-    """With one model at stake, an outside fault ends the job."""
-    if outcome.result.outside_fault:
-        raise OutsideFaultError(outcome.result.message)
-    return outcome
+def require_no_outside_fault(*outcomes: Outcome) -> None:
+    for outcome in outcomes:
+        if outcome.result.outside_fault:
+            raise OutsideFaultError(outcome.result.message)
 
 
 def _here(step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]) -> list[Result | AssayError]:
@@ -116,28 +117,20 @@ def _near(source: Source) -> Iterator[Entry]:
             yield from source.list(child.name)
 
 
-def _choose(
-    location: str, models: list[FleetModel], entry: Entry | None
-) -> tuple[FleetModel, list[FleetModel]]:
+def _choose(job: Job, location: str, entry: Entry | None) -> tuple[FleetModel, list[FleetModel]]:
+    """The model that is meant, and its group."""
+    models = _models(job, entry)
     named = (
         [model for model in models if entry and model.key == entry.key and not model.archive]
         or [model for model in models if not is_unread_companion(model)]
         or models
     )
-    _require_read(named)
+    require_no_outside_fault(*(first_outcome(job, model) for model in named))
     if len(named) > 1:
         ids = some(model.id for model in named)
         raise UsageError(f"{location} holds {len(named)} models ({ids}). Name one, or use `assay nightly`.")
-    if not named[0].samples.are_shared:
-        return named[0], named
-    _require_read(peers := [model for model in models if model.samples.claim is Claim.PEER])
-    return named[0], peers
-
-
-def _require_read(models: Iterable[FleetModel]) -> None:
-    for model in models:
-        if model.problem and model.is_unread:
-            raise OutsideFaultError(model.problem.verdict.message)
+    peers = [model for model in models if model.samples.are_shared]
+    return named[0], peers if named[0] in peers else named
 
 
 def _settings_for(settings: Settings, source: Backend, model: str) -> Settings:

@@ -53,14 +53,9 @@ def run(
         target = Target.of(job.settings, device, threads=0)
         job = replace(job, target=target, runtime_version=runtime_version, history=history)
         probe_targets(job.run_id, job.settings)
-        local, outcome = one.converted(job)
-        outcome = replace(
-            outcome, model=replace(outcome.model, baseline=baseline_ids(job.settings, [model.id])[model.id])
-        )
-        outcome = run_stages(local, outcome, validate)
-        outcome = require_no_outside_fault(
-            run_stages(local, outcome, *checking_stages(baseline_of(job, outcome, {})))
-        )
+        local, outcome = one.converted(job, validate)
+        baseline = baseline_of(job, outcome, baseline_ids(job.settings, [model.id])[model.id], {})
+        require_no_outside_fault(outcome := run_stages(local, outcome, *checking_stages(baseline)))
     recorded = None
     if request_file and outcome.result.examples:
         recorded = record_run(request_file, outcome, f"ONNX Runtime {runtime_version} on {device}")

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field, replace
 
-from assay.api.one_model import one_model, require_no_outside_fault
+from assay.api.one_model import one_model
 from assay.errors import AssayError, UsageError
 from assay.fidelity.execution import verdict_on_crash
 from assay.fidelity.verdicts import Status, Verdict, verdict_for
@@ -12,7 +12,6 @@ from assay.runtime.target import Target
 from assay.runtime.tracing.context import KernelSource, require_kernels
 from assay.runtime.tracing.events import Event
 from assay.settings import Settings
-from assay.tasks.pipeline import run_stages
 from assay.tasks.trace.examples import Traced, TraceRequest, trace_examples
 from assay.tasks.trace.findings import NodeTime, NonFinite, node_times
 from assay.tasks.validate import validate
@@ -60,22 +59,15 @@ def trace(
         device, runtime_version, _ = probe_device(
             one.job.run_id, "cpu" if kernels == "reference" else settings.device
         )
-        local, outcome = one.converted(
-            replace(one.job, target=Target(device), runtime_version=runtime_version)
-        )
-        if one.model.kind == "bundle":
-            outcome = require_no_outside_fault(run_stages(local, outcome, validate))
-        request, result = TraceRequest(local.scratch(), example, kernels, record_values), outcome.result
-        traced = (
-            Traced(Verdict(result.status, result.message))
-            if outcome.is_judged
-            else _contained(local, request)
-        )
+        job = replace(one.job, target=Target(device), runtime_version=runtime_version)
+        local, outcome = one.converted(job, validate) if one.model.kind == "bundle" else one.converted(job)
+        request = TraceRequest(local.scratch(), example, kernels, record_values)
+        traced = Traced(outcome.verdict) if outcome.is_judged else _contained(local, request)
     return Trace(
-        model=result.model,
+        model=outcome.result.model,
         status=traced.verdict.status,
         message=storable(traced.verdict.message),
-        warnings=result.warnings,
+        warnings=outcome.result.warnings,
         example=traced.example,
         made_up=traced.made_up,
         device=device,

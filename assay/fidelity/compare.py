@@ -8,19 +8,12 @@ from functools import partial
 import numpy as np
 
 from assay.fidelity.diffs import Check, Mismatch, OutputDiff
-from assay.fidelity.metrics import sketches
+from assay.fidelity.metrics import sketches, tolerances
 from assay.fidelity.metrics.format1_sketches import Format1Sketch
 from assay.fidelity.metrics.nonfinite import has_only_bans
 from assay.fidelity.metrics.pairs import FormMismatchError
 from assay.fidelity.metrics.tensors import measure, nonfinite_fraction
-from assay.fidelity.metrics.tolerances import (
-    NO_MISMATCH,
-    RTOL_NEEDED,
-    RTOL_NEEDED_ALONE,
-    rtol_for,
-    sketch_tolerance,
-    telling_parts,
-)
+from assay.fidelity.metrics.tolerances import EXACT, RTOL_NEEDED, RTOL_NEEDED_ALONE, sketch_tolerance
 from assay.formats.values import Example, Value, is_float, tensors_of
 from assay.protocol.tolerances import Limit, Tolerance
 
@@ -44,10 +37,12 @@ def compare(
     has_floats = any(is_float(tensor.dtype) for tensor in tensors_of(actual))
     diff = partial(OutputDiff, check, example.name, output, has_floats=has_floats, made_up=example.made_up)
     try:
-        pairs = telling_parts(actual, expected, _rtol_of_masks(check, tolerance), may_mend=may_mend)
+        pairs = tolerances.telling_parts(
+            actual, expected, _rtol_of_masks(check, tolerance), may_mend=may_mend
+        )
         measured = measure(pairs, tolerance.closeness)
     except FormMismatchError as error:
-        return diff(_ALL_DIFFER, Tolerance((NO_MISMATCH,)), Mismatch.FORM, error.mismatch)
+        return diff(_ALL_DIFFER, EXACT, "form", error.mismatch)
     return diff(
         measured.metrics(),
         tolerance,
@@ -59,7 +54,12 @@ def compare(
 
 def missing(check: Check, example: Example, output: str) -> OutputDiff:
     """For an output that only the other side has."""
-    return OutputDiff(check, example.name, output, _ALL_DIFFER, Tolerance((NO_MISMATCH,)), Mismatch.MISSING)
+    return OutputDiff(check, example.name, output, _ALL_DIFFER, EXACT, "missing")
+
+
+def unchanged(example: str, output: str) -> OutputDiff:
+    """For an output that has the accepted one's digest."""
+    return OutputDiff("history", example, output, {"mismatch_fraction": 0.0}, EXACT)
 
 
 def alone(example: Example, output: str, actual: Value, banned: Callable[[], float]) -> OutputDiff | None:
@@ -88,7 +88,7 @@ def compare_with_sketch(
     may_mend: bool = False,
 ) -> OutputDiff:
     """For a private output, of whose accepted value the store has only a sketch."""
-    diff, rtol = partial(OutputDiff, "history", example.name, output), rtol_for(actual, stated)
+    diff, rtol = partial(OutputDiff, "history", example.name, output), tolerances.rtol_for(actual, stated)
     if isinstance(accepted, Format1Sketch):
         mean = diff(
             {"sqnr_db": Format1Sketch.of(actual).sqnr_db(accepted)}, sketch_tolerance(rtol, format_1=True)
@@ -97,10 +97,10 @@ def compare_with_sketch(
     tolerance, distance = sketch_tolerance(rtol), accepted.distance(actual, may_mend=may_mend)
     unmeasured = {"sqnr_db": -math.inf, RTOL_NEEDED: math.inf, RTOL_NEEDED_ALONE: math.inf}
     if isinstance(distance, sketches.Mismatch):
-        kind = Mismatch.SKETCHED_NONFINITE if distance.in_nonfinite else Mismatch.SKETCHED_FORM
+        kind: Mismatch = "sketched nonfinite" if distance.in_nonfinite else "sketched form"
         return diff(unmeasured, tolerance, kind, new_nonfinite=int(distance.has_new_nonfinite))
     if distance.is_beyond_reach:
-        return diff(unmeasured, tolerance, Mismatch.BEYOND_SKETCH, distance=distance)
+        return diff(unmeasured, tolerance, "beyond sketch", distance=distance)
     metrics = {
         "sqnr_db": -20 * math.log10(distance.rms) if distance.rms else math.inf,
         RTOL_NEEDED: distance.rtol_needed(stated.get("atol", accepted.default_atol)),
@@ -114,7 +114,7 @@ def _rtol_of_masks(check: Check, tolerance: Tolerance) -> float:
     if all(limit.metric in _ON_THE_WHOLE for limit in tolerance.limits):
         return 1e-3
     # A report applies a tighter rtol to the stored sizes of the errors against a private reference.
-    is_elementwise = check != "reference" and tolerance.limits == (NO_MISMATCH,)
+    is_elementwise = check != "reference" and tolerance.limits == EXACT.limits
     return tolerance.closeness.rtol if is_elementwise and tolerance.closeness else 0.0
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Literal
 
 from assay.fidelity.metrics.pairs import FormMismatch
@@ -14,29 +13,11 @@ from assay.protocol.tolerances import Limit, Tolerance
 Check = Literal["reference", "history", "baseline", "device"]
 """What is on the other side. It is the `comparison` column of the Parquet file."""
 
+Mismatch = Literal["missing", "form", "lost", "sketched form", "sketched nonfinite", "beyond sketch"]
+"""A difference that has no size. It is "lost" when the store no longer has the other side."""
 
-class Mismatch(Enum):
-    """A difference that has no size."""
-
-    MISSING = auto()
-    FORM = auto()
-    LOST = auto()
-    """The store no longer has the other side."""
-    SKETCHED_FORM = auto()
-    SKETCHED_NONFINITE = auto()
-    BEYOND_SKETCH = auto()
-
-
-class Rerun(Enum):
-    """A way to run a model again that should not matter."""
-
-    NEW_SESSION = auto()
-    THREADS = auto()
-    NUDGE = auto()
-    """Its inputs are moved by one rounding step."""
-    OPTIMIZER = auto()
-    REDRAW = auto()
-    """It draws the next random numbers."""
+Rerun = Literal["new session", "threads", "nudge", "optimizer", "redraw"]
+"""A way to run a model again that should not matter: see `noise.py`."""
 
 
 @dataclass(frozen=True)

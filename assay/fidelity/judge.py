@@ -2,10 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Literal
 
-from assay.fidelity.diffs import Mismatch, Noise, OutputDiff, Rerun
+from assay.fidelity.diffs import Noise, OutputDiff
 from assay.fidelity.verdicts import Status
 
 QUIET_DB = 40.0
@@ -15,6 +14,10 @@ QUIET_DB = 40.0
 _NOISE_MARGIN = 4.0
 NOISE_MARGIN_DB = 20 * math.log10(_NOISE_MARGIN)
 _ROUNDING_DB = 60.0
+
+Finding = Literal["agrees", "no limit", "nonfinite", "random", "noise", "optimizer", "sensitive", "differs"]
+"""Why an output has its status. Two of them qualify "differs": with "optimizer" it agrees once that is off,
+and with "sensitive" its noise is as great as the difference, but too loud to excuse it."""
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,6 @@ class Policy:
     """For a difference that has no size. A new NaN on the user's own samples fails under any policy."""
 
 
-class Finding(Enum):
-    AGREES = auto()
-    NO_LIMIT = auto()
-    NONFINITE = auto()
-    """It has NaN or infinity that nothing accounts for."""
-    RANDOM = auto()
-    NOISE = auto()
-    OPTIMIZER = auto()
-    """It differs, and agrees once the optimizer is off."""
-    SENSITIVE = auto()
-    """It differs, by no more than a noise that is too loud to excuse it."""
-    DIFFERS = auto()
-
-
 @dataclass(frozen=True)
 class Ruling:
     status: Status
@@ -53,33 +42,33 @@ class Ruling:
     @property
     def is_unexplained(self) -> bool:
         """Whether a further measurement of noise could change it."""
-        return self.finding in (Finding.DIFFERS, Finding.SENSITIVE)
+        return self.finding in ("differs", "sensitive")
 
 
 def judge(diff: OutputDiff, policy: Policy) -> Ruling:
     if diff.is_breach:
         return _on_breach(diff, policy)
     if diff.faulty_nonfinite:  # Made-up inputs may be what is at fault.
-        return Ruling(Status.INCONCLUSIVE if diff.made_up else Status.FAIL, Finding.NONFINITE)
+        return Ruling(Status.INCONCLUSIVE if diff.made_up else Status.FAIL, "nonfinite")
     if not diff.tolerance.limits:
-        return Ruling(Status.MEASURED, Finding.NO_LIMIT)
-    return Ruling(Status.PASS, Finding.AGREES)
+        return Ruling(Status.MEASURED, "no limit")
+    return Ruling(Status.PASS, "agrees")
 
 
 def _on_breach(diff: OutputDiff, policy: Policy) -> Ruling:
-    finding = Finding.DIFFERS
+    finding: Finding = "differs"
     for noise in diff.noise:
         if _blames_the_optimizer(diff, noise):
-            finding = Finding.OPTIMIZER
+            finding = "optimizer"
             break
         if not _explains(noise, diff, policy):
             continue
-        is_loud = noise.diff.sqnr_db < QUIET_DB or diff.mismatch is Mismatch.BEYOND_SKETCH
-        if noise.rerun is Rerun.REDRAW:
-            return Ruling(policy.on_noise, Finding.RANDOM, is_loud)
+        is_loud = noise.diff.sqnr_db < QUIET_DB or diff.mismatch == "beyond sketch"
+        if noise.rerun == "redraw":
+            return Ruling(policy.on_noise, "random", is_loud)
         if policy.excuses == "any noise" or not is_loud:
-            return Ruling(policy.on_noise, Finding.NOISE, is_loud)
-        finding = Finding.SENSITIVE
+            return Ruling(policy.on_noise, "noise", is_loud)
+        finding = "sensitive"
     if diff.new_nonfinite and not diff.made_up:
         return Ruling(Status.FAIL, finding)
     if diff.mismatch or diff.new_nonfinite:
@@ -91,17 +80,17 @@ def _blames_the_optimizer(diff: OutputDiff, noise: Noise) -> bool:
     """A faulty optimization looks just like noise, except that switching it off mends it."""
     # Once that rerun agrees with a sketch, the noise is the difference itself, and is measured better.
     sqnr_db = noise.diff.sqnr_db if diff.distance else diff.sqnr_db
-    return noise.rerun is Rerun.OPTIMIZER and noise.agrees and sqnr_db < _ROUNDING_DB
+    return noise.rerun == "optimizer" and noise.agrees and sqnr_db < _ROUNDING_DB
 
 
 def _explains(noise: Noise, diff: OutputDiff, policy: Policy) -> bool:
     moved = noise.diff
-    if diff.new_nonfinite and (noise.rerun is Rerun.REDRAW or not moved.new_nonfinite):
+    if diff.new_nonfinite and (noise.rerun == "redraw" or not moved.new_nonfinite):
         return False
-    if diff.mismatch is Mismatch.FORM and moved.mismatch is not Mismatch.FORM:
+    if diff.mismatch == "form" and moved.mismatch != "form":
         return False  # Varying values do not explain a shape that is steadily wrong.
     if policy.excuses == "randomness":  # A limit that the model breaks against itself cannot judge it.
-        return noise.rerun is Rerun.REDRAW and moved.is_breach
+        return noise.rerun == "redraw" and moved.is_breach
     if diff.distance and moved.distance:
         # A difference beyond a sketch's reach may be of any size.
         is_mean_alike = (

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from assay.fidelity.diffs import Mismatch, OutputDiff
-from assay.fidelity.judge import Finding, Policy, Ruling, judge
+from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.judge import Policy, Ruling, judge
 from assay.fidelity.metrics.tensors import ERROR_SIZES
-from assay.fidelity.metrics.tolerances import NO_MISMATCH, RTOL_NEEDED
+from assay.fidelity.metrics.tolerances import EXACT, RTOL_NEEDED
 from assay.fidelity.verdicts import Status, Verdict
 from assay.protocol.tolerances import Limit
 from assay.text import some
@@ -28,13 +28,13 @@ _OTHER_SIDES = {
     "device": "the CPU's",
 }
 _MISMATCHES = {
-    Mismatch.SKETCHED_FORM: "in its shape, its type or its exact values",
-    Mismatch.SKETCHED_NONFINITE: "in where it is NaN or infinite",
-    Mismatch.BEYOND_SKETCH: "by more than the sketch of a private output can measure",
+    "sketched form": "in its shape, its type or its exact values",
+    "sketched nonfinite": "in where it is NaN or infinite",
+    "beyond sketch": "by more than the sketch of a private output can measure",
 }
 _REMARKS = {
-    Finding.OPTIMIZER: ", but agrees with it when ONNX Runtime's optimizer is off",
-    Finding.SENSITIVE: ", though it is so sensitive that a harmless change could do that",
+    "optimizer": ", but agrees with it when ONNX Runtime's optimizer is off",
+    "sensitive": ", though it is so sensitive that a harmless change could do that",
 }
 _ADVICE_UNDER_LIMITS = {
     "reference": "Find what changed in the model or the runtime; if it is meant, renew the reference.",
@@ -57,13 +57,13 @@ def verdict_on(diff: OutputDiff, policy: Policy, *, other: str = "", note: str =
     ruling = judge(diff, policy)
     if ruling.status is Status.PASS:
         return Verdict(Status.PASS)
-    if ruling.finding is Finding.NONFINITE:
+    if ruling.finding == "nonfinite":
         return Verdict(ruling.status, _nonfinite(diff))
-    if ruling.finding is Finding.NO_LIMIT:
+    if ruling.finding == "no limit":
         metric, number = next(iter(diff.metrics.items()))
         text = f"has {metric} {number:.3g}, and no tolerance. State one to have it judged."
         return Verdict(ruling.status, f"{_subject(diff)} {text}")
-    if ruling.finding is Finding.RANDOM and diff.check == "reference":
+    if ruling.finding == "random" and diff.check == "reference":
         text = f"is random ({note}), so its reference cannot judge it."
         advice = "Give samples that switch the noise off, or pass the noise in as an input."
         return Verdict(ruling.status, f"{_subject(diff)} {text} {advice}")
@@ -94,10 +94,9 @@ def precision_note(candidate: set[str], baseline: set[str]) -> str:
     return ""
 
 
-def verdicts_on_inputs(unpaired: Sequence[str]) -> list[Verdict]:
+def verdict_on_inputs(unpaired: Sequence[str]) -> Verdict:
     """A caller of one model could not call the other, whatever their outputs are."""
-    message = f"Only one of the two has the input {some(map(repr, unpaired))}."
-    return [Verdict(Status.FAIL, message)] if unpaired else []
+    return Verdict(Status.FAIL, f"Only one of the two has the input {some(map(repr, unpaired))}.")
 
 
 def verdicts_on_latency(seconds: float | None, limit: float | None) -> list[Verdict]:
@@ -134,9 +133,9 @@ def _nonfinite(diff: OutputDiff) -> str:
 
 
 def _advice(diff: OutputDiff, policy: Policy, ruling: Ruling, note: str) -> str:
-    if ruling.finding is Finding.RANDOM:
+    if ruling.finding == "random":
         return "It is random, and differs as much from itself. Give samples that switch the noise off."
-    if ruling.finding is Finding.NOISE:
+    if ruling.finding == "noise":
         return "Rounding alone moves the baseline as much. Give steadier samples, or set a limit."
     if policy.excuses == "randomness":
         return _ADVICE_UNDER_LIMITS[diff.check or "reference"]
@@ -147,12 +146,12 @@ def _advice(diff: OutputDiff, policy: Policy, ruling: Ruling, note: str) -> str:
 
 def _difference(diff: OutputDiff, other: str = "") -> str:
     subject, other = _subject(diff), other or _OTHER_SIDES[diff.check or "reference"]
-    if diff.mismatch is Mismatch.MISSING:
+    if diff.mismatch == "missing":
         is_gone = diff.check == "history"
         return (
             f"{subject} is gone" if is_gone else f"{diff.example}: the model gave no output {diff.output!r}"
         )
-    if diff.mismatch is Mismatch.LOST:
+    if diff.mismatch == "lost":
         return f"{subject} cannot be compared, since the store has lost {other}"
     if diff.form:
         return f"{subject}{diff.form.place} is {diff.form.actual} and {other} is {diff.form.expected}"
@@ -163,7 +162,7 @@ def _difference(diff: OutputDiff, other: str = "") -> str:
     if diff.new_nonfinite:
         share = f"{diff.new_nonfinite:,} of {diff.elements:,} elements"
         return f"{subject} has NaN or infinity in {share} where {other} does not"
-    if (limit := diff.broken_limits[0]) != NO_MISMATCH or not diff.elements:
+    if (limit := diff.broken_limits[0]) not in EXACT.limits or not diff.elements:
         side = "at most" if limit.at_most else "at least"
         return f"{subject} has {_figure(diff, limit)} against {other}; the limit is {side} {limit.bound:g}"
     return f"{subject} differs from {other} in {diff.differing:,} of {diff.elements:,} elements{_sizes(diff)}"

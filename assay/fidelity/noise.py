@@ -9,9 +9,9 @@ import numpy as np
 
 from assay.errors import AssayError
 from assay.fidelity.compare import compare
-from assay.fidelity.diffs import Mismatch, Noise, OutputDiff, Rerun
+from assay.fidelity.diffs import Noise, OutputDiff, Rerun
 from assay.fidelity.judge import Policy, judge
-from assay.formats.values import Example, Value
+from assay.formats.values import Example, Outputs, Value
 from assay.runtime.models.base import Model
 from assay.runtime.target import Target
 
@@ -44,46 +44,48 @@ def measure_noise(model: Model, suspects: Sequence[Suspect], reruns: Iterable[Re
     """Add to each suspect's diff. A rerun is made only while the judge leaves some output unexplained."""
 
     def is_open(suspect: Suspect) -> bool:
-        is_absent = suspect.diff.mismatch in (Mismatch.MISSING, Mismatch.LOST)
+        is_absent = suspect.diff.mismatch in ("missing", "lost")
         return not is_absent and judge(suspect.diff, policy).is_unexplained
 
     redraws = _REDRAWS_FOR_A_LIMIT if policy.excuses == "randomness" else _REDRAWS_FOR_A_SIZE
     for rerun in reruns:
         for varied in _varied(model, rerun) if any(map(is_open, suspects)) else ():
-            for _, alike in groupby(filter(is_open, suspects), key=lambda suspect: id(suspect.example)):
-                group = list(alike)
-                example = _nudged(group[0].example) if rerun is Rerun.NUDGE else group[0].example
-                if rerun is Rerun.NUDGE and example is group[0].example:
-                    continue
-                with suppress(AssayError):  # A rerun that fails excuses nothing.
-                    for _ in range(redraws if rerun is Rerun.REDRAW else 1):
-                        outputs = varied.draw(example) if rerun is Rerun.REDRAW else varied.run(example)
-                        for suspect in group:
-                            noise = suspect.noise_from(rerun, outputs[suspect.output])
-                            suspect.diff = replace(suspect.diff, noise=(*suspect.diff.noise, noise))
-                        if not (group := list(filter(is_open, group))):
-                            break
+            for _, of_one_example in groupby(filter(is_open, suspects), key=lambda one: id(one.example)):
+                group = list(of_one_example)
+                for outputs in _runs(varied, rerun, group[0].example, redraws):
+                    for suspect in group:
+                        noise = suspect.noise_from(rerun, outputs[suspect.output])
+                        suspect.diff = replace(suspect.diff, noise=(*suspect.diff.noise, noise))
+                    if not (group := list(filter(is_open, group))):
+                        break
             if varied is not model:
                 varied.release()
 
 
-def _varied(model: Model, rerun: Rerun) -> Iterator[Model]:
-    target = model.target
-    if rerun is Rerun.NEW_SESSION:
-        yield model.on(target)
-    elif rerun is Rerun.THREADS:
-        yield from map(model.on, on_other_threads(target))
-    elif rerun is Rerun.OPTIMIZER:
-        yield model.on(replace(target, optimizer="all" if target.optimizer == "off" else "off"))
-    elif rerun is Rerun.NUDGE or model.random_operators:
-        yield model
+def _varied(model: Model, rerun: Rerun) -> Iterable[Model]:
+    if rerun == "threads":
+        return map(model.on, on_other_threads(model.target))
+    if rerun == "optimizer":
+        return [
+            model.on(replace(model.target, optimizer="all" if model.target.optimizer == "off" else "off"))
+        ]
+    return [model.on(model.target) if rerun == "new session" else model]
 
 
-def _nudged(example: Example) -> Example:
-    """Moved by one rounding step. Whole numbers stay, since they may be masks, counts or codes."""
-    moved = {
+def _runs(model: Model, rerun: Rerun, example: Example, redraws: int) -> Iterator[Outputs]:
+    with suppress(AssayError):  # A rerun that fails excuses nothing.
+        if rerun == "redraw":
+            yield from (model.draw(example) for _ in range(redraws if model.random_operators else 0))
+        elif rerun != "nudge":
+            yield model.run(example)
+        elif nudged := _nudged(example):
+            yield model.run(replace(example, inputs={**example.inputs, **nudged}))
+
+
+def _nudged(example: Example) -> dict[str, Value]:
+    """Its float inputs, moved by one rounding step. Whole numbers stay, since they may be masks or counts."""
+    return {
         name: np.where(value == np.round(value), value, np.nextafter(value, value.dtype.type(0)))
         for name, value in example.inputs.items()
         if isinstance(value, np.ndarray) and value.dtype.kind == "f"
     }
-    return replace(example, inputs={**example.inputs, **moved}) if moved else example

@@ -1,19 +1,13 @@
 """The one rule that pairs the inputs and outputs of two models: by name, and the rest by position."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from assay.formats.values import Example, Value, is_float
 from assay.runtime.models.base import Model
-
-
-class UnpairedInputsError(Exception):
-    """One model needs inputs that the other does not have."""
-
-    def __init__(self, names: Collection[str]) -> None:
-        self.names = sorted(names)
 
 
 def paired_names(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
@@ -40,21 +34,19 @@ def paired_ports(
     return {our_ports[key]: their_ports[counterpart] for key, counterpart in pairs.items()}
 
 
-def example_for(other: Model, example: Example, owner: Model) -> tuple[Example, list[str]]:
-    """One model's example for the other, with numbers in the other's widths, and the inputs left over.
+def example_for(other: Model, example: Example, owner: Model) -> tuple[Example | None, list[str]]:
+    """One model's example for the other, with numbers in the other's widths, and the inputs with no pair.
 
-    Raises `UnpairedInputsError` if the other needs an input more.
+    There is no such example if the other needs one of those.
     """
-    types, optional = other.input_types(example), other.optional_inputs
+    types, optional, needed = other.input_types(example), other.optional_inputs, owner.input_types(example)
     inputs = {name: value for name, value in example.inputs.items() if name in optional}
-    needed = owner.input_types(example)
     offered = [name for name in example.inputs if name in types or (name in needed and name not in inputs)]
     pairs = paired_ports(offered, owner, types, other, example)
-    if lacking := types.keys() - pairs.values():
-        raise UnpairedInputsError(lacking)
-    left_over = [name for name in offered if name not in pairs]
+    if lacking := sorted(types.keys() - pairs.values()):
+        return None, lacking
     inputs |= {theirs: _converted(example.inputs[ours], types[theirs]) for ours, theirs in pairs.items()}
-    return Example(example.name, inputs, made_up=example.made_up, private=example.private), left_over
+    return replace(example, inputs=inputs, references={}), [name for name in offered if name not in pairs]
 
 
 def _converted(value: Value, dtype: np.dtype[Any] | None) -> Value:

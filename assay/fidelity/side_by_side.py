@@ -1,18 +1,21 @@
 """Run two models on the same inputs and compare them. Baselines, targets and `assay compare` use it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
-from assay.errors import AssayError, MissingValueError
+from assay.errors import AssayError, MissingValueError, RunError
 from assay.fidelity.compare import alone, compare, missing
 from assay.fidelity.diffs import Check, OutputDiff, Rerun
+from assay.fidelity.execution import verdict_on_failure
 from assay.fidelity.judge import NOISE_MARGIN_DB, QUIET_DB, Policy
+from assay.fidelity.messages import verdict_on_inputs
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
-from assay.fidelity.ports import UnpairedInputsError, example_for, paired_ports
+from assay.fidelity.ports import example_for, paired_ports
+from assay.fidelity.verdicts import Verdict, verdict_for
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import parse_tolerance
 from assay.runtime.models.base import Model
@@ -45,16 +48,10 @@ class Terms:
     """None if the two are only measured."""
     stated: Mapping[str, float] = field(default_factory=dict)
     """The user's rtol and atol, for when there are no limits."""
-    private: Mapping[Role, frozenset[str]] = field(default_factory=dict)
-    """The private outputs of each side that need not be searched for weights again."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    role: Role
-    error: AssayError
-    example: Example | None = None
-    """The one that it loaded for and then refused, without its values."""
+    private: Collection[str] = ()
+    """The outputs that are known to be private."""
+    unsearched: Collection[Role] = ("baseline", "candidate")
+    """The sides whose outputs have not been searched for weights yet."""
 
 
 @dataclass
@@ -65,45 +62,37 @@ class Compared:
     """None once both have run. From then on a crash only leaves the differences unexcused."""
     diffs: list[OutputDiff] = field(default_factory=list)
     """An output goes by the candidate's name for it, if there is one."""
-    baseline_names: dict[str, str] = field(default_factory=dict)
-    extra_outputs: list[str] = field(default_factory=list)
-    unpaired_inputs: list[str] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
+    baseline_names: dict[str, str | None] = field(default_factory=dict)
+    """By the candidate's name for each output. None for one that the baseline lacks."""
+    problems: dict[Verdict, Role | None] = field(default_factory=dict)
+    """Each error, with its side. Inputs that do not pair are a failure of neither side alone."""
 
     @contextmanager
     def blaming(self, role: Role, example: Example | None = None) -> Iterator[None]:
-        """An error ends the block, and is noted as that side's."""
+        """An error ends the block, and is noted as that side's. `example` may be what is at fault."""
         self.running = role
         checkpoint(self)
         try:
             yield
-        except UnpairedInputsError as error:
-            self.unpaired_inputs = error.names
         except AssayError as error:
-            bare = example and Example(example.name, {}, made_up=example.made_up)
-            self.failures.append(Failure(role, error.with_traceback(None), bare))
+            refused = example if isinstance(error, RunError) else None
+            self.problems[verdict_on_failure(refused, error) if refused else verdict_for(error)] = role
 
 
 def side_by_side(baseline: Model | None, candidate: Model, calls: Sequence[Call], terms: Terms) -> Compared:
     """A baseline that only the store knows is None. One model is loaded at a time."""
-    compared, private = Compared(), {role: set(names) for role, names in terms.private.items()}
+    compared, private = Compared(), set(terms.private)
     baseline, candidate = baseline and baseline.seeded_by_graph(), candidate.seeded_by_graph()
     models: dict[Role, Model | None] = {"baseline": baseline, "candidate": candidate}
     for role, model in models.items():
         for call in calls:
-            is_due = role == "baseline" or "baseline" in call.outputs
-            if is_due and _ran(models, role, call, compared) and model and role not in terms.private:
-                privacy = model.privacy(call.examples[role], call.outputs[role])
-                private.setdefault(role, set()).update(privacy.among(call.outputs[role]))
+            if _has_run(models, role, call, compared) and model and role in terms.unsearched:
+                private |= model.privacy(call.examples[role], call.outputs[role]).among(call.outputs[role])
+        calls = [call for call in calls if role in call.outputs]
         if model:
             model.release()
     suspects = [
-        suspect
-        for call in calls
-        if len(call.outputs) == len(models)
-        for suspect in _compared(
-            baseline, candidate, call, terms, compared, set[str]().union(*private.values())
-        )
+        one for call in calls for one in _compared(baseline, candidate, call, terms, compared, private)
     ]
     compared.running, compared.diffs = None, [suspect.diff for suspect in suspects]
     checkpoint(compared)
@@ -112,14 +101,16 @@ def side_by_side(baseline: Model | None, candidate: Model, calls: Sequence[Call]
     return replace(compared, diffs=[suspect.diff for suspect in suspects])
 
 
-def _ran(models: Mapping[Role, Model | None], role: Role, call: Call, compared: Compared) -> bool:
-    """Give the call that side's outputs, if they can be had. True if it took a run."""
+def _has_run(models: Mapping[Role, Model | None], role: Role, call: Call, compared: Compared) -> bool:
+    """Give the call that side's outputs, if they can be had. False if it takes no run, or the run fails."""
     model, owner, stored = models[role], models[call.owner], call.outputs.pop(role, None)
     with compared.blaming(role):
-        example = call.example
+        example: Example | None = call.example
         if model and owner and role != call.owner:
-            example, left_over = example_for(model, example, owner)
-            compared.unpaired_inputs = left_over or compared.unpaired_inputs
+            example, unpaired = example_for(model, call.example, owner)
+            compared.problems |= {verdict_on_inputs(unpaired): None} if unpaired else {}
+        if example is None:
+            return False
         call.examples[role] = example
         if stored is not None and (model is None or model.is_steady):
             call.outputs[role] = stored
@@ -129,7 +120,8 @@ def _ran(models: Mapping[Role, Model | None], role: Role, call: Call, compared: 
                 "It is not in this fleet, and the store has no outputs of it for these inputs."
             )
         model.load(example)
-        with compared.blaming(role, example):
+        # Once the baseline has run on some inputs, made up or not, they excuse no error of the candidate.
+        with compared.blaming(role, example if role == "baseline" else None):
             call.outputs[role] = model.draw(example)
     return role in call.outputs
 
@@ -140,8 +132,7 @@ def _compared(
     expected, actual, theirs = call.outputs["baseline"], call.outputs["candidate"], call.examples["baseline"]
     labelled = replace(call.example, name=call.label)
     names = paired_ports(expected, baseline, actual, candidate, call.example)
-    compared.baseline_names |= {ours: name for name, ours in names.items()}
-    compared.extra_outputs += (name for name in actual if name not in names.values())
+    compared.baseline_names |= dict.fromkeys(actual) | {ours: name for name, ours in names.items()}
     for name, value in expected.items():
         if name not in names:
             yield Suspect(missing(terms.check, labelled, name), theirs, name, value)
@@ -161,15 +152,13 @@ def _compared(
 
 def _measure_noise(baseline: Model, candidate: Model, suspects: list[Suspect], policy: Policy) -> None:
     if not baseline.draws_as(candidate):
-        measure_noise(baseline, suspects, [Rerun.REDRAW], policy)
+        measure_noise(baseline, suspects, ["redraw"], policy)
     if policy.excuses == "randomness":
         return
-    if (
-        policy.excuses == "slight noise"
-    ):  # It cannot explain a greater difference, so that is spared the runs.
+    if policy.excuses == "slight noise":  # That explains no greater difference, so it is not measured.
         suspects = [one for one in suspects if one.diff.sqnr_db > QUIET_DB - NOISE_MARGIN_DB]
-    reruns = [Rerun.NUDGE, Rerun.THREADS]
+    reruns: list[Rerun] = ["nudge", "threads"]
     # A difference between two optimizer levels would always be explained by switching the optimizer.
     if baseline.target.optimizer == candidate.target.optimizer:
-        reruns.append(Rerun.OPTIMIZER)
+        reruns.append("optimizer")
     measure_noise(baseline, suspects, reruns, policy)

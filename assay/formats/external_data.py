@@ -11,7 +11,7 @@ import onnx
 
 from assay.errors import InvalidModelError
 from assay.formats.relative_paths import leaves_folder
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.protocol.tensor_types import ELEMENT_BITS
 
 _BITS = ELEMENT_BITS | {"float6e2m3": 6, "float6e3m2": 6}

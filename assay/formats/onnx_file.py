@@ -14,8 +14,8 @@ from assay.formats import external_data, impostors
 from assay.formats.onnx_wire import TruncatedError, WireError, skim_model
 from assay.formats.tensor_protos import array_from_proto
 from assay.formats.values import Array
-from assay.machine_faults import raise_if_machine_fault
 from assay.onnx_walk import all_tensors
+from assay.outside_faults import raise_if_machine_fault
 
 MAX_FILE_BYTES = 2**31 - 1
 """Protobuf's own limit. Larger models keep their weights in external data, which has none."""

@@ -13,7 +13,7 @@ from assay.formats import impostors
 from assay.formats.safetensors_file import StoredValue, open_bytes, read_safetensors
 from assay.formats.tensor_files import MAX_NPZ_BYTES, read_npy
 from assay.formats.values import Array
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.protocol.hashing import digest_bytes, digest_file
 
 _FILE_STEM = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")

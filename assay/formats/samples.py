@@ -17,7 +17,7 @@ from assay.formats.onnx_file import MAX_FILE_BYTES, OnnxModel
 from assay.formats.tensor_files import read_npz
 from assay.formats.tensor_protos import parse_value, stated_name
 from assay.formats.values import Array, Example, Value
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.text import decode_text, some, storable, suggestion
 
 TOLERANCE_FILE = "data.json"

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from msgspec import UNSET
 
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.protocol.canonical import canonical_json
 from assay.protocol.findings import DocumentError, quote
 from assay.protocol.hashing import digest_bytes, digest_file

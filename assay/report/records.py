@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from assay.fidelity.history.events import group_by_event
+from assay.fidelity.history.causes import group_by_event
 from assay.fidelity.results import Cause, Regression, Run
 from assay.fidelity.verdicts import Status
 

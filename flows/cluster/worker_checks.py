@@ -4,7 +4,6 @@ import asyncio
 import platform
 import time
 from dataclasses import dataclass, replace
-from importlib import metadata
 from typing import Any
 
 from distributed import Status
@@ -14,11 +13,12 @@ from assay._version import __version__
 from assay.errors import StorageError, UsageError
 from assay.flows.cluster import resources
 from assay.log import to_dask_worker
+from assay.runtime.engines.ort.wheels import WHEELS, installed_version
 from assay.runtime.machine import describe_device
 from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import MARKER, Store
-from assay.tasks.cache.keys import software_stamp
+from assay.tasks.cache.keys import LIBRARIES, software_stamp
 from assay.tasks.worker.devices import probe_device, probe_targets
 from assay.tasks.worker.workspace import close_workspace
 
@@ -29,10 +29,6 @@ SILENCE_SECONDS = 300.0
 
 # One model at a time uses the GPU. The others convert or publish meanwhile, and more would only wait.
 _GPU_SLOTS = 4
-_PACKAGES = {
-    "ONNX Runtime": ("onnxruntime", "onnxruntime-gpu"),
-    **{name: (name,) for name in ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")},
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,8 @@ _watchdogs: dict[str, asyncio.Task[None]] = {}
 
 def software() -> dict[str, str]:
     """Every release answers this call in this form, so that any two can tell how they differ."""
-    versions = {label: _version_of(*names) for label, names in _PACKAGES.items()}
+    runtime = next(filter(None, map(installed_version, WHEELS.values())), "absent")
+    versions = {"ONNX Runtime": runtime} | {name: installed_version(name) or "absent" for name in LIBRARIES}
     python = f"{'.'.join(platform.python_version_tuple()[:2])} on {platform.system()}"
     return {"Assay": __version__, "Python": python, **versions, "the Assay build": software_stamp()[:12]}
 
@@ -147,12 +144,3 @@ def _with_devices(member: Member, run_id: str, needs: Needs) -> Member:
         return replace(member, target_devices=probe_targets(run_id, needs.settings))
     except UsageError as error:  # That matters only if models are to run here.
         return replace(member, target_obstacle=str(error))
-
-
-def _version_of(*names: str) -> str:
-    for name in names:
-        try:
-            return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return "absent"

@@ -7,8 +7,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from datetime import datetime
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 import msgspec
@@ -16,12 +16,13 @@ import msgspec
 from assay import _version
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import ModelResult
+from assay.runtime.engines.ort.wheels import installed_version
 from assay.storage.backends.base import Source
 from assay.storage.revisions import revision_key
 from assay.storage.store import Store, blob_key
-from assay.tasks.records import FleetModel, Job
+from assay.tasks.records import FleetModel, Job, Outcome
 
-_LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
+LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
 # A setting that is not listed here is taken to bear on every result.
 _NO_BEARING = {
     "fleet",
@@ -34,6 +35,22 @@ _NO_BEARING = {
     "reuse_days",
 }
 _COVERED_ELSEWHERE = {"device", "timeout", "memory_limit", "models"}
+
+
+class Stamp(msgspec.Struct, frozen=True, array_like=True):
+    """What a later night needs in order to tell whether a result still stands."""
+
+    key: str
+    ran_at: datetime
+    data_keys: tuple[str, ...]
+    stored_files: tuple[tuple[str, int], ...]
+    published: str = ""
+    """See `published_stamps`. Empty until the run is recorded."""
+
+
+def stamp_for(job: Job, outcome: Outcome, baseline: FleetModel | None, accepted: Accepted | None) -> Stamp:
+    key = result_key(job.source, outcome.model, baseline, accepted)
+    return Stamp(key, job.started_at, outcome.model.data_keys, outcome.stored_files)
 
 
 def stamp_of(*parts: object) -> str:
@@ -55,7 +72,7 @@ def software_stamp() -> str:
     for package in sorted(path for path in root.iterdir() if path.name != "__pycache__"):
         for path in sorted(package.rglob("*.py")) if package.is_dir() else [package]:
             code.update(path.read_bytes())
-    versions = [_version_of(library) for library in _LIBRARIES]
+    versions = [installed_version(library) for library in LIBRARIES]
     return stamp_of(code.hexdigest(), sys.version_info[:2], platform.system(), versions)
 
 
@@ -82,7 +99,7 @@ def setup_keys(job: Job, environment: str, models: Sequence[FleetModel]) -> dict
     }
 
 
-def result_stamp(
+def result_key(
     source: Source, model: FleetModel, baseline: FleetModel | None, accepted: Accepted | None
 ) -> str:
     """Both models have their external data among their files."""
@@ -119,10 +136,3 @@ def _keys_published_for(result: ModelResult) -> list[str]:
     digests.update(result.files.values(), filter(None, documents))
     revision = [revision_key(result.name, result.version)] if result.name and result.version else []
     return [*map(blob_key, sorted(digests)), *revision]
-
-
-def _version_of(library: str) -> str | None:
-    try:
-        return metadata.version(library)
-    except metadata.PackageNotFoundError:
-        return None

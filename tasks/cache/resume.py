@@ -1,36 +1,33 @@
 """The outcomes that a nightly stores as it goes, so that the next one can carry on if it is killed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import datetime
 from uuid import uuid4
 
 import msgspec
 
 from assay.errors import NotFoundError, StorageError
+from assay.fidelity.results import ModelResult
+from assay.fidelity.verdicts import Measurement
 from assay.storage.references import PROGRESS
 from assay.storage.store import Store
-from assay.tasks.cache.keys import result_stamp
+from assay.tasks.cache.keys import Stamp, stamp_for
 from assay.tasks.records import Job, Outcome
 
 
-@dataclass(frozen=True)
-class Finished:
-    stamp: str
-    ran_at: datetime
-    outcome: Outcome
+class Finished(msgspec.Struct, frozen=True, array_like=True):
+    stamp: Stamp
+    result: ModelResult
+    rows: Sequence[Measurement]
 
 
 def save_progress(job: Job, store: Store, outcomes: Iterable[Outcome], fleet: Mapping[str, Outcome]) -> None:
     """For outcomes whose files are durable. `fleet` has their baselines."""
     finished = []
     for outcome in (one for one in outcomes if one.is_lasting):
-        model, baseline = outcome.model, fleet.get(outcome.model.baseline or "")
-        stamp = result_stamp(job.source, model, baseline.model if baseline else None, model.accepted)
-        finished.append(
-            Finished(stamp, job.started_at, replace(outcome, model=replace(model, accepted=None)))
-        )
+        baseline = fleet.get(outcome.model.baseline or "")
+        stamp = stamp_for(job, outcome, baseline.model if baseline else None, outcome.model.accepted)
+        finished.append(Finished(stamp, outcome.result, outcome.measurements))
     if finished:
         with suppress(UnicodeError):  # A file's name need not be Unicode. Such a batch is done again.
             key = f"{_folder(job.fleet)}/{job.run_id}/{uuid4().hex}.msgpack"
@@ -38,13 +35,13 @@ def save_progress(job: Job, store: Store, outcomes: Iterable[Outcome], fleet: Ma
 
 
 def read_progress(store: Store, fleet: str) -> dict[str, Finished]:
-    """The latest of each model, by its cache key."""
+    """The latest of each model, by its id."""
     progress: dict[str, Finished] = {}
     for key in sorted(entry.key for entry in store.backend.list(_folder(fleet))):
         # Another release may have written it, and another nightly may have cleared it.
         with suppress(msgspec.DecodeError, NotFoundError):
             batch = msgspec.msgpack.decode(store.backend.read(key), type=list[Finished])
-            progress |= {one.outcome.model.cache_key: one for one in batch}
+            progress |= {one.result.model: one for one in batch}
     return progress
 
 

@@ -4,11 +4,10 @@ from contextlib import nullcontext
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
 from assay.fidelity.checks.baseline import ExamplePair, check_baseline, example_pairs
-from assay.fidelity.diffs import Mismatch
 from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
 from assay.fidelity.judge import Policy
 from assay.fidelity.measurements import rows_of
-from assay.fidelity.messages import verdict_on, verdicts_on_inputs
+from assay.fidelity.messages import verdict_on
 from assay.fidelity.results import BaselineResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Compared
 from assay.fidelity.verdicts import Status, Verdict
@@ -33,13 +32,12 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
         try:
             compared = _compare(local, baseline, pairs, limits)
         except SandboxError as fault:
-            if not isinstance(compared := fault.checkpoint, Compared) or compared.running:
+            if (compared := fault.checkpoint) is None or compared.running:
                 raise
             outcome = outcome.transient(f"Measuring its baseline's noise {fault}.")
-        for failure in compared.failures:
-            raise failure.error
-        if compared.unpaired_inputs and not (limits or compared.diffs):
-            raise MissingValueError(verdicts_on_inputs(compared.unpaired_inputs)[0].message)
+        for problem, role in compared.problems.items():
+            if role or not (limits or compared.diffs):
+                raise MissingValueError(problem.message)
     except (OutsideFaultError, StorageError):
         raise
     except AssayError as error:
@@ -69,36 +67,29 @@ def _compare(local: LocalModel, baseline: Baseline, pairs: list[ExamplePair], li
     blobs = fetch(local, [*outputs, *(pair.ours.inputs for pair in pairs if pair.is_replay)])
     other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
     with require_unchanged(local.job, other.model) if other else nullcontext():
-        return local.run(
-            check_baseline, other and other.open(), local.open(), pairs, blobs, limits, runs=_RUNS
-        )
+        models = other and other.open(), local.open()
+        return local.run(check_baseline, *models, pairs, blobs, limits, runs=_RUNS)
 
 
 def _noted(
     outcome: Outcome, baseline: ModelResult, pairs: list[ExamplePair], compared: Compared, limits: str | None
 ) -> Outcome:
     keys = {pair.label: inputs_key(pair.ours.inputs) for pair in pairs}
-    diffs = [diff for diff in compared.diffs if diff.mismatch is not Mismatch.MISSING]
-    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in diffs)
-    rows, decline = [row for diff in compared.diffs for row in rows_of(diff)], ""
+    agreements = tuple(
+        agreement_of(one, keys[one.example]) for one in compared.diffs if one.mismatch != "missing"
+    )
+    rows = [row for diff in compared.diffs for row in rows_of(diff)]
+    past = outcome.model.accepted.result.baseline if outcome.model.accepted else None
+    # On its first night with this baseline, tonight is the history.
+    accepted = past.agreements if past and past.agreements and past.model == baseline.model else agreements
     if limits:
-        verdicts = (verdict_on(diff, Policy()) for diff in compared.diffs)
-        outcome = outcome.judged(*verdicts_on_inputs(compared.unpaired_inputs), *verdicts)
-    else:
-        past = outcome.model.accepted.result.baseline if outcome.model.accepted else None
-        # On its first night with this baseline, tonight is the history.
-        accepted = (
-            past.agreements if past and past.agreements and past.model == baseline.model else agreements
-        )
-        rows, decline = (
-            with_history_limits(rows, agreements, accepted),
-            decline_of(baseline.model, agreements, accepted),
-        )
+        outcome = outcome.judged(*compared.problems, *(verdict_on(diff, Policy()) for diff in compared.diffs))
     result = BaselineResult(
         model=baseline.model,
         model_digest=baseline.provenance.model,
         contract_digest=baseline.contract_digest,
         agreements=agreements,
-        decline=decline,
+        decline="" if limits else decline_of(baseline.model, agreements, accepted),
     )
+    rows = rows if limits else with_history_limits(rows, agreements, accepted)
     return outcome.noting(baseline=result).measured(rows)

@@ -3,7 +3,7 @@
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.blobs import Blobs
 from assay.fidelity.checks.drift import AcceptedExample, Drift, check_drift, drift_policy
-from assay.fidelity.diffs import Mismatch
+from assay.fidelity.compare import unchanged
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.history.causes import changes_between
 from assay.fidelity.history.twins import has_private_inputs, twins_tonight
@@ -11,7 +11,7 @@ from assay.fidelity.judge import Policy, judge
 from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import first_of, noise_warning, verdict_on
 from assay.fidelity.results import ExampleResult
-from assay.fidelity.verdicts import Measurement, Status, Verdict
+from assay.fidelity.verdicts import Status, Verdict
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.records import Outcome
 from assay.tasks.worker.blobs import deliver, empty_outbox, fetch
@@ -30,22 +30,16 @@ def compare_with_history(local: LocalModel, outcome: Outcome) -> Outcome:
         return outcome
     moved = []
     for old, twin in twins_tonight(accepted.result, outcome.result):
-        if twin and all(
-            name in twin.outputs and twin.outputs[name].digest == value.digest
-            for name, value in old.outputs.items()
-        ):
-            outcome = outcome.measured(
-                Measurement(old.name, name, "history", "mismatch_fraction", 0.0, 0.0, True)
-                for name in old.outputs
-            )
+        if twin and _digests(old).items() <= _digests(twin).items():
+            rows = (row for name in old.outputs for row in rows_of(unchanged(old.name, name)))
+            outcome = outcome.measured(rows)
         else:
             moved.append((old, twin.name if twin else None))
     if not moved:
         return outcome
     local.log("drift")
-    blobs = fetch(
-        local, [*(old.outputs for old, _ in moved), *(old.inputs for old, twin in moved if not twin)]
-    )
+    replayed = [old.inputs for old, twin in moved if not twin]
+    blobs = fetch(local, [*(old.outputs for old, _ in moved), *replayed])
     lost = [old for old, twin in moved if not (twin or _can_replay(outcome, old, blobs))]
     stated = local.own_settings.stated_closeness
     examples = [AcceptedExample(old, blobs, stated, twin) for old, twin in moved if old not in lost]
@@ -67,10 +61,14 @@ def _measured(
     except AssayError as error:
         return outcome.ended_by(error)
     deliver(local, drift.outbox)
-    if any(diff.mismatch is Mismatch.LOST for diff in drift.diffs):  # A lost blob may be restored.
+    if any(diff.mismatch == "lost" for diff in drift.diffs):  # A lost blob may be restored.
         outcome = outcome.transient()
     proven = {one.result.name for one in examples if one.result.made_up and one.result.status is Status.PASS}
     return _on_proven_inputs(_noted(outcome, drift, policy), drift, proven)
+
+
+def _digests(example: ExampleResult) -> dict[str, str]:
+    return {name: value.digest for name, value in example.outputs.items()}
 
 
 def _can_replay(outcome: Outcome, accepted: ExampleResult, blobs: Blobs) -> bool:

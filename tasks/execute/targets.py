@@ -4,20 +4,14 @@ from msgspec.structs import replace
 
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.target import check_target, target_policy
+from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.history import targets
 from assay.fidelity.history.agreements import agreement_of, with_history_limits
-from assay.fidelity.history.targets import (
-    held_to,
-    is_vouched_for,
-    placement_of,
-    placement_warnings,
-    target_named,
-    verdicts_of,
-)
 from assay.fidelity.judge import judge
 from assay.fidelity.measurements import rows_of
-from assay.fidelity.messages import noise_warning, verdict_on, verdicts_on_inputs
+from assay.fidelity.messages import noise_warning, verdict_on
 from assay.fidelity.results import TargetResult, inputs_key
-from assay.fidelity.side_by_side import RUNS, Compared, Terms
+from assay.fidelity.side_by_side import RUNS
 from assay.fidelity.verdicts import Status, Verdict, verdict_for, worst
 from assay.runtime.engines.ort.placement import PlacementLog, watched
 from assay.runtime.sandbox.parent import SandboxError
@@ -32,68 +26,52 @@ def compare_on_targets(local: LocalModel, outcome: Outcome) -> Outcome:
         if stated.takes(local.model.id) and outcome.has_outputs:
             local.log(f"target {name}")
             outcome = _compared(local, outcome, name)
-    return outcome.judged(*verdicts_of(outcome.result.targets))
+    return outcome.judged(*targets.verdicts_of(outcome.result.targets))
 
 
 def _compared(local: LocalModel, outcome: Outcome, name: str) -> Outcome:
-    job, examples = local.job, outcome.result.examples
-    stated = job.settings.targets[name]
+    job, stated = local.job, local.job.settings.targets[name]
     target, limits = Target.named(job.settings, stated, job.target.threads), stated.fidelity or None
-    result = TargetResult(
-        name=name,
-        status=Status.PASS,
-        device=device_of(job.run_id, target),
-        settings=_described(target),
-        limits=limits,
-    )
-    keys = {example.name: inputs_key(example.inputs) for example in examples if example.outputs}
-    private = frozenset(name for one in examples for name, value in one.outputs.items() if value.private)
-    closeness = local.own_settings.stated_closeness
-    terms = Terms(
-        "device", limits, target_policy(limits), closeness, {"baseline": private, "candidate": private}
-    )
+    device, settings = device_of(job.run_id, target), _described(target)
+    result = TargetResult(name=name, status=Status.PASS, device=device, settings=settings, limits=limits)
+    terms = target, outcome.result.examples, limits, local.own_settings.stated_closeness
     try:
-        compared, seen = local.run(
-            watched, check_target, local.open(), target, keys, terms, runs=RUNS, on=target
-        )
+        compared, log = local.run(watched, check_target, local.open(), *terms, runs=RUNS, on=target)
     except SandboxError as fault:
-        if not isinstance(compared := fault.checkpoint, Compared) or compared.running:
-            return _with(
-                outcome.transient(), result, Verdict(Status.ERROR, f"The model {fault}. {fault.advice}")
-            )
-        outcome, seen = (
-            outcome.transient(f"Measuring its noise for the target {name!r} {fault}."),
-            PlacementLog(),
-        )
+        compared, log, outcome = fault.checkpoint, PlacementLog(), outcome.transient()
+        if compared is None or compared.running:
+            return _with(outcome, result, Verdict(Status.ERROR, f"The model {fault}. {fault.advice}"))
+        outcome = outcome.warned(f"Measuring its noise for the target {name!r} {fault}.")
     except (StorageError, UsageError):
         raise
     except AssayError as error:
         return _with(outcome, result, verdict_for(error))
-    outcome = outcome.transient() if seen.has_faulted else outcome
-    for failure in compared.failures:
-        verdict = verdict_for(failure.error)
-        lead = "The CPU, its reference, did not run it. " if failure.role == "baseline" else ""
-        return _with(outcome, result, Verdict(verdict.status, lead + verdict.message))
+    outcome = outcome.transient() if log.has_faulted else outcome
+    for problem, role in compared.problems.items():
+        lead = "The CPU, its reference, did not run it. " if role == "baseline" else ""
+        return _with(outcome, result, Verdict(problem.status, lead + problem.message))
     return _judged(
-        outcome, replace(result, placement=placement_of(seen, target.provider_name)), compared, keys
+        outcome, replace(result, placement=targets.placement_of(log, target.provider_name)), compared.diffs
     )
 
 
-def _judged(outcome: Outcome, result: TargetResult, compared: Compared, keys: dict[str, str]) -> Outcome:
+def _judged(outcome: Outcome, result: TargetResult, diffs: list[OutputDiff]) -> Outcome:
     accepted = outcome.model.accepted.result.targets if outcome.model.accepted else ()
-    past, notes = target_named(result.name, accepted), placement_warnings(result.placement)
-    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in compared.diffs)
-    verdicts, unexplained = [Verdict(Status.PASS), *verdicts_on_inputs(compared.unpaired_inputs)], []
-    for diff, agreement in zip(compared.diffs, agreements, strict=True):
-        policy = target_policy(result.limits, has_history=is_vouched_for(agreement, past))
+    past, notes = targets.target_named(result.name, accepted), targets.placement_warnings(result.placement)
+    keys = {example.name: inputs_key(example.inputs) for example in outcome.result.examples}
+    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in diffs)
+    verdicts, unexplained = [Verdict(Status.PASS)], []
+    for diff, agreement in zip(diffs, agreements, strict=True):
+        policy = target_policy(result.limits, has_history=targets.is_vouched_for(agreement, past))
         verdicts.append(verdict_on(diff, policy))
-        if not result.limits and (ruling := judge(diff, policy)):
+        if not result.limits:
+            ruling = judge(diff, policy)
             unexplained += [agreement] if ruling.is_unexplained else []
             notes += [noise_warning(diff)] if ruling.is_noise_loud else []
-    rows = [row for diff in compared.diffs for row in rows_of(diff, target=result.name)]
+    rows = [row for diff in diffs for row in rows_of(diff, target=result.name)]
     if not result.limits:
         rows = with_history_limits(rows, unexplained, past.agreements if past else ())
-    result = held_to(replace(result, agreements=agreements, unexplained=tuple(unexplained)), accepted)
+    result = targets.held_to(replace(result, agreements=agreements, unexplained=tuple(unexplained)), accepted)
     outcome = outcome.warned(*(f"On the target {result.name!r}: {note}" for note in notes[:2]))
     return _with(outcome.measured(rows), result, worst(verdicts))
 

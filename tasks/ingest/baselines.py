@@ -28,13 +28,17 @@ def baseline_ids(settings: Settings, models: Collection[str]) -> dict[str, str |
     return {model: id_for(model) for model in models}
 
 
-def baseline_of(job: Job, variant: Outcome, fleet: Mapping[str, Outcome]) -> Baseline | None:
+def baseline_of(
+    job: Job, variant: Outcome, wanted: str | None, fleet: Mapping[str, Outcome]
+) -> Baseline | None:
     """Once the variant and the fleet are validated, since a bundle links to its baseline by digests."""
     if variant.baseline_link and job.settings.for_model(variant.model.id).baseline is None:
         return _by_contract(job, variant, fleet, *variant.baseline_link)
-    if (wanted := variant.model.baseline) is None:
-        return None
-    return Baseline(wanted, found.result, found) if (found := fleet.get(wanted)) else Baseline(wanted)
+    return named_baseline(wanted, fleet) if wanted else None
+
+
+def named_baseline(model: str, fleet: Mapping[str, Outcome]) -> Baseline:
+    return Baseline(model, found.result, found) if (found := fleet.get(model)) else Baseline(model)
 
 
 def _by_contract(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypeVar, cast
+from typing import Literal, TypeVar
 
 from assay.errors import (
     AssayError,
@@ -14,7 +14,7 @@ from assay.errors import (
     UsageError,
 )
 from assay.formats.neataptic.recognition import Content
-from assay.outside_faults import outside_fault_in
+from assay.outside_faults import as_outside_fault
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Entry
 from assay.storage.backends.locations import open_backend
@@ -30,6 +30,7 @@ from assay.text import storable, suggestion
 _FEW_FILES = 16
 
 _Known = TypeVar("_Known")
+_Reader = Callable[[Job, Entry], _Known]
 
 
 @dataclass
@@ -46,33 +47,31 @@ def ingest(
     """The models, and warnings that concern no one model. `findings` is brought up to date."""
     entries, findings = list(listing), findings or Findings()
 
-    seen = _recalled(findings.contents, json_files(entries), partial(_look_inside_all, job, spread))
+    seen = _recalled(job, spread, look_inside, json_files(entries), findings.contents, here=_FEW_FILES)
     contents = {file: held for file, held in seen.items() if isinstance(held, Content)}
-    unread = {file: fault for file, fault in seen.items() if isinstance(fault, OutsideFaultError)}
+    unread = {file: problem for file, problem in seen.items() if isinstance(problem, Problem)}
     findings.contents = {
         _mark(file): held for file, held in contents.items() if held is not Content.UNREADABLE
     }
     # A file that could not be read keeps its claim on the samples beside it.
     likely = {file: Content.MODEL for file in unread if not is_companion(file.key)}
     discovery = discover(entries, None, contents | likely)
-    opened = _recalled(findings.archives, discovery.archives, partial(_each, job, spread, _open_archive))
     archives = {
-        file: ([_unopened(file, "archive", Problem.of(held))], [])
-        if isinstance(held, OutsideFaultError)
-        else held
-        for file, held in opened.items()
+        file: ([_unopened(file, "archive", held)], []) if isinstance(held, Problem) else held
+        for file, held in _recalled(job, spread, _open_archive, discovery.archives, findings.archives).items()
     }
     findings.archives = {
         _mark(file): held
         for file, held in archives.items()
         if not any(model.problem and model.problem.is_transient for model in held[0])
     }
-    problems = {file.key: Problem.of(fault) for file, fault in unread.items()}
+    problems = {file.key: problem for file, problem in unread.items()}
+    companions = {file: problem for file, problem in unread.items() if file not in likely}
     models = [
         replace(one, problem=problems[one.key]) if one.key in problems else one for one in discovery.models
     ]
-    models += (_unopened(file, "neataptic", problems[file.key]) for file in unread if file not in likely)
-    warnings = discovery.warnings + [str(fault) for file, fault in unread.items() if file not in likely]
+    models += (_unopened(file, "neataptic", problem) for file, problem in companions.items())
+    warnings = discovery.warnings + [problem.verdict.message for problem in companions.values()]
     for inner_models, inner_warnings in archives.values():
         models += inner_models
         warnings += inner_warnings
@@ -86,64 +85,53 @@ def ingest(
 
 def is_unread_companion(model: FleetModel) -> bool:
     """A JSON file such as tokenizer.json that could not be read. Only a history can show it to be a model."""
-    return model.is_unread and model.kind == "neataptic" and is_companion(model.key)
+    return model.problem is not None and model.kind == "neataptic" and is_companion(model.key)
 
 
-def look_inside(job: Job, file: Entry) -> Content | OutsideFaultError:
-    try:
-        with reading_source(job.source, file.key):
-            return content_of(job.source, file)
-    except OutsideFaultError as fault:
-        return fault
+def look_inside(job: Job, file: Entry) -> Content:
+    with reading_source(job.source, file.key):
+        return content_of(job.source, file)
 
 
-def _look_inside_all(job: Job, spread: Spread, files: list[Entry]) -> list[Content | OutsideFaultError]:
-    def look(file: Entry) -> Content | OutsideFaultError:
-        try:
-            return look_inside(job, file)
-        except FileOutageError as error:
-            return OutsideFaultError(str(error))
-
-    return _each(job, spread, look_inside, files) if len(files) > _FEW_FILES else list(map(look, files))
-
-
-def _each(
-    job: Job, spread: Spread, read: Callable[[Job, Entry], _Known], files: list[Entry]
-) -> list[_Known | OutsideFaultError]:
-    results = spread(partial(_read_batch, read), job, [Work(file.key, file, file.size) for file in files])
-    for file, result in zip(files, results, strict=True):
-        if isinstance(result, AssayError) and not isinstance(result, OutsideFaultError):
+def _recalled(
+    job: Job,
+    spread: Spread,
+    read: _Reader[_Known],
+    files: list[Entry],
+    known: Mapping[str, _Known],
+    here: int = 0,
+) -> dict[Entry, _Known | Problem]:
+    """What each file holds. Those that are not `known` are read on the cluster, or here if they are so few."""
+    new = [file for file in files if _mark(file) not in known]
+    if len(new) <= here:
+        found: Sequence[_Known | AssayError] = _read_batch(read, job, new, is_last_try=True)
+    else:
+        found = spread(partial(_read_batch, read), job, [Work(file.key, file, file.size) for file in new])
+    held: dict[Entry, _Known | Problem] = {}
+    for file, result in zip(new, found, strict=True):
+        if isinstance(result, RunError):  # Workers keep dying on it.
             raise UsageError(f"{file.key} cannot be read: {result}")
-    return cast("list[_Known | OutsideFaultError]", results)
+        held[file] = Problem.of(result) if isinstance(result, AssayError) else result
+    return {file: held[file] if file in held else known[_mark(file)] for file in files}
 
 
 def _read_batch(
-    read: Callable[[Job, Entry], _Known], job: Job, files: list[Entry], _: object
+    read: _Reader[_Known], job: Job, files: list[Entry], _needed: object = (), *, is_last_try: bool = False
 ) -> list[_Known | OutsideFaultError]:
+    """The cluster tries a file again after an outage."""
     results: list[_Known | OutsideFaultError] = []
     for file in files:
         try:
             results.append(read(job, file))
         except (AssayError, OSError) as error:
-            if (fault := outside_fault_in(error)) is None:
-                raise
-            results.append(fault)
+            is_given_up = is_last_try and isinstance(error, FileOutageError)
+            results.append(OutsideFaultError(str(error)) if is_given_up else as_outside_fault(error))
     return results
 
 
 def _unopened(file: Entry, kind: Literal["archive", "neataptic"], problem: Problem) -> FleetModel:
     """For a file whose models are not known."""
     return FleetModel(id=storable(file.key), kind=kind, key=file.key, problem=problem)
-
-
-def _recalled(
-    known: Mapping[str, _Known],
-    files: list[Entry],
-    find: Callable[[list[Entry]], Sequence[_Known | OutsideFaultError]],
-) -> dict[Entry, _Known | OutsideFaultError]:
-    new = [file for file in files if _mark(file) not in known]
-    found = dict(zip(new, find(new), strict=True))
-    return {file: found[file] if file in found else known[_mark(file)] for file in files}
 
 
 def _mark(file: Entry) -> str:

@@ -1,16 +1,17 @@
 """Which of a bundle's own files the settings keep out of the store. `private/` never gets this far."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from assay.errors import AssayError
+from assay.fidelity.results import ExampleResult
 from assay.formats.learned_files import learned_files
 from assay.protocol.bundle import Bundle, read_bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.file_bytes import measure
-from assay.protocol.workload import inspect_workload
+from assay.protocol.workload import has_local_weights, inspect_workload
 from assay.settings import Settings
 from assay.tasks.upload.archive_privacy import archive_refusal
 from assay.tasks.upload.revealing_references import revealing_references
@@ -111,3 +112,21 @@ def unchecked_bundle_refusal(
             "Its request is not well formed, so nothing shows that its files are public. Run `assay check`."
         )
     return None
+
+
+def private_reference_files(request: Mapping[str, Any], results: Sequence[ExampleResult]) -> set[str]:
+    """A bundle's files of references that are private, or that its private weights may have shaped unseen."""
+    public = {
+        (result.name, port)
+        for result in results
+        for port, value in result.references.items()
+        if not value.private
+    }
+    ran = {result.name for result in results if result.references}
+    return {
+        binding["source"]["file"]
+        for name, example in request["examples"].items()
+        if name in ran or has_local_weights(example)
+        for port, binding in (example.get("outputs") or {}).items()
+        if binding["source"]["kind"] == "file" and (name, port) not in public
+    }

@@ -1,21 +1,22 @@
 """Publish: store each workload with its files by digest, and claim its name and version."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
 from msgspec.structs import replace
 
 from assay.errors import AssayError, DamagedError, InvalidModelError, OutsideFaultError, RunError
-from assay.fidelity.privacy import known_weights, private_reference_files
-from assay.outside_faults import outside_fault_in
+from assay.outside_faults import as_outside_fault
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
 from assay.storage.revisions import Revision, claim_all
 from assay.storage.store import MARKER, Store
 from assay.tasks.publish.fidelity_evidence import with_fidelity_evidence
 from assay.tasks.publish.versions import claim_stated_version, version_for
+from assay.tasks.publish.withheld_files import private_reference_files
 from assay.tasks.records import Job, Outcome
+from assay.tasks.worker.blobs import known_weights
 from assay.tasks.worker.checkout import require_unchanged
 from assay.tasks.worker.local_model import LocalModel
 
@@ -51,9 +52,8 @@ class Publisher:
         stored = revision.workload or digest_bytes(canonical_json(request))
         return self._named(outcome.noting(files=files).warned(*warnings), revision, request, stored)
 
-    def finish(self, outcomes: Iterable[Outcome]) -> dict[str, Outcome]:
+    def finish(self, unnamed: Mapping[str, Outcome]) -> dict[str, Outcome]:
         """The outcomes by id, once the converted models have their versions and all is durable."""
-        unnamed = {outcome.model.id: outcome for outcome in outcomes}
         named, due = dict(unnamed), list(self._unversioned)
         while True:
             claims: dict[str, Revision] = {}
@@ -69,10 +69,9 @@ class Publisher:
         """The workload's request, and the digests of those of its files that may be stored."""
         workload = local.workload.workload()
         request, objects = workload.bundle.request, workload.bundle.objects
-        known = known_weights(local.model.accepted, self._job.settings)
-        withheld = {
-            *workload.withheld,
-            *(one for one in objects if request["files"][one].get("digest") in known),
+        known = known_weights(local)
+        withheld = workload.withheld | {
+            one for one in objects if request["files"][one].get("digest") in known
         }
         if local.model.kind == "bundle":
             withheld |= private_reference_files(request, outcome.result.examples)
@@ -84,9 +83,7 @@ class Publisher:
         try:
             revision, is_new = version_for(self._job, self.store, request, digest)
         except (AssayError, OSError) as error:
-            if (fault := outside_fault_in(error)) is None:
-                raise
-            return outcome.ended_by(fault)
+            return outcome.ended_by(as_outside_fault(error))
         claims |= {outcome.model.id: revision} if is_new else {}
         request = request | {"version": revision.version, "previous": revision.previous}
         return self._named(outcome, revision, request, self.blobs.add(canonical_json(request)))

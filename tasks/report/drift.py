@@ -1,26 +1,25 @@
 """Whether a model's stored outputs have left those of another result, without running either."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from assay.errors import MissingValueError
 from assay.fidelity.checks.drift import drift_policy, had_faulty_nonfinite
-from assay.fidelity.compare import compare, missing
-from assay.fidelity.diffs import Mismatch, Noise, OutputDiff, Rerun
+from assay.fidelity.compare import compare, missing, unchanged
+from assay.fidelity.diffs import Noise, OutputDiff
 from assay.fidelity.history.causes import changes_between
 from assay.fidelity.history.twins import twin_of
 from assay.fidelity.judge import judge
 from assay.fidelity.measurements import rows_of, stored_diffs
 from assay.fidelity.messages import verdict_on
 from assay.fidelity.metrics.tolerances import (
-    NO_MISMATCH,
     RTOL_NEEDED,
     RTOL_NEEDED_ALONE,
     default_tolerance,
     sketch_tolerance,
 )
-from assay.fidelity.results import ExampleResult, ModelResult, StoredValue
+from assay.fidelity.results import ExampleResult, ModelResult
 from assay.fidelity.verdicts import Measurement, Status
 from assay.formats.values import Example
 from assay.protocol.tolerances import Limit, Tolerance
@@ -32,15 +31,6 @@ class StoredDrift:
     findings: list[str] = field(default_factory=list)
     rows: list[Measurement] = field(default_factory=list)
     untold: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Recorded:
-    """What a run itself measured of one output, against the accepted one."""
-
-    accepted: StoredValue
-    diff: OutputDiff
-    is_excused: bool
 
 
 def drift_from(
@@ -61,13 +51,6 @@ def drift_from(
         for name in example.outputs:
             try:
                 diff, is_excused = _diff(example, twin, name, old, runs, stated)
-                if (
-                    not (is_excused or run.rows)
-                    and diff.is_breach
-                    and diff.mismatch is not Mismatch.MISSING
-                    and policy.excuses == "any noise"
-                ):
-                    raise MissingValueError("the run's record of its noise is lost")
             except MissingValueError as error:
                 drift.untold.append(
                     f"{example.name}: the output {name!r} changed, and how far cannot be told, since {error}."
@@ -105,36 +88,32 @@ def _diff(
     if name not in twin.outputs:
         return missing("history", unrun, name), False
     if twin.outputs[name].digest == before.digest:
-        return OutputDiff(
-            "history", example.name, name, {"mismatch_fraction": 0.0}, Tolerance((NO_MISMATCH,))
-        ), False
+        return unchanged(example.name, name), False
     # The run's own measurement answers the question only if it was against these very bits.
-    own = next(
-        (one for one in _recorded(run, old.model, twin, name) if one.accepted.digest == before.digest), None
-    )
-    if own and own.is_excused:
-        return own.diff, True
+    new, (against, own, is_excused) = run.results[old.model], _recorded(run, old.model, twin, name)
+    if own and against == before.digest and is_excused:
+        return own, True
     try:
         actual, expected = run.read(twin.outputs[name]), run.read(before)
     except MissingValueError:
-        if own is None or "mismatch_fraction" in own.diff.metrics:
+        if own is None or against != before.digest or "mismatch_fraction" in own.metrics:
             raise
-        return _by_sketch(own.diff, stated, run.results[old.model].provenance.settings.get("atol")), False
+        return _by_sketch(own, stated, new.provenance.settings.get("atol")), False
     tolerance, may_mend = default_tolerance(expected, stated), had_faulty_nonfinite(example, name)
     diff = compare("history", unrun, name, actual, expected, tolerance, may_mend=may_mend)
+    if diff.is_breach and old.provenance.model == new.provenance.model and not run.rows:
+        raise MissingValueError("the run's record of its noise is lost")
     # A difference that some run has excused shows how much noise the model has.
-    excused = (one.diff for each in runs for one in _recorded(each, old.model, twin, name) if one.is_excused)
-    return replace(diff, noise=tuple(Noise(Rerun.NEW_SESSION, one) for one in excused)), False
+    recorded = (_recorded(each, old.model, twin, name) for each in runs)
+    noise = (Noise("new session", one) for _, one, is_excused in recorded if one and is_excused)
+    return replace(diff, noise=tuple(noise)), False
 
 
 def _by_sketch(diff: OutputDiff, stated: Mapping[str, float], own_atol: str | None) -> OutputDiff:
     """Only an output opens a sketch, but the run noted what it measured with its own atol and with none."""
     if RTOL_NEEDED not in diff.metrics:
-        return (
-            replace(diff, tolerance=sketch_tolerance(stated["rtol"], format_1=True))
-            if "rtol" in stated
-            else diff
-        )
+        tolerance = sketch_tolerance(stated["rtol"], format_1=True) if "rtol" in stated else diff.tolerance
+        return replace(diff, tolerance=tolerance)
     rtol, atol = stated.get("rtol", diff.tolerance.limits[0].bound), stated.get("atol")
     diff, alone = replace(diff, tolerance=sketch_tolerance(rtol)), diff.metrics[RTOL_NEEDED_ALONE]
     if alone <= rtol or atol == 0:
@@ -147,13 +126,14 @@ def _by_sketch(diff: OutputDiff, stated: Mapping[str, float], own_atol: str | No
     return diff
 
 
-def _recorded(run: StoredRun, model: str, example: ExampleResult, name: str) -> Iterator[_Recorded]:
-    accepted = twin_of(example, run.accepted(model))
-    if accepted is None or name not in accepted.outputs:
-        return
-    place = ("history", accepted.name, name)
-    rows = [row for row in run.rows.get(model, ()) if (row.comparison, row.example, row.output) == place]
-    for judged in (row for row in rows if row.passed is not None):
-        limit = Limit(judged.metric, judged.metric != "sqnr_db", judged.limit or 0.0)
-        diff = replace(stored_diffs(rows, "history", accepted.name)[name], tolerance=Tolerance((limit,)))
-        yield _Recorded(accepted.outputs[name], diff, bool(judged.passed) and diff.is_breach)
+def _recorded(
+    run: StoredRun, model: str, example: ExampleResult, name: str
+) -> tuple[str, OutputDiff | None, bool]:
+    """The accepted digest that a run held an output to, what it measured, and whether it excused that."""
+    if (accepted := twin_of(example, run.accepted(model))) and name in accepted.outputs:
+        rows = [row for row in run.rows.get(model, ()) if (row.comparison, row.output) == ("history", name)]
+        for judged in (row for row in rows if row.example == accepted.name and row.passed is not None):
+            limit = Limit(judged.metric, judged.metric != "sqnr_db", judged.limit or 0.0)
+            diff = replace(stored_diffs(rows, "history", accepted.name)[name], tolerance=Tolerance((limit,)))
+            return accepted.outputs[name].digest, diff, bool(judged.passed) and diff.is_breach
+    return "", None, False

@@ -10,7 +10,7 @@ import msgspec
 
 from assay.errors import AssayError, MissingValueError
 from assay.fidelity.compare import compare, missing
-from assay.fidelity.diffs import Noise, OutputDiff, Rerun
+from assay.fidelity.diffs import Noise, OutputDiff
 from assay.fidelity.history.targets import verdicts_of
 from assay.fidelity.history.twins import is_bundle, twin_of
 from assay.fidelity.judge import Policy
@@ -20,7 +20,7 @@ from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import paired_names
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.verdicts import Measurement, Verdict, worst
-from assay.formats.values import Example
+from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import Tolerance, parse_tolerance
 from assay.settings import ModelSettings, Settings
 from assay.tasks.ingest.baselines import baseline_ids
@@ -115,17 +115,19 @@ def _by_baseline(
     if not had and all(counts) and counts[0].isdisjoint(counts[-1]):
         raise MissingValueError("it and its baseline ran on other numbers of inputs")
     tolerance, own = parse_tolerance(limits), parse_tolerance(had) if had else NO_LIMITS
-    counts_anew = tolerance.closeness != own.closeness and any(
-        limit.metric == "mismatch_fraction" for limit in tolerance.limits
-    )
+    counts_anew = tolerance.closeness != own.closeness and "mismatch_fraction" in limits.lower()
+    is_same = other is not None and other.provenance.model == result.baseline.model_digest
+    examples = {inputs_key(example.inputs): example for example in (*result.replays, *result.examples)}
     for name, inputs in dict.fromkeys((one.example, one.inputs) for one in result.baseline.agreements):
         recorded = stored_diffs(run.rows.get(result.model, ()), "baseline", name)
         try:
-            again = partial(_measured_again, run, result, name, inputs)
-            if any(
-                one.output in recorded
-                and not math.isclose(one.sqnr_db, recorded[one.output].sqnr_db, rel_tol=1e-6)
-                for one in again(own)
+            if not (is_same and (ours := examples.get(inputs)) and (theirs := twin_of(ours, other))):
+                raise MissingValueError("the baseline's outputs are not stored")
+            again = partial(
+                _compared, Example(name, {}), run.read_all(ours.outputs), run.read_all(theirs.outputs)
+            )
+            if not all(
+                math.isclose(one.sqnr_db, recorded.get(one.output, one).sqnr_db) for one in again(own)
             ):
                 raise MissingValueError("the run compared the two on other random numbers than are stored")
             diffs = list(again(tolerance))
@@ -137,26 +139,18 @@ def _by_baseline(
             # A model that broke its own limit and did not fail was excused for drawing random numbers.
             then = replace(recorded.get(diff.output, diff), tolerance=own)
             is_random = then.is_breach and not result.status.is_bad
-            yield replace(diff, noise=(Noise(Rerun.REDRAW, then),)) if is_random else diff
+            yield replace(diff, noise=(Noise("redraw", then),)) if is_random else diff
 
 
-def _measured_again(
-    run: StoredRun, result: ModelResult, name: str, inputs: str, tolerance: Tolerance
+def _compared(
+    example: Example, actual: Outputs, expected: Outputs, tolerance: Tolerance
 ) -> Iterator[OutputDiff]:
-    baseline = run.results.get(result.baseline.model) if result.baseline else None
-    ours = next(
-        (one for one in (*result.examples, *result.replays) if inputs_key(one.inputs) == inputs), None
-    )
-    is_same = baseline and result.baseline and baseline.provenance.model == result.baseline.model_digest
-    if not (ours and is_same and (theirs := twin_of(ours, baseline))):
-        raise MissingValueError("the baseline's outputs are not stored")
-    actual, expected, unrun = run.read_all(ours.outputs), run.read_all(theirs.outputs), Example(name, {})
     names = paired_names(list(expected), list(actual))
     for output, value in expected.items():
         if output in names:
-            yield compare("baseline", unrun, names[output], actual[names[output]], value, tolerance)
+            yield compare("baseline", example, names[output], actual[names[output]], value, tolerance)
         else:
-            yield missing("baseline", unrun, output)
+            yield missing("baseline", example, output)
 
 
 def _has_baseline(run: StoredRun, result: ModelResult, limits: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from assay.errors import DamagedError
 from assay.fidelity.blobs import Blobs, Outbox
-from assay.fidelity.privacy import known_weights
+from assay.fidelity.history.twins import has_private_inputs
 from assay.fidelity.results import StoredValue
 from assay.tasks.worker.local_model import LocalModel
 
@@ -25,11 +25,18 @@ def fetch(local: LocalModel, sides: Iterable[Mapping[str, StoredValue]]) -> Blob
 
 def empty_outbox(local: LocalModel) -> Outbox:
     """An outbox to send into the sandbox. The copy that comes back is for `deliver`."""
-    withheld = known_weights(local.model.accepted, local.job.settings)
-    return Outbox(local.scratch() if local.blobs else None, withheld)
+    return Outbox(local.scratch() if local.blobs else None, known_weights(local))
 
 
 def deliver(local: LocalModel, outbox: Outbox) -> None:
     if local.blobs:
         for blob in outbox.blobs.values():
             local.blobs.add(blob)
+
+
+def known_weights(local: LocalModel) -> frozenset[str]:
+    """The digests of the references that held the accepted model's weights. They outlast that model."""
+    accepted = local.model.accepted
+    examples = accepted.result.examples if accepted and not local.job.settings.publish_weights else ()
+    sides = (one.references for one in examples if not has_private_inputs(one))
+    return frozenset(value.digest for references in sides for value in references.values() if value.private)

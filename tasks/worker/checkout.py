@@ -19,7 +19,7 @@ from assay.errors import (
     StorageError,
 )
 from assay.formats.archives import unpack
-from assay.machine_faults import machine_fault_in, system_error_behind
+from assay.outside_faults import machine_fault_in, system_error_behind
 from assay.storage.backends.base import Entry, Source, path_under
 from assay.storage.backends.disk import open_file
 from assay.tasks.ingest.discovery import is_model_name

@@ -8,8 +8,8 @@ import pytest
 from assay.fidelity.checks.drift import drift_policy
 from assay.fidelity.checks.target import target_policy
 from assay.fidelity.compare import alone, compare, missing
-from assay.fidelity.diffs import Noise, Rerun
-from assay.fidelity.judge import Finding, Policy, judge
+from assay.fidelity.diffs import Noise
+from assay.fidelity.judge import Policy, judge
 from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
@@ -32,30 +32,28 @@ def measured(value, tolerance=CLOSE, example=SAMPLE, check="baseline", **reruns)
             value = SIGNAL + np.random.default_rng(seed).normal(0, 10 ** (-value / 20), SIGNAL.shape)
         return compare(check, example, "y", np.float32(value), SIGNAL, tolerance)
 
-    return replace(
-        diff(value, 1), noise=tuple(Noise(Rerun[name], diff(one, 2)) for name, one in reruns.items())
-    )
+    return replace(diff(value, 1), noise=tuple(Noise(name, diff(one, 2)) for name, one in reruns.items()))
 
 
 @pytest.mark.parametrize(
     ("diff", "status", "finding"),
     [
-        (measured(35, LIMIT), "pass", "AGREES"),
-        (measured(25, LIMIT), "fail", "DIFFERS"),
-        (measured(25, NO_LIMITS), "measured", "NO_LIMIT"),
-        (measured(25, LIMIT, THREADS=25), "fail", "DIFFERS"),
-        (measured(25, LIMIT, REDRAW=35), "fail", "DIFFERS"),
-        (measured(5, LIMIT, REDRAW=25), "inconclusive", "RANDOM"),
-        (measured(NAN, NO_LIMITS), "fail", "DIFFERS"),
-        (measured(NAN, LIMIT, REDRAW=NAN), "fail", "DIFFERS"),
-        (measured(SHORT, LIMIT, REDRAW=5), "fail", "DIFFERS"),
-        (measured(SHORT, LIMIT, REDRAW=SHORT), "inconclusive", "RANDOM"),
-        (missing("reference", SAMPLE, "y"), "fail", "DIFFERS"),
+        (measured(35, LIMIT), "pass", "agrees"),
+        (measured(25, LIMIT), "fail", "differs"),
+        (measured(25, NO_LIMITS), "measured", "no limit"),
+        (measured(25, LIMIT, threads=25), "fail", "differs"),
+        (measured(25, LIMIT, redraw=35), "fail", "differs"),
+        (measured(5, LIMIT, redraw=25), "inconclusive", "random"),
+        (measured(NAN, NO_LIMITS), "fail", "differs"),
+        (measured(NAN, LIMIT, redraw=NAN), "fail", "differs"),
+        (measured(SHORT, LIMIT, redraw=5), "fail", "differs"),
+        (measured(SHORT, LIMIT, redraw=SHORT), "inconclusive", "random"),
+        (missing("reference", SAMPLE, "y"), "fail", "differs"),
     ],
 )
 def test_under_limits_only_randomness_excuses(diff, status, finding):
     ruling = judge(diff, Policy())
-    assert (ruling.status, ruling.finding) == (status, Finding[finding])
+    assert (ruling.status, ruling.finding) == (status, finding)
 
 
 @pytest.mark.parametrize(
@@ -63,27 +61,27 @@ def test_under_limits_only_randomness_excuses(diff, status, finding):
     [
         (measured(130), "pass", "pass"),
         (measured(70), "fail", "fail"),
-        (measured(70, THREADS=72), "pass", "pass"),
-        (measured(70, THREADS=SIGNAL), "fail", "fail"),
-        (measured(50, THREADS=70), "fail", "fail"),
-        (measured(50, THREADS=70, OPTIMIZER=55), "pass", "pass"),
-        (measured(5, THREADS=7), "pass", "fail"),
-        (measured(5, THREADS=30), "fail", "fail"),
-        (measured(NAN, THREADS=5), "fail", "fail"),
-        (measured(NAN, THREADS=SHORT), "fail", "fail"),
-        (measured(NAN, THREADS=NAN), "pass", "fail"),
-        (measured(SHORT, THREADS=5), "fail", "fail"),
-        (measured(SHORT, THREADS=SHORT), "pass", "fail"),
+        (measured(70, threads=72), "pass", "pass"),
+        (measured(70, threads=SIGNAL), "fail", "fail"),
+        (measured(50, threads=70), "fail", "fail"),
+        (measured(50, threads=70, optimizer=55), "pass", "pass"),
+        (measured(5, threads=7), "pass", "fail"),
+        (measured(5, threads=30), "fail", "fail"),
+        (measured(NAN, threads=5), "fail", "fail"),
+        (measured(NAN, threads=SHORT), "fail", "fail"),
+        (measured(NAN, threads=NAN), "pass", "fail"),
+        (measured(SHORT, threads=5), "fail", "fail"),
+        (measured(SHORT, threads=SHORT), "pass", "fail"),
     ],
 )
 def test_noise_excuses_a_drift_of_its_own_size_and_loud_noise_excuses_no_new_file(diff, same_file, new_file):
     assert (judge(diff, SAME_FILE).status, judge(diff, NEW_FILE).status) == (same_file, new_file)
 
 
-@pytest.mark.parametrize(("decibels", "finding"), [(50, Finding.OPTIMIZER), (70, Finding.NOISE)])
+@pytest.mark.parametrize(("decibels", "finding"), [(50, "optimizer"), (70, "noise")])
 def test_a_difference_that_goes_with_the_optimizer_is_a_fault_unless_it_is_rounding(decibels, finding):
-    diff = measured(decibels, OPTIMIZER=decibels)
-    assert judge(replace(diff, noise=(replace(diff.noise[0], agrees=True),)), SAME_FILE).finding is finding
+    diff = measured(decibels, optimizer=decibels)
+    assert judge(replace(diff, noise=(replace(diff.noise[0], agrees=True),)), SAME_FILE).finding == finding
 
 
 @pytest.mark.parametrize(
@@ -92,8 +90,8 @@ def test_a_difference_that_goes_with_the_optimizer_is_a_fault_unless_it_is_round
         (measured(130), "pass", "pass"),
         (measured(50), "measured", "measured"),
         (measured(20), "inconclusive", "measured"),
-        (measured(20, NUDGE=22), "pass", "pass"),
-        (measured(20, REDRAW=22), "pass", "pass"),
+        (measured(20, nudge=22), "pass", "pass"),
+        (measured(20, redraw=22), "pass", "pass"),
         (measured(SHORT), "inconclusive", "measured"),
         (measured(NAN), "fail", "fail"),
         (measured(NAN, example=MADE_UP), "inconclusive", "measured"),

@@ -112,7 +112,7 @@ def test_history_judges_and_only_the_sink_is_written(tmp_path, has_sink):
     finally:
         close_workspace(job.run_id)
 
-    drifted, compared = first.outcomes[0].result, second.outcomes[0].result
+    drifted, compared = first[0].result, second[0].result
     assert "differs from the accepted one" in drifted.drift
     assert [one.value for one in compared.baseline.agreements] == [300]
     assert files_of(tmp_path / "history") == before

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from assay.fidelity.blobs import Blobs
+from assay.fidelity.history.twins import private_outputs
 from assay.fidelity.judge import Policy
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
@@ -42,8 +43,8 @@ def example_pairs(variant: ModelResult, baseline: ModelResult) -> list[ExamplePa
 def check_baseline(
     baseline: Model | None, variant: Model, pairs: Sequence[ExamplePair], blobs: Blobs, limits: str | None
 ) -> Compared:
-    private = frozenset(name for pair in pairs for name, value in pair.ours.outputs.items() if value.private)
-    terms = Terms("baseline", limits, Policy() if limits else None, private={"candidate": private})
+    private = private_outputs(pair.ours for pair in pairs)
+    terms = Terms("baseline", limits, Policy() if limits else None, private=private, unsearched=["baseline"])
     return side_by_side(baseline, variant, list(_calls(variant, pairs, blobs)), terms)
 
 

@@ -3,30 +3,20 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from assay.errors import AssayError, RunError
+from assay.errors import AssayError
 from assay.fidelity.diffs import OutputDiff
-from assay.fidelity.execution import verdict_on_failure
 from assay.fidelity.judge import Policy, judge
 from assay.fidelity.locate.regression import side_for
 from assay.fidelity.locate.search import locate
 from assay.fidelity.measurements import rows_of
-from assay.fidelity.messages import precision_note, verdict_on, verdicts_on_inputs
+from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.results import Located
-from assay.fidelity.side_by_side import Call, Compared, Failure, Role, Terms, side_by_side
-from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for, worst
+from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
+from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.runtime.models.base import Model
 from assay.runtime.sandbox.child import checkpoint
 from assay.settings import ModelSettings
-
-
-@dataclass(frozen=True)
-class Request:
-    settings: ModelSettings
-    same_model: bool
-    scratch: Path | None
-    """Where to work on locating the difference, if that is wanted."""
-    reproducer: Path | None
 
 
 @dataclass
@@ -37,41 +27,45 @@ class Judged:
     located: Located | None = None
 
 
-def check_candidate(baseline: Model, candidate: Model, request: Request) -> Judged:
-    models: dict[Role, Model] = {"baseline": baseline, "candidate": candidate}
-    judged, reading, settings = Judged(), Compared(), request.settings
+def check_candidate(
+    models: dict[Role, Model],
+    settings: ModelSettings,
+    same_model: bool,
+    scratch: Path | None,
+    reproducer: Path | None,
+) -> Judged:
+    """With a `scratch` folder to work in, it also locates the difference."""
+    judged, reading, precision = Judged(), Compared(), dict[Role, set[str]]()
     calls = _calls(models, reading, judged.warnings)
-    precisions = {}
     for role, model in models.items():
         with reading.blaming(role):
-            precisions[role] = model.precision
-    if reading.failures:
-        return replace(judged, verdicts=list(map(_verdict_on_failure, reading.failures[:1])))
-    policy, theirs, ours = Policy(), precisions["baseline"], precisions["candidate"]
+            precision[role] = model.precision
+    if reading.problems:
+        return replace(judged, verdicts=_problems_in(reading)[:1])
+    policy, theirs, ours = Policy(), precision["baseline"], precision["candidate"]
     if not settings.fidelity:
         status = Status.MEASURED if ours - theirs else Status.FAIL  # No fixed limit suits a narrower model.
-        policy = Policy(
-            "any noise" if request.same_model else "slight noise", on_slight=status, on_loud=status
-        )
-    compared = side_by_side(
-        baseline, candidate, calls, Terms("baseline", settings.fidelity, policy, settings.stated_closeness)
-    )
-    judged.verdicts += [
-        *map(_verdict_on_failure, compared.failures),
-        *verdicts_on_inputs(compared.unpaired_inputs),
-    ]
-    judged.warnings += (f"Only the candidate has the output {name!r}." for name in compared.extra_outputs)
-    for diff in compared.diffs:
-        diff = replace(diff, output=compared.baseline_names.get(diff.output, diff.output))
+        policy = Policy("any noise" if same_model else "slight noise", on_slight=status, on_loud=status)
+    terms = Terms("baseline", settings.fidelity, policy, settings.stated_closeness)
+    compared = side_by_side(models["baseline"], models["candidate"], calls, terms)
+    judged.verdicts, names = _problems_in(compared), compared.baseline_names
+    judged.warnings += (f"Only the candidate has the output {name!r}." for name in names if not names[name])
+    for diff in (replace(one, output=names.get(one.output) or one.output) for one in compared.diffs):
         judged.verdicts.append(verdict := verdict_on(diff, policy, note=precision_note(ours, theirs)))
         is_decided = settings.fidelity or not diff.is_breach or verdict.status is Status.FAIL
         judged.measurements += rows_of(diff if is_decided else replace(diff, tolerance=NO_LIMITS))
-    if request.scratch:
+    if scratch:
         checkpoint(judged)  # Nothing that happens from here on changes the verdict.
-        _locate(
-            models, _worst_call(calls, compared.diffs, policy), request.scratch, request.reproducer, judged
-        )
+        _locate(models, _worst_call(calls, compared.diffs, policy), scratch, reproducer, judged)
     return judged
+
+
+def of_side(role: Role | None, verdict: Verdict) -> Verdict:
+    return replace(verdict, message=f"The {role}: {verdict.message}") if role else verdict
+
+
+def _problems_in(compared: Compared) -> list[Verdict]:
+    return [of_side(role, verdict) for verdict, role in compared.problems.items()]
 
 
 def _calls(models: dict[Role, Model], reading: Compared, warnings: list[str]) -> list[Call]:
@@ -80,19 +74,10 @@ def _calls(models: dict[Role, Model], reading: Compared, warnings: list[str]) ->
         with reading.blaming(role):
             if (samples := model.samples(warnings)) is not None:
                 return [Call(example.name, example, role) for example in samples]
-    if not reading.failures:
+    if not reading.problems:
         with reading.blaming("baseline"):
             return [Call(example.name, example, "baseline") for example in models["baseline"].examples()]
     return []
-
-
-def _verdict_on_failure(failure: Failure) -> Verdict:
-    # Once the baseline has run on some inputs, made up or not, they excuse no error of the candidate.
-    if failure.role == "baseline" and failure.example and isinstance(failure.error, RunError):
-        verdict = verdict_on_failure(failure.example, failure.error)
-    else:
-        verdict = verdict_for(failure.error)
-    return Verdict(verdict.status, f"The {failure.role}: {verdict.message}")
 
 
 def _worst_call(calls: list[Call], diffs: list[OutputDiff], policy: Policy) -> Call | None:
@@ -112,9 +97,7 @@ def _locate(
         return
     differ = worst(judged.verdicts).status is not Status.PASS
     try:
-        theirs, ours = (
-            side_for(model, call.examples[role], scratch / role) for role, model in models.items()
-        )
+        theirs, ours = (side_for(models[role], one, scratch / role) for role, one in call.examples.items())
         judged.located = locate(theirs, ours, scratch, outputs_differ=differ, reproducer=reproducer)
     except AssayError as error:
         judged.warnings.append(f"Nothing was located. {error}")

@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from assay.errors import AssayError
 from assay.fidelity.blobs import Blobs, Outbox, key_of
 from assay.fidelity.compare import compare, compare_with_sketch, missing
-from assay.fidelity.diffs import Mismatch, Noise, OutputDiff, Rerun
+from assay.fidelity.diffs import Noise, OutputDiff, Rerun
 from assay.fidelity.judge import Policy
 from assay.fidelity.metrics.format1_sketches import Format1Sketch
 from assay.fidelity.metrics.sketches import Sketch, is_format_1
@@ -19,7 +21,7 @@ from assay.formats.values import Example, Outputs, Value
 from assay.runtime.models.base import Model
 from assay.runtime.sandbox.child import checkpoint
 
-_RERUNS = (Rerun.NEW_SESSION, Rerun.THREADS, Rerun.OPTIMIZER)
+_RERUNS: tuple[Rerun, ...] = ("new session", "threads", "optimizer")
 
 
 def drift_policy(*, same_model: bool) -> Policy:
@@ -48,7 +50,7 @@ class AcceptedExample:
         if sketch := self.sketch_of(example, name):
             return compare_with_sketch(labelled, name, outputs[name], sketch, self.stated, may_mend=may_mend)
         if (accepted := self.blobs.read_all({name: old})) is None:
-            return OutputDiff("history", labelled.name, name, {}, mismatch=Mismatch.LOST)
+            return OutputDiff("history", labelled.name, name, {}, mismatch="lost")
         tolerance = default_tolerance(accepted[name], self.stated)
         return compare("history", labelled, name, outputs[name], accepted[name], tolerance, may_mend=may_mend)
 
@@ -94,20 +96,14 @@ def check_drift(model: Model, examples: Sequence[AcceptedExample], policy: Polic
         privacy = model.privacy(example, outputs)
         if accepted.twin is None:
             *_, stored = outbox.add_example(example, outputs, privacy)
-            drift.replays.append(
-                ExampleResult(
-                    name=old.name,
-                    status=Status.MEASURED,
-                    made_up=old.made_up,
-                    inputs=old.inputs,
-                    outputs=stored,
-                )
+            replay = ExampleResult(
+                name=old.name, status=Status.MEASURED, made_up=old.made_up, inputs=old.inputs
             )
+            drift.replays.append(structs.replace(replay, outputs=stored))
         for name in old.outputs:
             diff = replace(accepted.diff_of(example, name, outputs), private=name in privacy.among(outputs))
-            suspects.append(
-                _Drifted(diff, example, name, outputs.get(name) if diff.is_breach else None, accepted)
-            )
+            value = outputs.get(name) if diff.is_breach else None  # The others need not stay in memory.
+            suspects.append(_Drifted(diff, example, name, value, accepted))
     checkpoint(replace(drift, diffs=[one.diff for one in suspects]))  # After a crash, they stand unexcused.
     measure_noise(model, suspects, _RERUNS, policy)
     return replace(drift, diffs=[one.diff for one in suspects])

@@ -6,7 +6,7 @@ from functools import partial
 
 from assay.errors import AssayError
 from assay.fidelity.compare import alone, compare, missing
-from assay.fidelity.diffs import OutputDiff, Rerun
+from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.execution import Execution, Phase, verdict_on_failure
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import CONTESTED, verdict_on
@@ -51,7 +51,7 @@ def check_references(model: Model, example: Example, outputs: Outputs) -> tuple[
     """
     diffs = compare_references(example, outputs, partial(model.banned_share, example))
     suspects = [Suspect(diff, example, diff.output, outputs.get(diff.output)) for diff in diffs]
-    measure_noise(model, [one for one in suspects if one.diff.is_breach], [Rerun.REDRAW], POLICY)
+    measure_noise(model, [one for one in suspects if one.diff.is_breach], ["redraw"], POLICY)
     diffs = [suspect.diff for suspect in suspects]
     return verdict_of(diffs, ", ".join(model.random_operators)), diffs
 

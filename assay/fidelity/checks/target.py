@@ -1,9 +1,11 @@
 """A model on a named target against the same model on the CPU."""
 
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 
 from assay.errors import RunError
+from assay.fidelity.history.twins import private_outputs
 from assay.fidelity.judge import Policy
+from assay.fidelity.results import ExampleResult
 from assay.fidelity.side_by_side import Call, Compared, Terms, side_by_side
 from assay.fidelity.verdicts import Status
 from assay.runtime.models.base import Model
@@ -20,9 +22,16 @@ def target_policy(limits: str | None, *, has_history: bool = False) -> Policy:
     )
 
 
-def check_target(model: Model, target: Target, names: Collection[str], terms: Terms) -> Compared:
-    """`names` are those of the examples that gave outputs tonight."""
-    cpu = model.on(Target(threads=target.threads))
+def check_target(
+    model: Model,
+    target: Target,
+    tonight: Sequence[ExampleResult],
+    limits: str | None,
+    stated: Mapping[str, float],
+) -> Compared:
+    """On the examples that gave outputs tonight. `stated` has the user's rtol and atol, if any."""
+    cpu, names = model.on(Target(threads=target.threads)), {one.name for one in tonight if one.outputs}
     if not (calls := [Call(one.name, one, "baseline") for one in cpu.examples() if one.name in names]):
         raise RunError("None of its examples could be loaded again.")
+    terms = Terms("device", limits, target_policy(limits), stated, private_outputs(tonight), unsearched=())
     return side_by_side(cpu, model.on(target), calls, terms)

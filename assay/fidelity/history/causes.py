@@ -1,8 +1,12 @@
 """What changed between two results of one model, and which change to blame."""
 
+from collections.abc import Iterable
+
 from assay.fidelity.history.targets import target_changes
-from assay.fidelity.results import Cause, ModelResult, Provenance, RegressionKind
+from assay.fidelity.results import Cause, ModelResult, Provenance, Regression, RegressionKind
 from assay.fidelity.verdicts import Status
+
+_SHARED_CAUSES = ("runtime", "device", "settings")
 
 
 def changes_between(before: Provenance, after: Provenance) -> dict[Cause, str]:
@@ -46,6 +50,16 @@ def explain(
         return "unknown", "", f"Nothing that Assay records has changed since {since}."
     cause, event = next(iter(suspects.items()))
     return cause, event, f"Since {since}, {'; '.join((since_accepted or recent).values())}."
+
+
+def group_by_event(regressions: Iterable[Regression]) -> list[list[Regression]]:
+    """Forty models that one runtime upgrade moved are one event. The largest comes first, then the newest."""
+    groups: dict[tuple[str, str], list[Regression]] = {}
+    for one in regressions:
+        groups.setdefault((one.cause, one.event if one.cause in _SHARED_CAUSES else one.model), []).append(
+            one
+        )
+    return sorted(groups.values(), key=lambda group: (len(group), group[0].since), reverse=True)
 
 
 def _baseline_of(result: ModelResult) -> str | None:

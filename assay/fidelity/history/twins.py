@@ -1,6 +1,6 @@
 """Which example of one result stands for an example of another result of the same model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.verdicts import Status
@@ -41,6 +41,10 @@ def identity_of(example: ExampleResult, result: ModelResult) -> str:
 
 def is_bundle(result: ModelResult) -> bool:
     return result.model.endswith("workload.json") and result.model_digest == result.contract_digest
+
+
+def private_outputs(examples: Iterable[ExampleResult]) -> set[str]:
+    return {name for example in examples for name, value in example.outputs.items() if value.private}
 
 
 def has_private_inputs(example: ExampleResult) -> bool:

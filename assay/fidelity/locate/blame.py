@@ -1,18 +1,18 @@
 """From the errors all through a graph to the one node to name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from assay.fidelity.locate.conversions import CONVERSIONS
 from assay.fidelity.locate.distances import APART
-from assay.fidelity.locate.precision import narrow_forms_of
 from assay.fidelity.locate.profile import Profile, is_wired_alike
 from assay.fidelity.locate.stepwise import Side, weight_count
-from assay.formats.graph_index import Step
+from assay.formats.graph_index import GraphIndex, Step, tensor_of
 from assay.formats.values import is_float
-from assay.runtime.models.precision import HALF, narrow_forms
+from assay.onnx_walk import within
+from assay.runtime.models.precision import HALF, narrow_forms, narrow_forms_in
 
 # Another kernel, or the same sum in another order, stays well below this in float32.
 _ROUNDING = 1e-4
@@ -142,8 +142,8 @@ class Blame:
         if not self.changes_precision:
             return _ROUNDING
         theirs = self.baseline.index.steps_for([self.pairs[suspect.value]], self._paired_in_baseline)
-        forms = narrow_forms_of(self.candidate.index, suspect.segment)
-        forms |= narrow_forms_of(self.baseline.index, theirs)
+        forms = _narrow_forms_of(self.candidate.index, suspect.segment)
+        forms |= _narrow_forms_of(self.baseline.index, theirs)
         names = (name for step in suspect.segment for name in (*step.reads, *step.writes))
         dtypes = [self.profile.dtypes[name] for name in names if name in self.profile.dtypes]
         # The baseline's types are not recorded value by value.
@@ -164,3 +164,11 @@ class Blame:
         grown = [self._suspect(name) for name in self.profile.errors if self._carried[name] > _ROUNDING]
         grown = [one for one in grown if one.inherited]
         return max(grown, key=lambda one: self._carried[one.value] / one.inherited, default=None)
+
+
+def _narrow_forms_of(index: GraphIndex, steps: Iterable[Step]) -> set[str]:
+    """Of some steps and their weights. A step that only passes 16-bit values on does not show it."""
+    listed = list(steps)
+    weights = (index.weights[name] for step in listed for name in step.reads if name in index.weights)
+    elements = [tensor.data_type for tensor in map(tensor_of, weights) if tensor is not None]
+    return narrow_forms_in((node for step in listed for node in within(step.node)), elements)

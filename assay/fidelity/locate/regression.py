@@ -14,7 +14,7 @@ from assay.fidelity.checks.reference import check_references
 from assay.fidelity.locate.search import locate, side_of
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.tables import DigestTable, changes_since
-from assay.fidelity.ports import UnpairedInputsError, example_for
+from assay.fidelity.ports import example_for
 from assay.fidelity.results import Against, ExampleResult, Located
 from assay.fidelity.verdicts import Status
 from assay.formats.onnx_export import export_onnx
@@ -92,10 +92,10 @@ def _by_running(model: Model, example: Example, evidence: Evidence) -> Located |
         "baseline": lambda: evidence.baseline,
     }
     for against, make in others.items():
-        with suppress(AssayError, UnpairedInputsError):
-            if other := make():
+        with suppress(AssayError):
+            if (other := make()) and (lent := example_for(other, example, model)[0]):
                 scratch = evidence.scratch / against
-                theirs = side_for(other, example_for(other, example, model)[0], scratch / "theirs")
+                theirs = side_for(other, lent, scratch / "theirs")
                 ours = side_for(model, example, scratch / "ours")
                 if found := locate(theirs, ours, scratch, outputs_differ=True, against=against):
                     message = f"{_OTHER_SIDES[against]}, {found.message[0].lower()}{found.message[1:]}"

@@ -14,7 +14,7 @@ from assay.formats.values import MASK, Array, Value, default_closeness, is_float
 from assay.protocol.tolerances import Closeness, Limit, Tolerance
 
 NO_LIMITS = Tolerance(())
-NO_MISMATCH = Limit("mismatch_fraction", True, 0.0)
+EXACT = Tolerance((Limit("mismatch_fraction", True, 0.0),))
 
 RTOL_NEEDED, RTOL_NEEDED_ALONE = "rtol_needed", "rtol_needed_alone"
 """By a sketch, the least rtol at which an output passes: with the atol in force, and with none."""
@@ -25,7 +25,7 @@ _MASK_SHARE = 0.99
 
 def default_tolerance(expected: Value, stated: Mapping[str, float]) -> Tolerance:
     """Every element must be close. `stated` has the user's rtol and atol, if any."""
-    return Tolerance((NO_MISMATCH,), replace(closeness_for(expected), **stated))
+    return Tolerance(EXACT.limits, replace(closeness_for(expected), **stated))
 
 
 def sketch_tolerance(rtol: float, *, format_1: bool = False) -> Tolerance:

@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct
 
 from assay.errors import InvalidModelError, UnsupportedModelError
 from assay.formats import impostors
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.protocol.json_text import collector_paused
 from assay.protocol.limits import MAX_DOCUMENT_BYTES
 from assay.text import decode_text

@@ -1,10 +1,9 @@
 """The one interface through which a check runs a model."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -31,24 +30,20 @@ class Privacy:
         return frozenset(outputs) if self.everything else self.outputs
 
 
-class Model(ABC):
+class Model(Protocol):
     """A model on one target. It is sent to the sandbox before any use, and loads nothing until it has to."""
 
     target: Target
 
-    @abstractmethod
     def examples(self) -> Iterable[Example]:
         """Its samples, or else made-up inputs."""
 
-    @abstractmethod
     def samples(self, warnings: list[str]) -> Iterable[Example] | None:
         """The inputs of the samples beside it, if any, whether or not their references fit."""
 
-    @abstractmethod
     def load(self, example: Example | None = None) -> None:
         """Get ready for a call like that example, with the random numbers at their start."""
 
-    @abstractmethod
     def draw(self, example: Example) -> Outputs:
         """Run an example with the next random numbers."""
 
@@ -57,11 +52,9 @@ class Model(ABC):
         self.load(example)
         return self.draw(example)
 
-    @abstractmethod
     def release(self) -> None:
         """Give back the memory of what is loaded."""
 
-    @abstractmethod
     def on(self, target: Target) -> Self:
         """The same model, to be loaded afresh. This one is released, since two would double the memory."""
 
@@ -69,7 +62,6 @@ class Model(ABC):
         """The same model, made to draw the same random numbers as any other export of its network."""
         return self
 
-    @abstractmethod
     def input_types(self, example: Example | None = None) -> InputTypes:
         """The inputs that a call like that example needs, in order, with the element type of each tensor."""
 
@@ -82,12 +74,10 @@ class Model(ABC):
         return port
 
     @property
-    @abstractmethod
     def precision(self) -> set[str]:
         """The ways in which it computes with fewer bits than 32."""
 
     @property
-    @abstractmethod
     def random_operators(self) -> Collection[str]:
         """Complete only after a run."""
 
@@ -100,14 +90,11 @@ class Model(ABC):
         """Whether the two are known to draw the same random numbers."""
         return False
 
-    @abstractmethod
     def privacy(self, example: Example, outputs: Outputs) -> Privacy:
         """For the example that ran last."""
 
-    @abstractmethod
     def banned_share(self, example: Example, output: str) -> float:
         """The most of that output that the model sets to minus infinity on purpose."""
 
-    @abstractmethod
     def as_onnx(self, example: Example, scratch: Path) -> tuple[Path, Example]:
         """An ONNX file that computes that example, and the example by that file's names."""

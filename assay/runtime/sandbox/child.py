@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.errors import AssayError, OutsideFaultError
-from assay.machine_faults import machine_fault_in
+from assay.outside_faults import machine_fault_in
 from assay.runtime.sandbox.checkpoint import CheckpointBuffer
 from assay.runtime.sandbox.heap import trim_heap
 

@@ -22,7 +22,7 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from assay.errors import AssayError, OutsideFaultError, UsageError
-from assay.machine_faults import machine_fault_in, raise_if_machine_fault, scratch_fault
+from assay.outside_faults import machine_fault_in, raise_if_machine_fault, scratch_fault
 from assay.runtime.sandbox.checkpoint import CheckpointBuffer, new_checkpoint_file
 
 Result = TypeVar("Result")

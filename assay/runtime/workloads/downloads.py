@@ -8,7 +8,7 @@ from typing import Any
 from urllib.error import HTTPError, URLError
 
 from assay.errors import InvalidModelError, MissingValueError
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.protocol.file_bytes import FileBytes
 
 _CHUNK = 2**20

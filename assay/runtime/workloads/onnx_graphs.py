@@ -15,8 +15,8 @@ from assay.formats.onnx_import.outline import port_of
 from assay.formats.safetensors_file import StoredValue, dense_array
 from assay.formats.tensor_protos import proto_from_array
 from assay.formats.values import Value
-from assay.machine_faults import raise_if_machine_fault
 from assay.onnx_walk import all_nodes, subgraphs_of
+from assay.outside_faults import raise_if_machine_fault
 from assay.protocol.model.bodies import GraphBody
 from assay.protocol.model.functions import Function
 from assay.protocol.tensor_types import parse_type

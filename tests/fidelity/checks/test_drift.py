@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from assay.fidelity.history.accepted import as_accepted
-from assay.fidelity.history.causes import explain
-from assay.fidelity.history.events import group_by_event
+from assay.fidelity.history.causes import explain, group_by_event
 from assay.fidelity.history.regressions import judge_history
 from assay.fidelity.metrics.tolerances import sketch_of
 from assay.fidelity.results import ModelResult, Provenance

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from assay.errors import OutsideFaultError, RunError
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.runtime.engines.ort import native
 from assay.runtime.engines.ort.placement import note_fault
 from assay.runtime.sandbox.child import adopt

@@ -7,7 +7,7 @@ import onnx
 
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
 from assay.formats.values import Value, tensors_of
-from assay.machine_faults import memory_limit_fault
+from assay.outside_faults import memory_limit_fault
 
 _LONGEST_REASON = 500
 

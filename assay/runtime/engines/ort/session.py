@@ -6,7 +6,7 @@ from typing import Any
 
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
 from assay.formats.values import Array, Value
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.runtime.engines.ort import values as ort_values
 from assay.runtime.engines.ort.environment import runtime_of
 from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure

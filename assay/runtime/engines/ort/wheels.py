@@ -12,8 +12,6 @@ import sys
 from importlib import metadata
 from typing import Literal
 
-from packaging.utils import canonicalize_name
-
 from assay.errors import UsageError
 
 WHEELS = {"cpu": "onnxruntime", "cuda": "onnxruntime-gpu"}
@@ -23,14 +21,14 @@ _RIVALS = {
 }
 
 
+def installed_version(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
+
+
 def installed_wheels() -> dict[str, str]:
     """Their versions, by name."""
     importlib.invalidate_caches()
-    return {
-        canonicalize_name(wheel.name): wheel.version
-        for name in sorted(_RIVALS)
-        for wheel in list(metadata.distributions(name=name))[:1]
-    }
+    return {name: version for name in sorted(_RIVALS) if (version := installed_version(name))}
 
 
 def install_runtime(device: Literal["cpu", "cuda"]) -> None:

@@ -1,18 +1,18 @@
 """A Torch graph's pinned packages, held against the installed ones."""
 
 import importlib
-from importlib import metadata
 
 from packaging.specifiers import Specifier
 
 from assay.errors import MissingValueError
 from assay.protocol.findings import quote
 from assay.protocol.model.operators import TorchEnvironment
+from assay.runtime.engines.ort.wheels import installed_version
 
 
 def require_environment(name: str, environment: TorchEnvironment) -> None:
     """Another release may compute something else, so its result would show neither a pass nor a fault."""
-    installed = {package: _installed(package) for package in environment.packages}
+    installed = {package: installed_version(package) for package in environment.packages}
     unmet = {
         package: pin
         for package, pin in environment.packages.items()
@@ -38,10 +38,3 @@ def require_environment(name: str, environment: TorchEnvironment) -> None:
         raise MissingValueError(
             f"Torch does not load: {error}. Run `pip install 'onnx-assay[torch]'` in a fresh environment."
         ) from error
-
-
-def _installed(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

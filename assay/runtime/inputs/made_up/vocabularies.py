@@ -8,7 +8,7 @@ import onnx_ir as ir
 from assay.errors import AssayError
 from assay.graph.nodes import MALFORMED, attribute, constant, operand
 from assay.graph.routes import Use
-from assay.machine_faults import raise_if_machine_fault
+from assay.outside_faults import raise_if_machine_fault
 from assay.runtime.inputs.made_up import names
 from assay.runtime.inputs.made_up.ports import Port
 from assay.runtime.inputs.made_up.recipes import Choice, Recipe, Sentences, Whole
