@@ -17,8 +17,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from assay import ExampleResult, Measurement, ModelResult, Provenance, Run, Status, StoredValue
-from assay.fidelity.history.regressed import with_regressed_statuses
-from assay.fidelity.history.regressions import judge_history
+from assay.fidelity.history.regressions import judge_history, with_regressed_statuses
 from assay.protocol.hashing import digest_bytes
 from assay.protocol.tolerances import METRICS
 from assay.storage.ledger import Ledger, store_ledger, write_pointer

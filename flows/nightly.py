@@ -10,7 +10,7 @@ import msgspec
 
 from assay.errors import StorageError
 from assay.fidelity.results import Run
-from assay.flows.cluster.pool import Progress, Workers, open_workers
+from assay.flows.cluster.pool import Progress, Workers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.report.markdown import render_markdown
 from assay.report.records import report_of
@@ -60,7 +60,7 @@ def nightly(
     run_id = next_run_id(opened_store, started_at)
     with (
         writing(opened_store) as lease,
-        open_workers(settings, run_id, backend, opened_store) as workers,
+        Workers(settings, run_id, backend, opened_store) as workers,
     ):
         job = Job(
             run_id=run_id,

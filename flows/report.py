@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from assay.errors import UsageError
-from assay.fidelity.history.regressed import with_own_statuses
+from assay.fidelity.history.regressions import with_own_statuses
 from assay.fidelity.results import Run
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.report.junit import render_junit

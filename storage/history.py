@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError
-from assay.fidelity.history.regressed import with_own_statuses
-from assay.fidelity.history.regressions import judge_history
+from assay.fidelity.history.regressions import judge_history, with_own_statuses
 from assay.fidelity.history.twins import identity_of
 from assay.fidelity.results import Run
 from assay.storage.fleets import Fleet, list_fleets

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError, StorageError
-from assay.fidelity.history.regressed import with_regressed_statuses
+from assay.fidelity.history.regressions import with_regressed_statuses
 from assay.fidelity.results import Run
 from assay.storage.store import Store
 

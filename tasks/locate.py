@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from assay.errors import AssayError, DamagedError, NotFoundError, OutageError
-from assay.fidelity.checks.baseline import replay_label
+from assay.fidelity.checks.baseline import labelled_examples
 from assay.fidelity.history.regressions import has_regressed
 from assay.fidelity.locate.regression import Evidence, locate_regression
 from assay.fidelity.locate.tables import DigestTable
@@ -47,9 +47,9 @@ def _located(
     result = outcome.result
     is_new_model = accepted.provenance.model != result.provenance.model
     failed = [row for row in outcome.measurements if row.passed is False]
-    replayed = {replay_label(example.name): example.name for example in result.replays}
+    names = {label: example.name for label, example in labelled_examples(result).items()}
     bad = [example.name for example in result.examples if example.status is not Status.PASS]
-    name = next(iter([*(replayed.get(row.example, row.example) for row in failed), *bad]), None)
+    name = next(iter([*(names.get(row.example, row.example) for row in failed), *bad]), None)
     is_drift = bool(failed) and failed[0].comparison == "history"
     old = next((example for example in accepted.examples if is_drift and example.name == name), None)
     # A baseline that did not run has nothing to show, and one that the variant still matches has no news.

@@ -12,8 +12,7 @@ from assay.errors import AssayError
 from assay.outside_faults import as_outside_fault
 from assay.storage.store import BlobBatch
 from assay.tasks.cache.resume import save_progress
-from assay.tasks.convert.shared_samples import settle_claims
-from assay.tasks.convert.workloads import convert
+from assay.tasks.convert.workloads import convert, settle_claims
 from assay.tasks.execute.baseline import compare_with_baseline
 from assay.tasks.execute.drift import compare_with_history
 from assay.tasks.execute.examples import execute
@@ -47,7 +46,7 @@ class Converted(NamedTuple):
 
 
 def check_batch(job: Job, groups: list[Group], needed: list[list[Outcome]]) -> list[list[Outcome]]:
-    """Each group's outcomes, with all their files durable. `needed` has the baselines that other tasks checked.
+    """Each group's outcomes, with all their files durable. `needed` has the baselines from other tasks.
 
     A group stays unjudged after validate if only the whole fleet's outcomes can tell its baseline.
     """

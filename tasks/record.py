@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from assay._version import __version__
-from assay.fidelity.history.regressed import with_regressed_statuses
-from assay.fidelity.history.regressions import judge_history, with_nodes
+from assay.fidelity.history.regressions import judge_history, with_nodes, with_regressed_statuses
 from assay.fidelity.results import Run
 from assay.storage.history import History, restore_pointers
 from assay.storage.ledger import store_ledger, write_pointer

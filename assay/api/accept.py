@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from assay.errors import UsageError
 from assay.fidelity.history.accepted import Acceptance, as_chosen
-from assay.fidelity.history.regressed import with_own_statuses
+from assay.fidelity.history.regressions import with_own_statuses
 from assay.fidelity.results import Run
 from assay.settings import matches
 from assay.storage.fleets import fleet_called, list_fleets

@@ -15,8 +15,7 @@ from assay.settings import Settings, matches
 from assay.storage.backends.base import Backend, Entry, Source
 from assay.storage.backends.locations import open_backend
 from assay.storage.runs import new_run_id
-from assay.tasks.ingest.discovery import is_model_name, may_be_neataptic, may_hold_parts
-from assay.tasks.ingest.json_contents import content_of
+from assay.tasks.ingest.discovery import content_of, is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.ingest.listing import ingest, is_unread_companion
 from assay.tasks.pipeline import Converted, Stage, convert_together, run_stages
 from assay.tasks.provenance import first_outcome

@@ -42,7 +42,7 @@ def compare(
         )
         measured = measure(pairs, tolerance.closeness)
     except FormMismatchError as error:
-        return diff(_ALL_DIFFER, EXACT, "form", error.mismatch)
+        return diff(_ALL_DIFFER, EXACT, "form", error.args)
     return diff(
         measured.metrics(),
         tolerance,

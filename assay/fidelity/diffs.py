@@ -1,13 +1,14 @@
 """What a comparison measured. These records hold numbers only, so the judge needs no model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from assay.fidelity.metrics.pairs import FormMismatch
 from assay.fidelity.metrics.sketches import Distance
+from assay.fidelity.metrics.tensors import ERROR_SIZES
 from assay.fidelity.metrics.tolerances import NO_LIMITS
+from assay.fidelity.verdicts import Measurement
 from assay.protocol.tolerances import Limit, Tolerance
 
 Check = Literal["reference", "history", "baseline", "device"]
@@ -41,7 +42,8 @@ class OutputDiff:
     metrics: Mapping[str, float]
     tolerance: Tolerance = NO_LIMITS
     mismatch: Mismatch | None = None
-    form: FormMismatch | None = None
+    form: tuple[str, ...] = ()
+    """The arguments of the `FormMismatchError`, if there was one."""
     elements: int = 0
     differing: int = 0
     new_nonfinite: int = 0
@@ -73,3 +75,23 @@ class OutputDiff:
     @property
     def is_breach(self) -> bool:
         return bool(self.check and (self.mismatch or self.new_nonfinite or self.broken_limits))
+
+    def rows(self, *, excused: bool = False, target: str | None = None) -> Iterator[Measurement]:
+        """As the Parquet file stores it: one row a metric. With `excused`, a broken limit counts as met."""
+        for metric, value in self.metrics.items():
+            limits = [limit for limit in self.tolerance.limits if limit.metric == metric]
+            deciding = min(limits, key=lambda limit: limit.allows(value), default=None)
+            bound, passed = (deciding.bound, excused or deciding.allows(value)) if deciding else (None, None)
+            # Where one side is zero, an error is the other side's element, so a private one is rounded.
+            if self.private and metric in ERROR_SIZES and math.isfinite(value):
+                value = float(f"{value:.3g}")
+            yield Measurement(self.example, self.output, self.check, metric, value, bound, passed, target)
+
+
+def stored_diffs(rows: Iterable[Measurement], check: Check, example: str) -> dict[str, OutputDiff]:
+    """What those rows say of each output of one example. The caller knows which tolerance to apply."""
+    metrics: dict[str, dict[str, float]] = {}
+    for row in rows:
+        if (row.comparison, row.example) == (check, example):
+            metrics.setdefault(row.output, {})[row.metric] = row.value
+    return {output: OutputDiff(check, example, output, found) for output, found in metrics.items()}

@@ -8,7 +8,6 @@ from enum import Enum, auto
 from assay.errors import AssayError, RunError
 from assay.fidelity.blobs import Outbox
 from assay.fidelity.diffs import OutputDiff
-from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import ASK_FOR_SAMPLES
 from assay.fidelity.results import ExampleResult
 from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for
@@ -54,9 +53,8 @@ class Execution:
     def note(
         self, model: Model, example: Example, outputs: Outputs, verdict: Verdict, diffs: list[OutputDiff]
     ) -> None:
-        inputs, references, stored = self.outbox.add_example(
-            example, outputs, model.privacy(example, outputs)
-        )
+        privacy = model.privacy(example, outputs)
+        inputs, references, stored = self.outbox.add_example(example, outputs, privacy)
         result = ExampleResult(
             name=example.name,
             status=verdict.status,
@@ -70,7 +68,7 @@ class Execution:
         self.examples.append(result)
         private = {name for side in (references, stored) for name, value in side.items() if value.private}
         for diff in diffs:
-            self.measurements += rows_of(replace(diff, private=True) if diff.output in private else diff)
+            self.measurements += (replace(diff, private=True) if diff.output in private else diff).rows()
 
 
 def verdict_on_failure(example: Example, error: AssayError) -> Verdict:

@@ -147,14 +147,13 @@ def _advice(diff: OutputDiff, policy: Policy, ruling: Ruling, note: str) -> str:
 def _difference(diff: OutputDiff, other: str = "") -> str:
     subject, other = _subject(diff), other or _OTHER_SIDES[diff.check or "reference"]
     if diff.mismatch == "missing":
-        is_gone = diff.check == "history"
-        return (
-            f"{subject} is gone" if is_gone else f"{diff.example}: the model gave no output {diff.output!r}"
-        )
+        absent = f"{diff.example}: the model gave no output {diff.output!r}"
+        return f"{subject} is gone" if diff.check == "history" else absent
     if diff.mismatch == "lost":
         return f"{subject} cannot be compared, since the store has lost {other}"
     if diff.form:
-        return f"{subject}{diff.form.place} is {diff.form.actual} and {other} is {diff.form.expected}"
+        place, actual, expected = diff.form
+        return f"{subject}{place} is {actual} and {other} is {expected}"
     if diff.mismatch:
         return f"{subject} differs from {other} {_MISMATCHES[diff.mismatch]}"
     if "mismatch_fraction" not in diff.metrics:
@@ -191,8 +190,5 @@ def _sizes(diff: OutputDiff) -> str:
     peak, closeness = f", by up to {diff.metrics['max_abs']:.3g}", diff.tolerance.closeness
     if diff.check != "reference":
         return f"{peak} (SQNR {diff.sqnr_db:.1f} dB)"
-    return (
-        f"{peak} (rtol {closeness.rtol:g}, atol {closeness.atol:g})"
-        if closeness and diff.has_floats
-        else peak
-    )
+    stated = f" (rtol {closeness.rtol:g}, atol {closeness.atol:g})" if closeness and diff.has_floats else ""
+    return peak + stated

@@ -1,8 +1,8 @@
 """The cluster of one nightly, started only when there is work for it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -39,31 +39,34 @@ class Runtime:
     """Why `auto` took that device."""
 
 
-class Workers:
+class Workers(ExitStack):
+    """Closing it ends the cluster's part in the run."""
+
     def __init__(
-        self,
-        settings: Settings,
-        run_id: str,
-        stack: ExitStack,
-        places: tuple[Source | None, Store | None],
+        self, settings: Settings, run_id: str, source: Source | None = None, store: Store | None = None
     ) -> None:
-        self._settings, self._run_id, self._stack = settings, run_id, stack
-        self._places, self._notes = places, list[str]()
+        super().__init__()
+        self._settings, self._run_id, self._places, self._notes = (
+            settings,
+            run_id,
+            (source, store),
+            list[str](),
+        )
         if not settings.scheduler:  # The probe takes a while, and the listing need not wait for it.
-            pool = stack.enter_context(ThreadPoolExecutor(1))
-            stack.callback(close_workspace, run_id)
+            pool = self.enter_context(ThreadPoolExecutor(1))
+            self.callback(close_workspace, run_id)
             self._local_probe = pool.submit(probe_runtime, run_id, settings)
 
     @cached_property
     def cluster(self) -> "Cluster":
         if not self._settings.scheduler and self._settings.workers != 1:
-            self._stack.enter_context(head_start("assay.tasks.pipeline"))
+            self.enter_context(head_start("assay.tasks.pipeline"))
         # Importing Dask takes longer than a quiet night.
         from assay.flows.cluster.dispatch import open_cluster
         from assay.flows.cluster.worker_checks import Needs
 
         needs = Needs(*self._places, self._settings)
-        return self._stack.enter_context(open_cluster(self._settings, self._run_id, needs))
+        return self.enter_context(open_cluster(self._settings, self._run_id, needs))
 
     def warnings(self) -> list[str]:
         """What became of the workers of a user's own cluster."""
@@ -120,19 +123,12 @@ class Workers:
         return spread
 
 
-@contextmanager
-def open_workers(settings: Settings, run_id: str, source: Source, store: Store) -> Iterator[Workers]:
-    with ExitStack() as stack:
-        yield Workers(settings, run_id, stack, (source, store))
-
-
 def examine_cluster(settings: Settings, run_id: str) -> tuple[int, str, list[str]]:
     """How many workers of the user's scheduler are usable, their device, and what is wrong with the rest."""
     from assay.flows.cluster.connect import require_scheduler
 
     require_scheduler(settings.scheduler or "", "client", _DOCTOR_CONNECT_SECONDS)
-    with ExitStack() as stack:  # It waits for a worker as a nightly would, since one may have to start.
-        workers = Workers(replace(settings, webhook=None), run_id, stack, (None, None))
+    with Workers(replace(settings, webhook=None), run_id) as workers:  # It waits as a nightly would.
         device = workers.runtime().device
         return len(workers.cluster.membership.usable(gpu=False)), device, workers.warnings()
 

@@ -34,10 +34,11 @@ def save_progress(job: Job, store: Store, outcomes: Iterable[Outcome], fleet: Ma
             store.backend.create(key, msgspec.msgpack.encode(finished))
 
 
-def read_progress(store: Store, fleet: str) -> dict[str, Finished]:
-    """The latest of each model, by its id."""
+def read_progress(store: Store, fleet: str, last_run: str) -> dict[str, Finished]:
+    """What the runs after `last_run` finished: the latest of each model, by its id."""
     progress: dict[str, Finished] = {}
-    for key in sorted(entry.key for entry in store.backend.list(_folder(fleet))):
+    keys = (entry.key for entry in store.backend.list(_folder(fleet)))
+    for key in sorted(key for key in keys if key.split("/")[2] > last_run):
         # Another release may have written it, and another nightly may have cleared it.
         with suppress(msgspec.DecodeError, NotFoundError):
             batch = msgspec.msgpack.decode(store.backend.read(key), type=list[Finished])

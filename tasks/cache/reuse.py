@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from assay.errors import DamagedError, NotFoundError, UsageError
 from assay.fidelity.history.accepted import Accepted
-from assay.fidelity.history.regressed import with_own_statuses
+from assay.fidelity.history.regressions import with_own_statuses
 from assay.formats.neataptic.recognition import Content
 from assay.storage.backends.base import Entry
 from assay.storage.fleets import Fleet
@@ -52,7 +52,7 @@ class Reuse:
         self._earlier = {}
         with suppress(DamagedError, NotFoundError, UsageError, msgspec.DecodeError, UnicodeDecodeError):
             self._earlier = self._left_by_last_run(store, fleet) if fleet.run_ids else {}
-        self._earlier |= read_progress(store, fleet.key)
+        self._earlier |= read_progress(store, fleet.key, max(fleet.run_ids, default=""))
 
     def applied_to(
         self, models: list[FleetModel], listing: Mapping[str, Entry]

@@ -1,13 +1,16 @@
 """Convert: read a model with its data and samples, and state it as a workload."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from assay.errors import AssayError, InvalidModelError, RunError
+from assay.errors import AssayError, InvalidModelError, OutsideFaultError, RunError
 from assay.formats import external_data
 from assay.formats.onnx_file import read_structure
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
+from assay.runtime.inputs.examples import Claim
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.convert.drafts import Draft, make_draft
 from assay.tasks.provenance import samples_digest, scanned
@@ -37,6 +40,34 @@ def convert(local: LocalModel, outcome: Outcome) -> Outcome:
     except AssayError as error:
         outcome = outcome.ended_by(error)
     return replace(outcome, model=local.model, is_unverified=is_unverified(local.job, local.model))
+
+
+def settle_claims(models: Sequence[LocalModel], outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """For converted models of one folder. Each learns which of its references fit another model too."""
+    takers = Counter(use.samples.name for local in models for use in local.uses if use.references)
+    unread = next((outcome.result for outcome in outcomes if outcome.result.outside_fault), None)
+    settled = []
+    for local, outcome in zip(models, outcomes, strict=True):
+        for use in local.uses:
+            count = takers[use.samples.name]
+            if local.model.samples.claim is Claim.BORROWER and use.misfit:
+                outcome = outcome.warned(f"It does not run on the samples of its folder. {use.misfit}")
+            elif local.model.samples.claim is not Claim.PEER or outcome.is_judged:
+                continue
+            elif unread and count == use.references:  # The model that could not be read may be their owner.
+                cause = f"Whether the samples are its own depends on {unread.model}. {unread.message}"
+                outcome = outcome.ended_by(OutsideFaultError(cause))
+            elif not count:
+                cause = (
+                    f"{use.samples.name} fits none of the models in this folder. For this one: {use.misfit}"
+                )
+                outcome = outcome.ended_by(InvalidModelError(cause))
+        local.uses = tuple(
+            replace(use, contested=True) if use.references and takers[use.samples.name] > 1 else use
+            for use in local.uses
+        )
+        settled.append(outcome)
+    return settled
 
 
 def find_data_files(local: LocalModel) -> str:

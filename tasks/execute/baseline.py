@@ -3,10 +3,9 @@
 from contextlib import nullcontext
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
-from assay.fidelity.checks.baseline import ExamplePair, check_baseline, example_pairs
+from assay.fidelity.checks.baseline import check_baseline, labelled_examples
 from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
 from assay.fidelity.judge import Policy
-from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import verdict_on
 from assay.fidelity.results import BaselineResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Compared
@@ -28,9 +27,8 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
     limits = local.own_settings.fidelity
     try:
         result = _usable_result(baseline)
-        pairs = example_pairs(outcome.result, result)
         try:
-            compared = _compare(local, baseline, pairs, limits)
+            compared = _compare(local, baseline, (result, outcome.result), limits)
         except SandboxError as fault:
             if (compared := fault.checkpoint) is None or compared.running:
                 raise
@@ -47,7 +45,7 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
             outcome = outcome.transient()
         # A limit that could not be applied is not a limit met.
         return outcome.judged(Verdict(Status.INCONCLUSIVE, message)) if limits else outcome.warned(message)
-    return _noted(outcome, result, pairs, compared, limits)
+    return _noted(outcome, result, compared, limits)
 
 
 def _usable_result(baseline: Baseline) -> ModelResult:
@@ -56,29 +54,28 @@ def _usable_result(baseline: Baseline) -> ModelResult:
     if result.outside_fault:
         raise OutsideFaultError(f"Its baseline {result.model} could not be judged. {result.message}")
     has_had_its_turn = baseline.outcome is None or baseline.outcome.is_judged
-    has_outputs = any(example.outputs for example in (*result.examples, *result.replays))
-    if has_had_its_turn and not has_outputs and result.status is not Status.SKIPPED:
+    if has_had_its_turn and not labelled_examples(result) and result.status is not Status.SKIPPED:
         raise MissingValueError(f"That model's status is {result.status}.")
     return result
 
 
-def _compare(local: LocalModel, baseline: Baseline, pairs: list[ExamplePair], limits: str | None) -> Compared:
-    outputs = [result.outputs for pair in pairs for result in (pair.ours, pair.theirs) if result]
-    blobs = fetch(local, [*outputs, *(pair.ours.inputs for pair in pairs if pair.is_replay)])
+def _compare(
+    local: LocalModel, baseline: Baseline, results: tuple[ModelResult, ModelResult], limits: str | None
+) -> Compared:
+    outputs = (one.outputs for result in results for one in labelled_examples(result).values())
+    blobs = fetch(local, [*outputs, *(one.inputs for one in results[1].replays)])
     other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
     with require_unchanged(local.job, other.model) if other else nullcontext():
         models = other and other.open(), local.open()
-        return local.run(check_baseline, *models, pairs, blobs, limits, runs=_RUNS)
+        return local.run(check_baseline, *models, results, blobs, limits, runs=_RUNS)
 
 
-def _noted(
-    outcome: Outcome, baseline: ModelResult, pairs: list[ExamplePair], compared: Compared, limits: str | None
-) -> Outcome:
-    keys = {pair.label: inputs_key(pair.ours.inputs) for pair in pairs}
+def _noted(outcome: Outcome, baseline: ModelResult, compared: Compared, limits: str | None) -> Outcome:
+    keys = {label: inputs_key(one.inputs) for label, one in labelled_examples(outcome.result).items()}
     agreements = tuple(
         agreement_of(one, keys[one.example]) for one in compared.diffs if one.mismatch != "missing"
     )
-    rows = [row for diff in compared.diffs for row in rows_of(diff)]
+    rows = [row for diff in compared.diffs for row in diff.rows()]
     past = outcome.model.accepted.result.baseline if outcome.model.accepted else None
     # On its first night with this baseline, tonight is the history.
     accepted = past.agreements if past and past.agreements and past.model == baseline.model else agreements

@@ -8,7 +8,6 @@ from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.history.causes import changes_between
 from assay.fidelity.history.twins import has_private_inputs, twins_tonight
 from assay.fidelity.judge import Policy, judge
-from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import first_of, noise_warning, verdict_on
 from assay.fidelity.results import ExampleResult
 from assay.fidelity.verdicts import Status, Verdict
@@ -31,7 +30,7 @@ def compare_with_history(local: LocalModel, outcome: Outcome) -> Outcome:
     moved = []
     for old, twin in twins_tonight(accepted.result, outcome.result):
         if twin and _digests(old).items() <= _digests(twin).items():
-            rows = (row for name in old.outputs for row in rows_of(unchanged(old.name, name)))
+            rows = (row for name in old.outputs for row in unchanged(old.name, name).rows())
             outcome = outcome.measured(rows)
         else:
             moved.append((old, twin.name if twin else None))
@@ -107,7 +106,7 @@ def _noted(outcome: Outcome, drift: Drift, policy: Policy) -> Outcome:
     findings = [f"{name}: the accepted inputs no longer run: {why}" for name, why in drift.rejections.items()]
     for diff in drift.diffs:
         ruling = judge(diff, policy)
-        outcome = outcome.measured(rows_of(diff, excused=ruling.status is Status.PASS))
+        outcome = outcome.measured(diff.rows(excused=ruling.status is Status.PASS))
         if ruling.status is not Status.PASS:
             findings.append(verdict_on(diff, policy).message)
         elif ruling.is_noise_loud:

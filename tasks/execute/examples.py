@@ -1,7 +1,5 @@
 """Run a model's own examples, and hold the outputs to their references."""
 
-from dataclasses import replace
-
 from assay.errors import AssayError
 from assay.fidelity.checks.bundle_reference import run_bundle_examples
 from assay.fidelity.checks.reference import run_examples
@@ -28,10 +26,8 @@ def execute(local: LocalModel, outcome: Outcome) -> Outcome:
     if outcome.is_judged:
         return outcome
     local.log("execute")
-    job = local.job
-    outcome = outcome.with_provenance(
-        runtime=f"ONNX Runtime {job.runtime_version}", device=describe_device(job.target.device)
-    )
+    job, device = local.job, describe_device(local.job.target.device)
+    outcome = outcome.with_provenance(runtime=f"ONNX Runtime {job.runtime_version}", device=device)
     first = _attempt(local, outcome, job.target)
     if job.target.device != "cpu" or not (missed := _near_misses(first)):
         return first
@@ -67,13 +63,9 @@ def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> Outcome:
     verdicts = [Verdict(example.status, example.message) for example in execution.examples]
     slow = verdicts_on_latency(execution.latency, execution.max_latency)
     may_download = local.job.settings.fetch_urls and any(one.status is Status.SKIPPED for one in verdicts)
-    if slow or seen.has_faulted or may_download:
-        outcome = replace(outcome, is_transient=True)
-    return (
-        outcome.measured(execution.measurements)
-        .judged(*verdicts, *slow)
-        .warned(*placement_warnings(placement))
-    )
+    outcome = outcome.transient() if slow or seen.has_faulted or may_download else outcome
+    outcome = outcome.measured(execution.measurements).warned(*placement_warnings(placement))
+    return outcome.judged(*verdicts, *slow)
 
 
 def _near_misses(outcome: Outcome) -> set[str]:

@@ -8,7 +8,6 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.history import targets
 from assay.fidelity.history.agreements import agreement_of, with_history_limits
 from assay.fidelity.judge import judge
-from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import noise_warning, verdict_on
 from assay.fidelity.results import TargetResult, inputs_key
 from assay.fidelity.side_by_side import RUNS
@@ -68,7 +67,7 @@ def _judged(outcome: Outcome, result: TargetResult, diffs: list[OutputDiff]) -> 
             ruling = judge(diff, policy)
             unexplained += [agreement] if ruling.is_unexplained else []
             notes += [noise_warning(diff)] if ruling.is_noise_loud else []
-    rows = [row for diff in diffs for row in rows_of(diff, target=result.name)]
+    rows = [row for diff in diffs for row in diff.rows(target=result.name)]
     if not result.limits:
         rows = with_history_limits(rows, unexplained, past.agreements if past else ())
     result = targets.held_to(replace(result, agreements=agreements, unexplained=tuple(unexplained)), accepted)

@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from assay.formats.archives import is_archive
-from assay.formats.neataptic.recognition import Content, is_json_name
+from assay.formats.neataptic.recognition import HEAD_BYTES, Content, is_json_name, recognise
 from assay.formats.samples import TOLERANCE_FILE, is_data_set_file, is_sample_npz, sample_sets
 from assay.protocol.bundle_layout import (
     OBJECTS_FOLDER,
@@ -19,7 +19,7 @@ from assay.protocol.bundle_layout import (
     owner_of,
 )
 from assay.runtime.inputs.examples import Claim, Samples
-from assay.storage.backends.base import Entry
+from assay.storage.backends.base import Entry, Source
 from assay.tasks.records import FleetModel
 from assay.text import storable
 
@@ -244,3 +244,16 @@ def _is_litter(key: str) -> bool:
 
 def _id(key: str, archive: Entry | None) -> str:
     return storable(f"{archive.key}/{key}" if archive else key)
+
+
+def content_of(source: Source, entry: Entry) -> Content:
+    return recognise(source.read_start(entry.key, HEAD_BYTES) if entry.size else b"")
+
+
+def is_model_member(name: str, open_member: Callable[[], IO[bytes] | None]) -> bool:
+    """Whether an archive is worth unpacking for this member. One that holds only other JSON is not."""
+    if not may_be_neataptic(name) or (file := open_member()) is None:
+        return False
+    with file:
+        content = recognise(file.read(HEAD_BYTES))
+    return content is Content.MODEL or (content is Content.UNREADABLE and not is_companion(name))

@@ -18,8 +18,7 @@ from assay.outside_faults import as_outside_fault
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Entry
 from assay.storage.backends.locations import open_backend
-from assay.tasks.ingest.discovery import discover, is_companion, json_files
-from assay.tasks.ingest.json_contents import content_of
+from assay.tasks.ingest.discovery import content_of, discover, is_companion, json_files
 from assay.tasks.records import FleetModel, Job, Problem
 from assay.tasks.spread import Spread, Work
 from assay.tasks.worker.checkout import reading_source, unpacked
@@ -101,7 +100,7 @@ def _recalled(
     known: Mapping[str, _Known],
     here: int = 0,
 ) -> dict[Entry, _Known | Problem]:
-    """What each file holds. Those that are not `known` are read on the cluster, or here if they are so few."""
+    """What each file holds. Those not `known` are read on the cluster, unless there are at most `here`."""
     new = [file for file in files if _mark(file) not in known]
     if len(new) <= here:
         found: Sequence[_Known | AssayError] = _read_batch(read, job, new, is_last_try=True)

@@ -1,6 +1,7 @@
 """Which of a bundle's own files the settings keep out of the store. `private/` never gets this far."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from assay.formats.learned_files import learned_files
 from assay.protocol.bundle import Bundle, read_bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.file_bytes import measure
-from assay.protocol.workload import has_local_weights, inspect_workload
+from assay.protocol.model.sources import FileSource
+from assay.protocol.workload import has_local_weights, inspect_workload, load_workload
+from assay.rules.check import check_bundle
 from assay.settings import Settings
 from assay.tasks.upload.archive_privacy import archive_refusal
-from assay.tasks.upload.revealing_references import revealing_references
 from assay.text import some
 
 
@@ -130,3 +132,38 @@ def private_reference_files(request: Mapping[str, Any], results: Sequence[Exampl
         for port, binding in (example.get("outputs") or {}).items()
         if binding["source"]["kind"] == "file" and (name, port) not in public
     }
+
+
+def revealing_references(bundle: Bundle) -> set[str]:
+    """By file name. The graph shows most; the weights themselves are searched if `private/` is at hand."""
+    due = [
+        name
+        for name, example in bundle.request["examples"].items()
+        if has_local_weights(example)
+        and any(one["source"]["kind"] == "file" for one in (example.get("outputs") or {}).values())
+    ]
+    return _search(bundle, due) if due else set()
+
+
+def _search(bundle: Bundle, names: list[str]) -> set[str]:
+    # These import ONNX Runtime, which most uploads do without.
+    from assay.runtime.target import Target
+    from assay.runtime.workloads.examples import load_example
+    from assay.runtime.workloads.origins import BundleOrigins
+    from assay.runtime.workloads.program import Program
+    from assay.runtime.workloads.sources import Sources
+
+    if not check_bundle(bundle).valid:  # Nothing then says what its references are.
+        return {name for name, file in bundle.request["files"].items() if file["role"] == "sample"}
+    workload, files = load_workload(bundle), set[str]()
+    program = Program(workload, Sources(workload), Target(), False)
+    for name in names:
+        with suppress(AssayError):  # An example whose values cannot be read shows nothing.
+            loaded = load_example(program, name)
+            origins = BundleOrigins(
+                program, loaded.stated.entrypoint, loaded.call.weights, public_attributes=False
+            )
+            for port in origins.holding_weights(loaded.example, {}):
+                source = (loaded.stated.outputs or {})[port].source
+                files |= {source.file} if isinstance(source, FileSource) else set()
+    return files

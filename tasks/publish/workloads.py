@@ -69,10 +69,8 @@ class Publisher:
         """The workload's request, and the digests of those of its files that may be stored."""
         workload = local.workload.workload()
         request, objects = workload.bundle.request, workload.bundle.objects
-        known = known_weights(local)
-        withheld = workload.withheld | {
-            one for one in objects if request["files"][one].get("digest") in known
-        }
+        known, stated = known_weights(local), request["files"]
+        withheld = workload.withheld | {name for name in objects if stated[name].get("digest") in known}
         if local.model.kind == "bundle":
             withheld |= private_reference_files(request, outcome.result.examples)
         return request, {name: self.blobs.add(objects[name]) for name in objects if name not in withheld}
@@ -95,10 +93,7 @@ class Publisher:
             revision_digest=revision.revision_digest,
             workload=stored,
         )
-        if (baseline := outcome.result.baseline) and (
-            evidence := with_fidelity_evidence(self._job, outcome, request)
-        ):
-            return outcome.noting(
-                baseline=replace(baseline, evidence=self.blobs.add(canonical_json(evidence)))
-            )
-        return outcome
+        baseline = outcome.result.baseline
+        if baseline and (evidence := with_fidelity_evidence(self._job, outcome, request)):
+            baseline = replace(baseline, evidence=self.blobs.add(canonical_json(evidence)))
+        return outcome.noting(baseline=baseline)

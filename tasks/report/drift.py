@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from assay.errors import MissingValueError
 from assay.fidelity.checks.drift import drift_policy, had_faulty_nonfinite
 from assay.fidelity.compare import compare, missing, unchanged
-from assay.fidelity.diffs import Noise, OutputDiff
+from assay.fidelity.diffs import Noise, OutputDiff, stored_diffs
 from assay.fidelity.history.causes import changes_between
 from assay.fidelity.history.twins import twin_of
 from assay.fidelity.judge import judge
-from assay.fidelity.measurements import rows_of, stored_diffs
 from assay.fidelity.messages import verdict_on
 from assay.fidelity.metrics.tolerances import (
     RTOL_NEEDED,
@@ -58,7 +57,7 @@ def drift_from(
                 continue
             diff = replace(diff, example=example.name)
             passes = is_excused or judge(diff, policy).status is Status.PASS
-            drift.rows += rows_of(diff, excused=passes)
+            drift.rows += diff.rows(excused=passes)
             drift.findings += [] if passes else [verdict_on(diff, policy, other=other).message]
     return drift
 

@@ -10,11 +10,10 @@ import msgspec
 
 from assay.errors import AssayError, MissingValueError
 from assay.fidelity.compare import compare, missing
-from assay.fidelity.diffs import Noise, OutputDiff
+from assay.fidelity.diffs import Noise, OutputDiff, stored_diffs
 from assay.fidelity.history.targets import verdicts_of
 from assay.fidelity.history.twins import is_bundle, twin_of
 from assay.fidelity.judge import Policy
-from assay.fidelity.measurements import rows_of, stored_diffs
 from assay.fidelity.messages import verdict_on, verdicts_on_latency
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import paired_names
@@ -71,7 +70,7 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
     else:
         before += (verdict_on(diff, Policy()) for diff in had)
         after += (verdict_on(diff, Policy()) for diff in has)
-        rejudged.renew("baseline", [row for diff in has for row in rows_of(diff)])
+        rejudged.renew("baseline", [row for diff in has for row in diff.rows()])
     after += verdicts_of(result.targets)
     if result.status.rank < worst(before).status.rank:  # No limit was the reason, so none is the cure.
         after.insert(0, Verdict(result.status, result.message))

@@ -9,7 +9,7 @@ import msgspec
 
 from assay.errors import MissingValueError
 from assay.fidelity.checks.reference import compare_references, verdict_of
-from assay.fidelity.measurements import rows_of, stored_diffs
+from assay.fidelity.diffs import stored_diffs
 from assay.fidelity.results import ExampleResult
 from assay.fidelity.verdicts import Measurement, Status, Verdict
 from assay.formats.values import Example
@@ -33,7 +33,7 @@ def rejudge_example(
             unrun = Example(example.name, {}, run.read_all(example.references), tolerances, example.made_up)
             banned = partial(_banned_share, run, model, example)
             diffs = compare_references(unrun, run.read_all(example.outputs), banned)
-            verdict, rows = verdict_of(diffs), [row for diff in diffs for row in rows_of(diff)]
+            verdict, rows = verdict_of(diffs), [row for diff in diffs for row in diff.rows()]
         except MissingValueError:
             if example.status is Status.PASS and (told := _by_metrics(run, model, example, new)):
                 verdict = told

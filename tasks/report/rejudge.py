@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from assay.fidelity.history.accepted import Accepted, as_accepted
 from assay.fidelity.history.agreements import decline_of
-from assay.fidelity.history.regressed import worst_first
-from assay.fidelity.history.regressions import judge_history, with_nodes
+from assay.fidelity.history.regressions import judge_history, with_nodes, worst_first
 from assay.fidelity.history.targets import held_to
 from assay.fidelity.messages import first_of
 from assay.fidelity.results import ModelResult, Regression, Run

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError
-from assay.fidelity.history.regressed import with_regressed_statuses
+from assay.fidelity.history.regressions import with_regressed_statuses
 from assay.fidelity.results import Run
 from assay.report.records import VERDICTS, AcceptedRegression, FleetSummary, count_bad, verdict_of
 from assay.storage.fleets import Fleet, are_alike, is_gone

@@ -21,8 +21,7 @@ from assay.storage.store import BlobBatch
 from assay.tasks.convert.drafts import Draft, WrittenBundle
 from assay.tasks.convert.onnx_form import Repaired, repaired
 from assay.tasks.records import FleetModel, Job
-from assay.tasks.worker.checkout import checkout, require_unchanged
-from assay.tasks.worker.stored_files import stored_files
+from assay.tasks.worker.checkout import checkout, require_unchanged, stored_files
 from assay.tasks.worker.workspace import limits_for, workspace_of
 
 Result = TypeVar("Result")

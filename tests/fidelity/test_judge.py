@@ -10,7 +10,6 @@ from assay.fidelity.checks.target import target_policy
 from assay.fidelity.compare import alone, compare, missing
 from assay.fidelity.diffs import Noise
 from assay.fidelity.judge import Policy, judge
-from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
 from assay.formats.values import Example
@@ -130,7 +129,7 @@ def test_a_message_names_the_other_side(check, policy, words):
 def test_the_rows_of_a_private_output_keep_three_digits_of_an_error():
     diff = compare("reference", SAMPLE, "y", np.float64([0.123456]), np.float64([0]), NO_LIMITS)
     sizes = [
-        {row.value for row in rows_of(replace(diff, private=private)) if row.metric in ("max_abs", "rmse")}
+        {row.value for row in replace(diff, private=private).rows() if row.metric in ("max_abs", "rmse")}
         for private in (False, True)
     ]
     assert sizes == [{0.123456}, {0.123}]

@@ -12,15 +12,18 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.execution import Execution, Phase, verdict_on_failure
 from assay.fidelity.messages import OTHER_GENERATOR, contradicted
 from assay.fidelity.metrics.tolerances import NO_LIMITS
-from assay.fidelity.recorded_runs import has_passed
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.formats.values import Example, Outputs, Value
 from assay.protocol.model.examples import OutputBinding
+from assay.protocol.model.knowledge import Evidence
 from assay.protocol.tolerances import parse_tolerance
+from assay.protocol.workload import Workload
 from assay.runtime.models.bundle import BundleModel
 from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.workloads.examples import BundleExample
 from assay.runtime.workloads.statistics import contradiction
+
+ENTRY = "assay_run"
 
 
 def run_bundle_examples(model: BundleModel, execution: Execution) -> Execution:
@@ -39,17 +42,27 @@ def run_bundle_examples(model: BundleModel, execution: Execution) -> Execution:
     return execution
 
 
+def status_mark(example_digest: str, status: str) -> str:
+    """The protocol's evidence has no field for one example's status, so this stands in its `procedure`."""
+    return f"({example_digest}): {status}"
+
+
+def _has_passed(workload: Workload, example: str) -> bool:
+    """Whether a recorded run passed this very example, with these values and references."""
+    entry = workload.request.knowledge.get(ENTRY)
+    if not isinstance(entry, Evidence) or workload.digests is None:
+        return False
+    return status_mark(workload.digests.examples[example], Status.PASS) in entry.procedure
+
+
 def _checked(model: BundleModel, loaded: BundleExample, outputs: Outputs) -> tuple[Verdict, list[OutputDiff]]:
     loaded.require_weight_statistics()
     example = loaded.example
     verdict, diffs = check_references(model, example, outputs)
     verdict = worst([verdict, *_by_statistics(loaded, outputs)])
     # References that Assay has once reproduced were made from its own values.
-    if (
-        verdict.status is Status.FAIL
-        and loaded.is_drawn()
-        and not has_passed(model.program.workload, example.name)
-    ):
+    may_differ = verdict.status is Status.FAIL and loaded.is_drawn()
+    if may_differ and not _has_passed(model.program.workload, example.name):
         # Other values cannot explain another type or shape, or NaN in an output that has no reference.
         sized = {diff.output for diff in diffs if diff.check and not diff.mismatch}
         rest = {name: value for name, value in outputs.items() if name not in sized}
@@ -57,9 +70,8 @@ def _checked(model: BundleModel, loaded: BundleExample, outputs: Outputs) -> tup
         verdict, _ = check_references(model, replace(example, references=references), rest)
         if verdict.status is not Status.FAIL:
             verdict = Verdict(Status.INCONCLUSIVE, f"{example.name}: {OTHER_GENERATOR}")
-    for name, unquantized in (
-        loaded.run_float() or {}
-    ).items():  # No fixed limit suits every quantized model.
+    # No fixed limit suits every quantized model.
+    for name, unquantized in (loaded.run_float() or {}).items():
         diff = compare("baseline", example, name, outputs[name], unquantized, NO_LIMITS)
         diffs.append(replace(diff, tolerance=NO_LIMITS))
     return verdict, diffs

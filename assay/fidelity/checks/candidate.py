@@ -8,7 +8,6 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.judge import Policy, judge
 from assay.fidelity.locate.regression import side_for
 from assay.fidelity.locate.search import locate
-from assay.fidelity.measurements import rows_of
 from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.results import Located
@@ -53,7 +52,7 @@ def check_candidate(
     for diff in (replace(one, output=names.get(one.output) or one.output) for one in compared.diffs):
         judged.verdicts.append(verdict := verdict_on(diff, policy, note=precision_note(ours, theirs)))
         is_decided = settings.fidelity or not diff.is_breach or verdict.status is Status.FAIL
-        judged.measurements += rows_of(diff if is_decided else replace(diff, tolerance=NO_LIMITS))
+        judged.measurements += (diff if is_decided else replace(diff, tolerance=NO_LIMITS)).rows()
     if scratch:
         checkpoint(judged)  # Nothing that happens from here on changes the verdict.
         _locate(models, _worst_call(calls, compared.diffs, policy), scratch, reproducer, judged)

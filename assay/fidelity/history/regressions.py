@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from assay.fidelity.history.accepted import Accepted, as_accepted, carried_on
 from assay.fidelity.history.causes import explain
 from assay.fidelity.history.failures import failures_after, unmended
-from assay.fidelity.results import ModelResult, Regression, RegressionKind
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ModelResult, Regression, RegressionKind, Run
+from assay.fidelity.verdicts import Status, Verdict
 from assay.text import some
 
 
@@ -52,6 +52,34 @@ def with_nodes(regressions: Iterable[Regression], results: Iterable[ModelResult]
         else one
         for one in regressions
     ]
+
+
+def with_regressed_statuses(run: Run) -> Run:
+    """The run as it is stored and shown."""
+    regressions = {regression.model: regression for regression in run.regressions}
+    models = (_regressed(_own(result), regressions.get(result.model)) for result in run.models)
+    return replace(run, models=worst_first(models))
+
+
+def with_own_statuses(run: Run) -> Run:
+    """Each model with the status that its checks gave it. Judging and accepting start from those."""
+    return replace(run, models=worst_first(map(_own, run.models)))
+
+
+def worst_first(results: Iterable[ModelResult]) -> tuple[ModelResult, ...]:
+    return tuple(sorted(results, key=lambda result: (result.status.rank, result.model)))
+
+
+def _regressed(result: ModelResult, regression: Regression | None) -> ModelResult:
+    if regression is None or result.status.is_bad:
+        return result
+    own = Verdict(result.status, result.message)
+    return replace(result, status=Status.REGRESSED, message=regression.message, if_accepted=own)
+
+
+def _own(result: ModelResult) -> ModelResult:
+    own = result.if_accepted
+    return replace(result, status=own.status, message=own.message, if_accepted=None) if own else result
 
 
 def _with_failures(after: Accepted, before: Accepted, result: ModelResult | None) -> Accepted:

@@ -1,25 +1,18 @@
 """Line an output up with its reference, tensor by tensor, or say how their forms differ."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from assay.formats.values import Array, Value, describe_value
 
 
-class FormMismatch(NamedTuple):
-    """How two values differ in kind, element type, shape, length or keys. It holds no element."""
-
-    place: str
-    """Within a sequence or a map, such as `[1]`."""
-    actual: str
-    expected: str
-
-
 class FormMismatchError(Exception):
-    def __init__(self, place: str, actual: str, expected: str) -> None:
-        self.mismatch = FormMismatch(place, actual, expected)
+    """Two values differ in kind, element type, shape, length or keys.
+
+    Its arguments are the place within a sequence or a map, and the two forms. They hold no element.
+    """
 
 
 def pair_tensors(output: Value, reference: Value, place: str = "") -> Iterator[tuple[Array, Array]]:

@@ -6,7 +6,6 @@ import pytest
 
 from assay.errors import InvalidModelError
 from assay.fidelity.checks.reference import check_references
-from assay.fidelity.measurements import rows_of
 from assay.fidelity.verdicts import Status, Verdict, worst
 from assay.formats.values import Example
 from assay.protocol.tolerances import Closeness, elementwise, parse_tolerance
@@ -25,7 +24,7 @@ def judge(output, reference, tolerance=CLOSE, randomness=None):
 
 def judged(example, outputs, model=None):
     verdict, diffs = check_references(model or reruns(), example, outputs)
-    return SimpleNamespace(verdict=verdict, measurements=[row for diff in diffs for row in rows_of(diff)])
+    return SimpleNamespace(verdict=verdict, measurements=[row for diff in diffs for row in diff.rows()])
 
 
 def reruns(*outputs):

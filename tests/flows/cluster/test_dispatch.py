@@ -19,7 +19,7 @@ import assay
 from assay.errors import FileOutageError, OutageError, OutsideFaultError, RunError
 from assay.flows.cluster import worker_checks
 from assay.flows.cluster.dispatch import open_cluster
-from assay.flows.cluster.pool import open_workers
+from assay.flows.cluster.pool import Workers
 from assay.flows.cluster.task import remote_call
 from assay.flows.cluster.worker_checks import Needs
 from assay.runtime.target import Target
@@ -370,7 +370,7 @@ def test_on_cuda_only_the_ingest_goes_to_workers_without_a_gpu(rig, monkeypatch,
     source, store = open_backend(str(tmp_path)), Store.open(tmp_path)
     common = {"run_id": "r", "started_at": datetime.now(UTC), "settings": rig.settings, "runtime_version": ""}
     job = Job(source=source, target=Target("cuda"), **common)
-    with open_workers(rig.settings, "r", source, store) as workers:
+    with Workers(rig.settings, "r", source, store) as workers:
         runtime = workers.runtime()
         ingested = workers.spread_for("ingest")(occupy, job, models(40, prefix="i"))
         checked = workers.spread_for("check")(occupy, job, models(40))
