@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from assay.errors import InvalidModelError, UsageError
 from assay.protocol.tolerances import parse_tolerance
 
 Device = Literal["auto", "cpu", "cuda"]
+Optimizer = Literal["off", "basic", "extended", "all"]
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class TargetSettings:
     """cpu, cuda, or the name of one of ONNX Runtime's execution providers."""
     options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
     session_options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
-    optimizer: Literal["off", "basic", "extended", "all"] = "all"
+    optimizer: Optimizer = "all"
     python: str | None = None
     """The absolute path of another environment's interpreter, whose ONNX Runtime then runs the models."""
     fidelity: str | None = None
@@ -83,7 +84,7 @@ class TargetSettings:
 
     def __post_init__(self) -> None:
         ModelSettings(fidelity=self.fidelity)
-        if self.optimizer not in ("off", "basic", "extended", "all"):
+        if self.optimizer not in get_args(Optimizer):
             raise UsageError(f"optimizer must be off, basic, extended or all, not {self.optimizer!r}.")
         if self.python is not None and not Path(self.python).is_absolute():
             raise UsageError("python must be an absolute path, since each worker has a folder of its own.")

@@ -85,9 +85,8 @@ def nightly(
                 outcomes |= track("baselines", partial(check_all, planned, spread("baselines"), work))
             in_order = [outcomes[model] for model in ingested.ids]
             if all(outcome.result.outside_fault for outcome in in_order):
-                raise StorageError(
-                    f"No model of {backend.location} could be judged. {in_order[0].result.message}"
-                )
+                cause = in_order[0].result.message
+                raise StorageError(f"No model of {backend.location} could be judged. {cause}")
             lease.confirm()
             warnings = ingested.warnings + workers.warnings()
             run = track(

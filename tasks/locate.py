@@ -29,9 +29,8 @@ def locate(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) ->
         return outcome
     local.log("locate")
     try:
-        return outcome.noting(
-            located=_located(local, outcome, accepted.result, baseline.outcome if baseline else None)
-        )
+        other = baseline.outcome if baseline else None
+        return outcome.noting(located=_located(local, outcome, accepted.result, other))
     except SandboxError as fault:
         return outcome.noting(located=fault.checkpoint).warned(f"Locating its regression {fault}.")
     except (AssayError, OSError) as error:

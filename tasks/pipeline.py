@@ -54,9 +54,7 @@ def check_batch(job: Job, groups: list[Group], needed: list[list[Outcome]]) -> l
     publisher, outcomes = Publisher(job, job.sink) if job.sink else None, dict[str, Outcome]()
     for group in groups:
         outcomes |= _check_group(job, group, known, publisher)
-        known |= {
-            baseline.name: baseline.outcome for baseline in group.baselines.values() if baseline.outcome
-        }
+        known |= {one.name: one.outcome for one in group.baselines.values() if one.outcome}
     if publisher:
         outcomes = publisher.finish(outcomes)
         save_progress(job, publisher.store, outcomes.values(), known | outcomes)

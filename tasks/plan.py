@@ -11,6 +11,7 @@ from assay.tasks.pipeline import Group, check_batch
 from assay.tasks.provenance import first_outcome
 from assay.tasks.records import FleetModel, Job, Outcome
 from assay.tasks.spread import Spread, Work
+from assay.topological import reachable
 
 # The file, its parsed form, the runtime's copy, and that copy's weights packed for its kernels.
 _COPIES_OF_A_MODEL = 4
@@ -32,9 +33,7 @@ def plan(due: Sequence[FleetModel], reused: Mapping[str, Outcome]) -> list[Work[
     work, places = list[Work[Group]](), dict[str, int]()
     for models in sorted(groups.values(), key=lambda models: _baselines_above(models[-1], by_id)):
         wanted = {model.id: model.baseline for model in models if model.baseline}
-        at_hand = {
-            model: named_baseline(other, reused) for model, other in wanted.items() if other not in by_id
-        }
+        at_hand = {one: named_baseline(other, reused) for one, other in wanted.items() if other not in by_id}
         needs = {places[other] for other in wanted.values() if other in places}
         others = [by_id[other] for other in wanted.values() if other in by_id]
         places |= dict.fromkeys((model.id for model in models), len(work))
@@ -76,8 +75,4 @@ def _expected_memory(model: FleetModel) -> int:
 
 
 def _baselines_above(model: FleetModel, by_id: Mapping[str, FleetModel]) -> int:
-    above = set[str]()
-    while model.baseline and model.baseline in by_id and model.baseline not in above:
-        above.add(model.baseline)
-        model = by_id[model.baseline]
-    return len(above)
+    return len(reachable([model.id], lambda one: by_id.keys() & {by_id[one].baseline or ""})) - 1

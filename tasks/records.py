@@ -151,9 +151,8 @@ class Outcome:
 
     def judged(self, *verdicts: Verdict) -> Self:
         """Its status is the worst of these and of all before them."""
-        return (
-            self._with(worst([self.verdict, *verdicts] if self.is_judged else verdicts)) if verdicts else self
-        )
+        earlier = [self.verdict] if self.is_judged else []
+        return self._with(worst([*earlier, *verdicts])) if verdicts else self
 
     def ended_by(self, cause: AssayError | Problem) -> Self:
         """An outside fault leaves the model unjudged, unless it has been found bad already."""

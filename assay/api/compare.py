@@ -14,8 +14,8 @@ from assay.fidelity.results import Located
 from assay.fidelity.side_by_side import RUNS, Role
 from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for, worst
 from assay.runtime.sandbox.parent import SandboxError
-from assay.runtime.target import Optimizer, Target
-from assay.settings import Device, ModelSettings, Settings
+from assay.runtime.target import Target
+from assay.settings import Device, ModelSettings, Optimizer, Settings
 from assay.storage.backends.disk import explained
 from assay.tasks.convert.workloads import find_data_files
 from assay.tasks.pipeline import Converted
@@ -127,11 +127,9 @@ def _judged(
             if outcome.is_judged:
                 return Judged([of_side(role, outcome.verdict)])
             models[role] = local.open()
-        runs = RUNS + _RUNS_TO_LOCATE * bool(scratch)
+        terms, runs = (settings, same_model, scratch, reproducer), RUNS + _RUNS_TO_LOCATE * bool(scratch)
         with require_unchanged(theirs.local.job, theirs.local.model):
-            return ours.local.run(
-                check_candidate, models, settings, same_model, scratch, reproducer, runs=runs
-            )
+            return ours.local.run(check_candidate, models, *terms, runs=runs)
     except SandboxError as fault:
         if isinstance(judged := fault.checkpoint, Judged):
             return replace(judged, warnings=[*judged.warnings, f"Locating {fault}. {fault.advice}"])

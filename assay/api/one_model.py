@@ -37,9 +37,8 @@ class OneModel:
         """With one model at stake, an outside fault in any model of its group ends the job."""
         group = convert_together(job, self.group, self.stack)
         local, outcome = group[self.group.index(self.model)]
-        require_no_outside_fault(
-            *(one.outcome for one in group), outcome := run_stages(local, outcome, *stages)
-        )
+        outcome = run_stages(local, outcome, *stages)
+        require_no_outside_fault(outcome, *(one.outcome for one in group))
         return Converted(local, outcome)
 
 
@@ -51,9 +50,8 @@ def one_model(location: str, settings: Settings) -> Iterator[OneModel]:
     try:
         with ExitStack() as stack:
             model, group = _choose(job, location, entry)
-            yield OneModel(
-                replace(job, settings=_settings_for(settings, source, model.id)), model, group, stack
-            )
+            job = replace(job, settings=_settings_for(settings, source, model.id))
+            yield OneModel(job, model, group, stack)
     except StorageError:
         raise
     except (AssayError, OSError) as error:

@@ -34,9 +34,8 @@ class Blobs:
 
     def _read(self, value: StoredValue) -> Value:
         content = self.contents[value.digest]
-        return decode_value(
-            Encoded(value.format, content.read_bytes() if isinstance(content, Path) else content)
-        )
+        data = content.read_bytes() if isinstance(content, Path) else content
+        return decode_value(Encoded(value.format, data))
 
 
 @dataclass

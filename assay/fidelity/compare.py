@@ -36,10 +36,9 @@ def compare(
         actual, expected = _widened(actual, expected), _widened(expected, actual)
     has_floats = any(is_float(tensor.dtype) for tensor in tensors_of(actual))
     diff = partial(OutputDiff, check, example.name, output, has_floats=has_floats, made_up=example.made_up)
+    rtol_of_masks = _rtol_of_masks(check, tolerance)
     try:
-        pairs = tolerances.telling_parts(
-            actual, expected, _rtol_of_masks(check, tolerance), may_mend=may_mend
-        )
+        pairs = tolerances.telling_parts(actual, expected, rtol_of_masks, may_mend=may_mend)
         measured = measure(pairs, tolerance.closeness)
     except FormMismatchError as error:
         return diff(_ALL_DIFFER, EXACT, "form", error.args)
@@ -90,9 +89,8 @@ def compare_with_sketch(
     """For a private output, of whose accepted value the store has only a sketch."""
     diff, rtol = partial(OutputDiff, "history", example.name, output), tolerances.rtol_for(actual, stated)
     if isinstance(accepted, Format1Sketch):
-        mean = diff(
-            {"sqnr_db": Format1Sketch.of(actual).sqnr_db(accepted)}, sketch_tolerance(rtol, format_1=True)
-        )
+        metrics = {"sqnr_db": Format1Sketch.of(actual).sqnr_db(accepted)}
+        mean = diff(metrics, sketch_tolerance(rtol, format_1=True))
         return replace(mean, new_nonfinite=int(mean.is_breach and nonfinite_fraction(actual) > 0))
     tolerance, distance = sketch_tolerance(rtol), accepted.distance(actual, may_mend=may_mend)
     unmeasured = {"sqnr_db": -math.inf, RTOL_NEEDED: math.inf, RTOL_NEEDED_ALONE: math.inf}

@@ -66,9 +66,8 @@ def _varied(model: Model, rerun: Rerun) -> Iterable[Model]:
     if rerun == "threads":
         return map(model.on, on_other_threads(model.target))
     if rerun == "optimizer":
-        return [
-            model.on(replace(model.target, optimizer="all" if model.target.optimizer == "off" else "off"))
-        ]
+        is_off = model.target.optimizer == "off"
+        return [model.on(replace(model.target, optimizer="all" if is_off else "off"))]
     return [model.on(model.target) if rerun == "new session" else model]
 
 

@@ -91,9 +91,8 @@ def side_by_side(baseline: Model | None, candidate: Model, calls: Sequence[Call]
         calls = [call for call in calls if role in call.outputs]
         if model:
             model.release()
-    suspects = [
-        one for call in calls for one in _compared(baseline, candidate, call, terms, compared, private)
-    ]
+    by_call = (_compared(baseline, candidate, call, terms, compared, private) for call in calls)
+    suspects = [suspect for of_one_call in by_call for suspect in of_one_call]
     compared.running, compared.diffs = None, [suspect.diff for suspect in suspects]
     checkpoint(compared)
     if baseline and terms.policy:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from assay.settings import Settings, TargetSettings
+from assay.settings import Optimizer, Settings, TargetSettings
 
-Optimizer = Literal["off", "basic", "extended", "all"]
+Hardware = Literal["cpu", "cuda"]
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
@@ -16,7 +16,7 @@ _ON_NVIDIA = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider
 
 @dataclass(frozen=True)
 class Target:
-    device: Literal["cpu", "cuda"] = "cpu"
+    device: Hardware = "cpu"
     threads: int = 1
     """0 is one a core."""
     optimizer: Optimizer = "all"
@@ -30,13 +30,7 @@ class Target:
     """The interpreter of another environment, whose ONNX Runtime then runs the models."""
 
     @classmethod
-    def of(
-        cls,
-        settings: Settings,
-        device: Literal["cpu", "cuda"],
-        threads: int = 1,
-        optimizer: Optimizer = "all",
-    ) -> Self:
+    def of(cls, settings: Settings, device: Hardware, threads: int = 1, optimizer: Optimizer = "all") -> Self:
         return cls(device, threads, optimizer, settings.tf32, settings.repeatable)
 
     @classmethod

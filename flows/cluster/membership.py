@@ -129,9 +129,7 @@ class Membership:
 
     def _follow(self, listed: dict[str, Any], needs: Needs, software: dict[str, str]) -> None:
         # The scheduler can go on listing a worker that has closed, until minutes of silence have passed.
-        present = {
-            address for address, facts in listed.items() if facts["status"] not in ("closing", "closed")
-        }
+        present = {address for address in listed if listed[address]["status"] not in ("closing", "closed")}
         known = {*self.members, *self._refused, *self._examining}
         for address in known - present:
             self._forget(address)

@@ -78,9 +78,8 @@ async def examine(run_id: str, name: str, needs: Needs, dask_worker: Any) -> Mem
     await asyncio.to_thread(_require_access, needs)
     member = await asyncio.to_thread(_with_devices, Member(name, {}), run_id, needs)
     slots, advertised = dask_worker.state.nthreads, dask_worker.state.total_resources
-    memory = advertised.get(resources.MEMORY) or min(
-        dask_worker.memory_manager.memory_limit or MEMORY, MEMORY
-    )
+    limit = dask_worker.memory_manager.memory_limit or MEMORY
+    memory = advertised.get(resources.MEMORY) or min(limit, MEMORY)
     offered = resources.offered(run_id, slots, min(slots, _GPU_SLOTS) if member.gpu else 0, int(memory))
     return replace(member, resources=advertised | offered)
 

@@ -119,9 +119,8 @@ class Reuse:
         old, days = self._earlier.get(model.id), min(self.job.settings.reuse_days, 10**6)
         if old is None or abs(self.job.started_at - old.stamp.ran_at) >= timedelta(days=days):
             return None
-        if old.stamp.key != result_key(
-            self.job.source, model, fleet.get(model.baseline or ""), model.accepted
-        ):
+        baseline = fleet.get(model.baseline or "")
+        if old.stamp.key != result_key(self.job.source, model, baseline, model.accepted):
             return None
         result = msgspec.structs.replace(old.result, cached=True)
         return Outcome(model, result, tuple(old.rows), is_judged=True, stored_files=old.stamp.stored_files)

@@ -1,10 +1,11 @@
-"""A converted model, which its worker keeps until it is published.
+"""The forms of a model that its worker keeps until it is published.
 
-A draft can hold private values, so it never leaves that worker.
+They can hold private values, so they never leave that worker.
 """
 
 import pickle
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,8 +13,9 @@ from typing import Any
 
 import msgspec
 
-from assay.errors import AssayError, ConversionError, MissingValueError
+from assay.errors import AssayError, ConversionError, MissingValueError, RunError
 from assay.fidelity.locate.tables import table_of
+from assay.formats.neataptic.importer import read_neataptic
 from assay.formats.onnx_file import open_model
 from assay.formats.onnx_import import convert_onnx
 from assay.formats.values import Example
@@ -21,7 +23,9 @@ from assay.protocol.bundle import Bundle, read_bundle
 from assay.protocol.file_bytes import Lookup
 from assay.runtime.inputs.examples import SampleUse, made_up_example
 from assay.runtime.sandbox.child import checkpoint
+from assay.runtime.sandbox.parent import SandboxError
 from assay.settings import Settings
+from assay.storage.backends.base import path_under
 from assay.tasks.convert.equivalence import with_source_evidence
 from assay.tasks.publish.withheld_files import withheld_files, without_content
 from assay.tasks.records import FleetModel
@@ -132,3 +136,33 @@ def make_draft(
             table = table_of(model, public=settings.publish_weights)
             draft = replace(draft, digest_table=msgspec.json.encode(table, order="deterministic"))
     return draft
+
+
+@dataclass(frozen=True)
+class Repaired:
+    path: Path
+    repairs: tuple[str, ...] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """One line for all the repairs, so that they do not crowd out a fleet's other warnings."""
+        return [f"Repaired for ONNX: {'; '.join(self.repairs)}."] if self.repairs else []
+
+
+def repaired(model: FleetModel, source: Path, folder: Path, contain: Callable[..., Repaired]) -> Repaired:
+    """A NeatapticTS model as an ONNX file in `folder`, with its samples. `contain` runs work in a sandbox."""
+    folder.mkdir()
+    for name in (entry.key.removeprefix(model.folder) for entry in model.files[1:]):
+        (link := path_under(folder, name)).parent.mkdir(exist_ok=True)
+        if (source.parent / name).exists():
+            link.symlink_to(source.parent / name)
+    try:
+        return contain(_repair, source, folder / "repaired.onnx")
+    except SandboxError as fault:
+        raise RunError(f"Reading the model {fault}.") from None
+
+
+def _repair(source: Path, target: Path) -> Repaired:
+    network = read_neataptic(source)
+    target.write_bytes(network.data())
+    return Repaired(target, network.repairs)

@@ -72,9 +72,8 @@ def _compare(
 
 def _noted(outcome: Outcome, baseline: ModelResult, compared: Compared, limits: str | None) -> Outcome:
     keys = {label: inputs_key(one.inputs) for label, one in labelled_examples(outcome.result).items()}
-    agreements = tuple(
-        agreement_of(one, keys[one.example]) for one in compared.diffs if one.mismatch != "missing"
-    )
+    paired = (diff for diff in compared.diffs if diff.mismatch != "missing")
+    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in paired)
     rows = [row for diff in compared.diffs for row in diff.rows()]
     past = outcome.model.accepted.result.baseline if outcome.model.accepted else None
     # On its first night with this baseline, tonight is the history.

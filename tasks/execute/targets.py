@@ -49,9 +49,8 @@ def _compared(local: LocalModel, outcome: Outcome, name: str) -> Outcome:
     for problem, role in compared.problems.items():
         lead = "The CPU, its reference, did not run it. " if role == "baseline" else ""
         return _with(outcome, result, Verdict(problem.status, lead + problem.message))
-    return _judged(
-        outcome, replace(result, placement=targets.placement_of(log, target.provider_name)), compared.diffs
-    )
+    result = replace(result, placement=targets.placement_of(log, target.provider_name))
+    return _judged(outcome, result, compared.diffs)
 
 
 def _judged(outcome: Outcome, result: TargetResult, diffs: list[OutputDiff]) -> Outcome:

@@ -70,9 +70,8 @@ def _compare(one: Rejudged, old: ModelResult | None, runs: list[StoredRun], *, a
     result, limits = one.result, limits_of(one.result)
     if anew or limits.stated_closeness != limits_of(runs[0].results[result.model]).stated_closeness:
         one.rows = [row for row in one.rows if row.comparison != "history"]
-        drift = (
-            drift_from(old, runs, limits.stated_closeness, "the other run's" if anew else "") if old else None
-        )
+        other = "the other run's" if anew else ""
+        drift = drift_from(old, runs, limits.stated_closeness, other) if old else None
         if drift is None or not any(example.outputs for example in result.examples):
             result = replace(result, drift="")
         elif drift.untold and not drift.findings:

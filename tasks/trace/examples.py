@@ -10,9 +10,9 @@ from typing import BinaryIO
 import onnx
 
 from assay.errors import AssayError, ConversionError, UsageError
+from assay.fidelity.checks.reference import compare_references
 from assay.fidelity.execution import Phase, verdict_on_failure
 from assay.fidelity.messages import ASK_FOR_SAMPLES
-from assay.fidelity.metrics.nonfinite import has_only_bans
 from assay.fidelity.metrics.tensors import nonfinite_fraction
 from assay.fidelity.verdicts import Status, Verdict
 from assay.formats.onnx_file import read_structure
@@ -104,13 +104,14 @@ def _trace(context: Watching, example: Example, path: Path) -> Traced:
 
 def _verdict(example: Example, outputs: Mapping[str, Value], path: Path) -> Verdict:
     """Never a pass: without fusions the numbers are not quite those that the references must judge."""
-    meant = {name for name, value in example.references.items() if nonfinite_fraction(value)}
     origins = cache(lambda: OnnxOrigins(read_structure(path)))
-    for name, value in outputs.items():
-        if has_only_bans(value, lambda: origins().banned_share(example, name)):  # noqa: B023
-            meant.add(name)
-    others = {name: value for name, value in outputs.items() if name not in meant}
-    if spoilt := [repr(name) for name, value in others.items() if nonfinite_fraction(value)]:
+    judged = {
+        name: one for name, one in outputs.items() if not nonfinite_fraction(example.references.get(name))
+    }
+    diffs = compare_references(
+        Example(example.name, {}), judged, lambda name: origins().banned_share(example, name)
+    )
+    if spoilt := [repr(diff.output) for diff in diffs if diff.faulty_nonfinite]:
         cause = f"NaN or infinity reaches the output {some(spoilt)}"
         if example.made_up:
             return Verdict(Status.INCONCLUSIVE, f"On made-up inputs {cause}. {ASK_FOR_SAMPLES}")
@@ -132,8 +133,7 @@ def _calls(model: Model, request: TraceRequest) -> Iterator[tuple[Path, Example]
         advice = suggestion(request.example, names) or f" It has {some(names)}."
         raise UsageError(f"The model has no example {request.example!r}.{advice}")
     try:
-        yield from (
-            model.as_onnx(one, request.scratch) for one in examples if request.example in (None, one.name)
-        )
+        for example in (one for one in examples if request.example in (None, one.name)):
+            yield model.as_onnx(example, request.scratch)
     except ConversionError as error:
         raise UsageError(f"Only a bundle that exports to ONNX can be traced. {error}") from None

@@ -79,9 +79,8 @@ def stored_files(job: Job, model: FleetModel, request_file: Path, folder: Path) 
     """Those that the store has, by digest. None when there is no store to ask. Downloads go to `folder`."""
     if (store := job.history) is None or not job.settings.allow_stored:
         return None
-    digests = workspace_of(job.run_id).own_work(
-        job.settings.for_model(model.id), _stored_digests, request_file
-    )
+    own_work = workspace_of(job.run_id).own_work
+    digests = own_work(job.settings.for_model(model.id), _stored_digests, request_file)
     paths = {digest: path for digest in digests if (path := store.blob_file(digest, folder))}
     # An upload stores every file of its bundles, so there it is the store that has lost one.
     lost = [digest for digest in digests if digest not in paths]

@@ -18,8 +18,7 @@ from assay.runtime.target import Target
 from assay.settings import ModelSettings, Settings
 from assay.storage.private_places import is_private_place
 from assay.storage.store import BlobBatch
-from assay.tasks.convert.drafts import Draft, WrittenBundle
-from assay.tasks.convert.onnx_form import Repaired, repaired
+from assay.tasks.convert.drafts import Draft, Repaired, WrittenBundle, repaired
 from assay.tasks.records import FleetModel, Job
 from assay.tasks.worker.checkout import checkout, require_unchanged, stored_files
 from assay.tasks.worker.workspace import limits_for, workspace_of

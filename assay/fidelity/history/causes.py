@@ -56,9 +56,8 @@ def group_by_event(regressions: Iterable[Regression]) -> list[list[Regression]]:
     """Forty models that one runtime upgrade moved are one event. The largest comes first, then the newest."""
     groups: dict[tuple[str, str], list[Regression]] = {}
     for one in regressions:
-        groups.setdefault((one.cause, one.event if one.cause in _SHARED_CAUSES else one.model), []).append(
-            one
-        )
+        event = one.event if one.cause in _SHARED_CAUSES else one.model
+        groups.setdefault((one.cause, event), []).append(one)
     return sorted(groups.values(), key=lambda group: (len(group), group[0].since), reverse=True)
 
 

@@ -55,6 +55,5 @@ def has_private_inputs(example: ExampleResult) -> bool:
 def _is_mended(accepted: ExampleResult, twin: ExampleResult) -> bool:
     """Outputs that were accepted as wrong are nothing to hold those to that meet the same references."""
     is_better = accepted.status is Status.FAIL and twin.status is Status.PASS
-    return (
-        is_better and bool(twin.references) and inputs_key(accepted.references) == inputs_key(twin.references)
-    )
+    has_same_references = inputs_key(accepted.references) == inputs_key(twin.references)
+    return is_better and bool(twin.references) and has_same_references

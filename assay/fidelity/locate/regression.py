@@ -120,9 +120,8 @@ def _mended(model: Model, example: Example, evidence: Evidence) -> Model | None:
         diffs = (accepted.diff_of(example, name, outputs) for name in old.outputs)
         is_mended = _has_inputs_of(example, old) and not any(diff.is_breach for diff in diffs)
     else:
-        is_mended = (
-            bool(evidence.example) and check_references(plain, example, outputs)[0].status is Status.PASS
-        )
+        verdict, _ = check_references(plain, example, outputs)
+        is_mended = bool(evidence.example) and verdict.status is Status.PASS
     return plain if is_mended else None
 
 

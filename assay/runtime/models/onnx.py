@@ -54,10 +54,7 @@ class OnnxFile(Model):
             if self.beside.claim is Claim.OWNER:
                 raise InvalidModelError(use.misfit)
             warnings.append(f"{self.model_id} does not take {use.samples.name}. {use.misfit}")
-        settings = self.settings.for_model(self.model_id)
-        return (
-            self.beside.examples(self.structure, uses, settings) if any(use.inputs for use in uses) else None
-        )
+        return replace(self, uses=uses).examples() if any(use.inputs for use in uses) else None
 
     def load(self, example: Example | None = None) -> None:
         # A session's random operators carry on from run to run. Only a new one starts from the seed.
