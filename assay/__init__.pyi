@@ -41,7 +41,7 @@ from .fidelity.results import (
     StoredValue as StoredValue,
     TargetResult as TargetResult,
 )
-from .fidelity.verdicts import Measurement as Measurement, Status as Status, Verdict as Verdict
+from .fidelity.results import Measurement as Measurement, Status as Status, Verdict as Verdict
 from .flows.cluster.worker import worker as worker
 from .flows.cluster.worker_plan import WorkerPlan as WorkerPlan
 from .flows.nightly import nightly as nightly

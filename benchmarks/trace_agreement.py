@@ -15,7 +15,7 @@ from pathlib import Path
 from assay.api.one_model import one_model
 from assay.errors import AssayError
 from assay.fidelity.checks.reference import compare_references, verdict_of
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Status
 from assay.formats.onnx_file import open_model
 from assay.formats.values import tensors_of
 from assay.runtime.engines import load

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from assay.errors import DamagedError, NotFoundError
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.results import Measurement
 from assay.storage.metrics_table import OF_MEASUREMENT
 from assay.storage.store import Store
 

@@ -8,8 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from assay.fidelity.results import ModelResult, Run
-from assay.fidelity.verdicts import Measurement, Status
+from assay.fidelity.results import Measurement, ModelResult, Run, Status
 from assay.storage.store import Store
 
 _OF_RUN = {

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.history.trends import ModelPoint, Night, sampled
-from assay.fidelity.results import Run
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Run, Status
 from assay.storage.fleets import Fleet
 from assay.storage.metrics_reading import read_worst_sqnr
 from assay.storage.runs import decode_manifest, is_run_id, manifest_key, read_run, run_ids

@@ -10,8 +10,7 @@ from assay.fidelity.checks.baseline import labelled_examples
 from assay.fidelity.history.regressions import has_regressed
 from assay.fidelity.locate.regression import Evidence, locate_regression
 from assay.fidelity.locate.tables import DigestTable
-from assay.fidelity.results import Located, ModelResult
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Located, ModelResult, Status
 from assay.outside_faults import outside_fault_in
 from assay.protocol.bundle import Bundle
 from assay.runtime.sandbox.parent import SandboxError

@@ -5,8 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from assay.errors import InvalidModelError
-from assay.fidelity.results import ModelResult, Provenance
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ModelResult, Provenance, Status
 from assay.outside_faults import raise_if_machine_fault
 from assay.protocol.bundle import read_bundle
 from assay.protocol.canonical import canonical_json

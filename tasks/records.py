@@ -9,8 +9,7 @@ from msgspec import structs
 
 from assay.errors import AssayError
 from assay.fidelity.history.accepted import Accepted
-from assay.fidelity.results import ModelResult
-from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for, worst
+from assay.fidelity.results import Measurement, ModelResult, Status, Verdict, verdict_for, worst
 from assay.outside_faults import outside_fault_in
 from assay.runtime.inputs.examples import Samples
 from assay.runtime.target import Target

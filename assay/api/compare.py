@@ -10,9 +10,8 @@ from typing import get_args
 from assay.api.one_model import OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.candidate import Judged, check_candidate, of_side
-from assay.fidelity.results import Located
+from assay.fidelity.results import Located, Measurement, Status, Verdict, verdict_for, worst
 from assay.fidelity.side_by_side import RUNS, Role
-from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for, worst
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.settings import Device, ModelSettings, Optimizer, Settings

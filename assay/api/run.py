@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from assay.api.one_model import one_model, require_no_outside_fault
-from assay.fidelity.results import Placement, TargetResult
-from assay.fidelity.verdicts import Measurement, Status
+from assay.fidelity.results import Measurement, Placement, Status, TargetResult
 from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.store import Store

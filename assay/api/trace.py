@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from assay.api.one_model import one_model
 from assay.errors import AssayError, UsageError
 from assay.fidelity.execution import verdict_on_crash
-from assay.fidelity.verdicts import Status, Verdict, verdict_for
+from assay.fidelity.results import Status, Verdict, verdict_for
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.runtime.tracing.context import KernelSource, require_kernels

@@ -8,8 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import assay
-from assay.fidelity.results import ModelResult, Regression, Run
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ModelResult, Regression, Run, Status
 from assay.report import wording
 from assay.report.records import Report, events_of
 from assay.report.wording import fallbacks, target_line, why

@@ -42,13 +42,8 @@ def compare(
         measured = measure(pairs, tolerance.closeness)
     except FormMismatchError as error:
         return diff(_ALL_DIFFER, EXACT, "form", error.args)
-    return diff(
-        measured.metrics(),
-        tolerance,
-        elements=measured.count,
-        differing=measured.mismatches,
-        new_nonfinite=measured.unexpected_nonfinite,
-    )
+    metrics, new_nonfinite = measured.metrics(), measured.unexpected_nonfinite
+    return diff(metrics, tolerance, elements=measured.count, new_nonfinite=new_nonfinite)
 
 
 def missing(check: Check, example: Example, output: str) -> OutputDiff:

@@ -8,7 +8,7 @@ from typing import Literal
 from assay.fidelity.metrics.sketches import Distance
 from assay.fidelity.metrics.tensors import ERROR_SIZES
 from assay.fidelity.metrics.tolerances import NO_LIMITS
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.results import Measurement
 from assay.protocol.tolerances import Limit, Tolerance
 
 Check = Literal["reference", "history", "baseline", "device"]
@@ -45,7 +45,6 @@ class OutputDiff:
     form: tuple[str, ...] = ()
     """The arguments of the `FormMismatchError`, if there was one."""
     elements: int = 0
-    differing: int = 0
     new_nonfinite: int = 0
     """The elements that are NaN or infinite where the other side's are not."""
     faulty_nonfinite: float = 0.0

@@ -9,8 +9,7 @@ from assay.errors import AssayError, RunError
 from assay.fidelity.blobs import Outbox
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.messages import ASK_FOR_SAMPLES
-from assay.fidelity.results import ExampleResult
-from assay.fidelity.verdicts import Measurement, Status, Verdict, verdict_for
+from assay.fidelity.results import ExampleResult, Measurement, Status, Verdict, verdict_for
 from assay.formats.values import Example, Outputs
 from assay.runtime.models.base import Model
 from assay.runtime.sandbox.child import checkpoint

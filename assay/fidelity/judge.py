@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from assay.fidelity.diffs import Noise, OutputDiff
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Status
 
 QUIET_DB = 40.0
 """A difference or a noise with a lower SQNR is loud."""

@@ -7,7 +7,7 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.judge import Policy, Ruling, judge
 from assay.fidelity.metrics.tensors import ERROR_SIZES
 from assay.fidelity.metrics.tolerances import EXACT, RTOL_NEEDED
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.results import Status, Verdict
 from assay.protocol.tolerances import Limit
 from assay.text import some
 
@@ -164,7 +164,8 @@ def _difference(diff: OutputDiff, other: str = "") -> str:
     if (limit := diff.broken_limits[0]) not in EXACT.limits or not diff.elements:
         side = "at most" if limit.at_most else "at least"
         return f"{subject} has {_figure(diff, limit)} against {other}; the limit is {side} {limit.bound:g}"
-    return f"{subject} differs from {other} in {diff.differing:,} of {diff.elements:,} elements{_sizes(diff)}"
+    differing = round(diff.metrics["mismatch_fraction"] * diff.elements)
+    return f"{subject} differs from {other} in {differing:,} of {diff.elements:,} elements{_sizes(diff)}"
 
 
 def _by_sketch(diff: OutputDiff) -> str:

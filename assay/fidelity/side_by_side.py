@@ -15,7 +15,7 @@ from assay.fidelity.messages import verdict_on_inputs
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
 from assay.fidelity.ports import example_for, paired_ports
-from assay.fidelity.verdicts import Verdict, verdict_for
+from assay.fidelity.results import Verdict, verdict_for
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import parse_tolerance
 from assay.runtime.models.base import Model

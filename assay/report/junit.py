@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from assay.fidelity.results import ModelResult, Regression
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ModelResult, Regression, Status
 from assay.report import wording
 from assay.report.records import Report
 from assay.text import one_line

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Status
 from assay.report import wording
 from assay.report.records import Report
 from assay.text import one_line, some

@@ -10,7 +10,7 @@ import msgspec
 from markupsafe import Markup
 
 from assay.fidelity.history.trends import Night
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.results import Measurement
 from assay.report import wording
 from assay.report.page_data import ErrorPlot, page_data
 from assay.report.records import Report

@@ -8,8 +8,7 @@ from msgspec.structs import asdict
 
 from assay.fidelity.history.trends import RECENT_RUNS, THINNED_RUNS, Night
 from assay.fidelity.metrics.profiles import ErrorProfile
-from assay.fidelity.results import ModelResult
-from assay.fidelity.verdicts import Measurement, Status
+from assay.fidelity.results import Measurement, ModelResult, Status
 from assay.report import wording
 from assay.report.records import Report
 

@@ -8,8 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from assay.fidelity.history.causes import group_by_event
-from assay.fidelity.results import Cause, Regression, Run
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Cause, Regression, Run, Status
 
 ReportVerdict = Literal["good", "bad", "unknown"]
 

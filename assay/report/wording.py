@@ -5,8 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Protocol
 
-from assay.fidelity.results import ModelResult, Placement, Run, TargetResult
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ModelResult, Placement, Run, Status, TargetResult
 from assay.report.records import AcceptedRegression, Event, FleetSummary, Report, count_bad
 from assay.text import counted, some
 

@@ -7,8 +7,7 @@ from uuid import uuid4
 import msgspec
 
 from assay.errors import NotFoundError, StorageError
-from assay.fidelity.results import ModelResult
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.results import Measurement, ModelResult
 from assay.storage.references import PROGRESS
 from assay.storage.store import Store
 from assay.tasks.cache.keys import Stamp, stamp_for

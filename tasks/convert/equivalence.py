@@ -8,7 +8,7 @@ from typing import Any, Literal
 from assay._version import __version__
 from assay.errors import AssayError
 from assay.fidelity.checks.reference import check_references
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Status
 from assay.formats.onnx_export import export_onnx, structural_difference
 from assay.formats.onnx_export.equivalence import computation_of
 from assay.formats.onnx_import import Conversion

@@ -7,9 +7,8 @@ from assay.fidelity.checks.baseline import check_baseline, labelled_examples
 from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on
-from assay.fidelity.results import BaselineResult, ModelResult, inputs_key
+from assay.fidelity.results import BaselineResult, ModelResult, Status, Verdict, inputs_key
 from assay.fidelity.side_by_side import Compared
-from assay.fidelity.verdicts import Status, Verdict
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.records import Baseline, Outcome
 from assay.tasks.worker.blobs import fetch

@@ -9,8 +9,7 @@ from assay.fidelity.history.causes import changes_between
 from assay.fidelity.history.twins import has_private_inputs, twins_tonight
 from assay.fidelity.judge import Policy, judge
 from assay.fidelity.messages import first_of, noise_warning, verdict_on
-from assay.fidelity.results import ExampleResult
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.results import ExampleResult, Status, Verdict
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.records import Outcome
 from assay.tasks.worker.blobs import deliver, empty_outbox, fetch

@@ -8,7 +8,7 @@ from assay.fidelity.history.targets import placement_of, placement_warnings
 from assay.fidelity.judge import QUIET_DB
 from assay.fidelity.messages import near_miss_warning, verdicts_on_latency
 from assay.fidelity.noise import on_other_threads
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.results import Status, Verdict
 from assay.runtime.engines.ort.placement import watched
 from assay.runtime.machine import describe_device, with_peak_memory
 from assay.runtime.sandbox.parent import SandboxError

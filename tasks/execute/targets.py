@@ -9,9 +9,8 @@ from assay.fidelity.history import targets
 from assay.fidelity.history.agreements import agreement_of, with_history_limits
 from assay.fidelity.judge import judge
 from assay.fidelity.messages import noise_warning, verdict_on
-from assay.fidelity.results import TargetResult, inputs_key
+from assay.fidelity.results import Status, TargetResult, Verdict, inputs_key, verdict_for, worst
 from assay.fidelity.side_by_side import RUNS
-from assay.fidelity.verdicts import Status, Verdict, verdict_for, worst
 from assay.runtime.engines.ort.placement import PlacementLog, watched
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from assay._version import __version__
-from assay.fidelity.results import BaselineResult
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.results import BaselineResult, Measurement
 from assay.protocol.bundle import Bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import PREFIX, digest_bytes

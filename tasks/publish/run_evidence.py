@@ -8,7 +8,7 @@ from typing import Any
 from assay._version import __version__
 from assay.errors import ChangedError, UsageError
 from assay.fidelity.checks.bundle_reference import ENTRY, status_mark
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Status
 from assay.protocol.bundle import is_envelope, readable_json
 from assay.protocol.strict_json import parse_json
 from assay.protocol.workload import stated_digests

@@ -18,8 +18,7 @@ from assay.fidelity.metrics.tolerances import (
     default_tolerance,
     sketch_tolerance,
 )
-from assay.fidelity.results import ExampleResult, ModelResult
-from assay.fidelity.verdicts import Measurement, Status
+from assay.fidelity.results import ExampleResult, Measurement, ModelResult, Status
 from assay.formats.values import Example
 from assay.protocol.tolerances import Limit, Tolerance
 from assay.tasks.report.stored_run import StoredRun

@@ -17,8 +17,7 @@ from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on, verdicts_on_latency
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import paired_names
-from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
-from assay.fidelity.verdicts import Measurement, Verdict, worst
+from assay.fidelity.results import ExampleResult, Measurement, ModelResult, Verdict, inputs_key, worst
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import Tolerance, parse_tolerance
 from assay.settings import ModelSettings, Settings

@@ -10,8 +10,7 @@ import msgspec
 from assay.errors import MissingValueError
 from assay.fidelity.checks.reference import compare_references, verdict_of
 from assay.fidelity.diffs import stored_diffs
-from assay.fidelity.results import ExampleResult
-from assay.fidelity.verdicts import Measurement, Status, Verdict
+from assay.fidelity.results import ExampleResult, Measurement, Status, Verdict
 from assay.formats.values import Example
 from assay.protocol.tolerances import Closeness, elementwise, parse_tolerance
 from assay.tasks.report.stored_run import StoredRun

@@ -14,7 +14,7 @@ from assay.fidelity.checks.reference import compare_references
 from assay.fidelity.execution import Phase, verdict_on_failure
 from assay.fidelity.messages import ASK_FOR_SAMPLES
 from assay.fidelity.metrics.tensors import nonfinite_fraction
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.results import Status, Verdict
 from assay.formats.onnx_file import read_structure
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example, Value

@@ -15,7 +15,7 @@ import assay
 from assay import ModelSettings, Settings
 from assay.api.one_model import one_model
 from assay.fidelity.history.accepted import as_accepted
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Status
 from assay.storage.store import Store
 from assay.tasks.execute.drift import compare_with_history
 from assay.tasks.records import Outcome

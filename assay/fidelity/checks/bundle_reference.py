@@ -12,7 +12,7 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.execution import Execution, Phase, verdict_on_failure
 from assay.fidelity.messages import OTHER_GENERATOR, contradicted
 from assay.fidelity.metrics.tolerances import NO_LIMITS
-from assay.fidelity.verdicts import Status, Verdict, worst
+from assay.fidelity.results import Status, Verdict, worst
 from assay.formats.values import Example, Outputs, Value
 from assay.protocol.model.examples import OutputBinding
 from assay.protocol.model.knowledge import Evidence

@@ -10,9 +10,8 @@ from assay.fidelity.locate.regression import side_for
 from assay.fidelity.locate.search import locate
 from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
-from assay.fidelity.results import Located
+from assay.fidelity.results import Located, Measurement, Status, Verdict, worst
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
-from assay.fidelity.verdicts import Measurement, Status, Verdict, worst
 from assay.runtime.models.base import Model
 from assay.runtime.sandbox.child import checkpoint
 from assay.settings import ModelSettings

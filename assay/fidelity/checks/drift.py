@@ -15,8 +15,7 @@ from assay.fidelity.metrics.format1_sketches import Format1Sketch
 from assay.fidelity.metrics.sketches import Sketch, is_format_1
 from assay.fidelity.metrics.tolerances import default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
-from assay.fidelity.results import ExampleResult
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ExampleResult, Status
 from assay.formats.values import Example, Outputs, Value
 from assay.runtime.models.base import Model
 from assay.runtime.sandbox.child import checkpoint

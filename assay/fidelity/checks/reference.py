@@ -12,7 +12,7 @@ from assay.fidelity.judge import Policy
 from assay.fidelity.messages import CONTESTED, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.noise import Suspect, measure_noise
-from assay.fidelity.verdicts import Status, Verdict, worst
+from assay.fidelity.results import Status, Verdict, worst
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import parse_tolerance
 from assay.runtime.models.base import Model

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from assay.errors import RunError
 from assay.fidelity.history.twins import private_outputs
 from assay.fidelity.judge import Policy
-from assay.fidelity.results import ExampleResult
+from assay.fidelity.results import ExampleResult, Status
 from assay.fidelity.side_by_side import Call, Compared, Terms, side_by_side
-from assay.fidelity.verdicts import Status
 from assay.runtime.models.base import Model
 from assay.runtime.target import Target
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from assay.fidelity.diffs import OutputDiff
-from assay.fidelity.results import Agreement
-from assay.fidelity.verdicts import Measurement
+from assay.fidelity.results import Agreement, Measurement
 from assay.protocol.tolerances import Limit
 
 _MOST_DB = 300.0

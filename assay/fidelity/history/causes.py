@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from assay.fidelity.history.targets import target_changes
-from assay.fidelity.results import Cause, ModelResult, Provenance, Regression, RegressionKind
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Cause, ModelResult, Provenance, Regression, RegressionKind, Status
 
 _SHARED_CAUSES = ("runtime", "device", "settings")
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from assay.fidelity.results import ModelResult, inputs_key
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ModelResult, Status, inputs_key
 
 _FAILED = (Status.ERROR, Status.FAIL)
 _MENDED = (Status.MEASURED, Status.PASS)

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from assay.fidelity.history.accepted import Accepted, as_accepted, carried_on
 from assay.fidelity.history.causes import explain
 from assay.fidelity.history.failures import failures_after, unmended
-from assay.fidelity.results import ModelResult, Regression, RegressionKind, Run
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.results import ModelResult, Regression, RegressionKind, Run, Status, Verdict
 from assay.text import some
 
 

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from assay.fidelity.history.agreements import decline_of
-from assay.fidelity.results import Agreement, Cause, Placement, TargetResult
-from assay.fidelity.verdicts import Status, Verdict
+from assay.fidelity.results import Agreement, Cause, Placement, Status, TargetResult, Verdict
 from assay.runtime.engines.ort.placement import PlacementLog
 
 _NAMED_NODES = 50

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Status
 
 RECENT_RUNS = 24
 THINNED_RUNS = 12

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ExampleResult, ModelResult, Status, inputs_key
 
 
 def twin_of(example: ExampleResult, result: ModelResult | None) -> ExampleResult | None:

@@ -15,8 +15,7 @@ from assay.fidelity.locate.search import locate, side_of
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.tables import DigestTable, changes_since
 from assay.fidelity.ports import example_for
-from assay.fidelity.results import Against, ExampleResult, Located
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import Against, ExampleResult, Located, Status
 from assay.formats.onnx_export import export_onnx
 from assay.formats.onnx_file import open_model
 from assay.formats.tensor_files import encode_value

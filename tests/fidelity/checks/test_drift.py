@@ -6,8 +6,7 @@ from assay.fidelity.history.accepted import as_accepted
 from assay.fidelity.history.causes import explain, group_by_event
 from assay.fidelity.history.regressions import judge_history
 from assay.fidelity.metrics.tolerances import sketch_of
-from assay.fidelity.results import ModelResult, Provenance
-from assay.fidelity.verdicts import Status
+from assay.fidelity.results import ModelResult, Provenance, Status
 from tests.fidelity.diffs import by_sketch, by_value
 
 

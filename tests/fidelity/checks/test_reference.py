@@ -6,7 +6,7 @@ import pytest
 
 from assay.errors import InvalidModelError
 from assay.fidelity.checks.reference import check_references
-from assay.fidelity.verdicts import Status, Verdict, worst
+from assay.fidelity.results import Status, Verdict, worst
 from assay.formats.values import Example
 from assay.protocol.tolerances import Closeness, elementwise, parse_tolerance
 
