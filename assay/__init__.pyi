@@ -32,16 +32,18 @@ from .fidelity.results import (
     ErrorPoint as ErrorPoint,
     ExampleResult as ExampleResult,
     Located as Located,
+    Measurement as Measurement,
     ModelResult as ModelResult,
     NodeCost as NodeCost,
     Placement as Placement,
     Provenance as Provenance,
     Regression as Regression,
     Run as Run,
+    Status as Status,
     StoredValue as StoredValue,
     TargetResult as TargetResult,
+    Verdict as Verdict,
 )
-from .fidelity.results import Measurement as Measurement, Status as Status, Verdict as Verdict
 from .flows.cluster.worker import worker as worker
 from .flows.cluster.worker_plan import WorkerPlan as WorkerPlan
 from .flows.nightly import nightly as nightly

@@ -22,7 +22,10 @@ _RIVALS = {
 
 
 def installed_version(package: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=package)), None)
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def installed_wheels() -> dict[str, str]:
