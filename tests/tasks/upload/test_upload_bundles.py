@@ -12,7 +12,7 @@ from tests import fleets
 from tests.fleets import files_of, write
 from tests.storage.trees import keys_in, true_blobs
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "kv-cache"
+EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "kv-cache"
 SECRET = b"a private weight"
 
 
