@@ -20,6 +20,14 @@ TWO_EACH = TEXT.replace(
 NOISY = ("m1 = MatMul(r0", "n = RandomNormalLike(r0) z = Add(r0, n) m1 = MatMul(z")
 PADDED = ("m0 = MatMul(x", "i = Neg(x) j = Neg(i) m0 = MatMul(j")
 SEEDED = ("RandomNormalLike", "RandomNormalLike<seed=7.0>")
+TWICE_NOISY = (
+    "m1 = MatMul(r0",
+    "n = RandomNormalLike(x) u = RandomNormalLike(r0) v = Sub(n, u) z = Add(r0, v) m1 = MatMul(z",
+)
+DETOUR = (
+    "n = RandomNormalLike(x)",
+    "c = Identity(x) d = Identity(c) e = Identity(d) f = Identity(e) n = RandomNormalLike(f)",
+)
 OUTPUTS = "float[N,24] y, float[N,24] hidden"
 
 
@@ -36,6 +44,12 @@ PAIRS = {
     "one of two inputs renamed": (two(), two(("gain", "scale")), "pass"),
     "a renamed output that is wrong": (two(), two(("hidden", "state"), ("= Mul(r0", "= Mul(r1")), "fail"),
     "outputs in another order": (two(), two((OUTPUTS, "float[N,24] hidden, float[N,24] y")), "pass"),
+    "its only output renamed, and one gained": (
+        network(),
+        network(("y)", "out, float[N,24] r0)"), ("y = ", "out = ")),
+        "pass",
+    ),
+    "both inputs renamed": (two(), two(("x", "a"), ("gain", "b")), "pass"),
     "an output lost": (two(), two((OUTPUTS, "float[N,24] y")), "fail"),
     "an output gained": (two(), two((OUTPUTS, f"{OUTPUTS}, float[N,24] r1")), "pass"),
     "an input gained": (two(), two(("float[1] gain", "float[1] gain, float[1] more")), "fail"),
@@ -45,6 +59,8 @@ PAIRS = {
     "Neg(Neg(x)) before its RandomNormalLike": (two(NOISY), two(NOISY, PADDED), "pass"),
     "the same noise and a fault": (two(NOISY), two(NOISY, PADDED, w2=W["w2"].T), "fail"),
     "another seed": (two(NOISY), two(NOISY, SEEDED), "inconclusive"),
+    "a detour before one of two random nodes": (two(TWICE_NOISY), two(TWICE_NOISY, DETOUR), "pass"),
+    "slight noise, and a fault far beyond it": (two(NOISY), two(w2=W["w2"] * np.float32(-100)), "fail"),
     "made random": (two(), two(NOISY), "fail"),
 }
 
@@ -54,7 +70,7 @@ def fleet(tmp_path_factory):
     """Starting a sandbox takes far longer than these models do, so they run in this process."""
     root = tmp_path_factory.mktemp("pairs") / "fleet"
     for name, (baseline, candidate, _) in PAIRS.items():
-        save(root / name, baseline, **{one.name: SAMPLES[one.name] for one in baseline.graph.input})
+        save(root / name, baseline, **{one.name: SAMPLES[one.name] for one in baseline.graph.input[::-1]})
         save(root / name, candidate, name="model_new.onnx")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Sandbox, "call", lambda self, limits, function, *arguments: function(*arguments))

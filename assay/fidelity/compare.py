@@ -11,7 +11,7 @@ from assay.fidelity.diffs import Check, Mismatch, OutputDiff
 from assay.fidelity.metrics import sketches, tolerances
 from assay.fidelity.metrics.format1_sketches import Format1Sketch
 from assay.fidelity.metrics.nonfinite import has_only_bans
-from assay.fidelity.metrics.pairs import FormMismatchError
+from assay.fidelity.metrics.pairs import ExtentMismatchError, FormMismatchError
 from assay.fidelity.metrics.tensors import measure, nonfinite_fraction
 from assay.fidelity.metrics.tolerances import EXACT, RTOL_NEEDED, RTOL_NEEDED_ALONE, sketch_tolerance
 from assay.formats.values import Example, Value, is_float, tensors_of
@@ -41,7 +41,9 @@ def compare(
         pairs = tolerances.telling_parts(actual, expected, rtol_of_masks, may_mend=may_mend)
         measured = measure(pairs, tolerance.closeness)
     except FormMismatchError as error:
-        return diff(_ALL_DIFFER, EXACT, "form", error.args)
+        return diff(
+            _ALL_DIFFER, EXACT, "extent" if isinstance(error, ExtentMismatchError) else "form", error.args
+        )
     metrics, new_nonfinite = measured.metrics(), measured.unexpected_nonfinite
     return diff(metrics, tolerance, elements=measured.count, new_nonfinite=new_nonfinite)
 

@@ -14,7 +14,9 @@ from assay.protocol.tolerances import Limit, Tolerance
 Check = Literal["reference", "history", "baseline", "device"]
 """What is on the other side. It is the `comparison` column of the Parquet file."""
 
-Mismatch = Literal["missing", "form", "lost", "sketched form", "sketched nonfinite", "beyond sketch"]
+Mismatch = Literal[
+    "missing", "form", "extent", "lost", "sketched form", "sketched nonfinite", "beyond sketch"
+]
 """A difference that has no size. It is "lost" when the store no longer has the other side."""
 
 Rerun = Literal["new session", "threads", "nudge", "optimizer", "redraw"]

@@ -87,16 +87,18 @@ def _explains(noise: Noise, diff: OutputDiff, policy: Policy) -> bool:
     moved = noise.diff
     if diff.new_nonfinite and (noise.rerun == "redraw" or not moved.new_nonfinite):
         return False
-    if diff.mismatch == "form" and moved.mismatch != "form":
-        return False  # Varying values do not explain a shape that is steadily wrong.
+    if diff.form and moved.mismatch != diff.mismatch:
+        return False  # Varying values do not explain a wrong shape, nor a varying length a wrong type.
+    ours, theirs = (side.metrics.get("max_abs") for side in (diff, moved))
+    is_peak_alike = ours is None or theirs is None or ours <= _NOISE_MARGIN * theirs
     if policy.excuses == "randomness":  # A limit that the model breaks against itself cannot judge it.
-        return noise.rerun == "redraw" and moved.is_breach
+        # Nothing tells how a reference was drawn, and the distance between two sampled codes means nothing.
+        is_alike = is_peak_alike or diff.check == "reference" or not diff.has_floats
+        return noise.rerun == "redraw" and moved.is_breach and is_alike
     if diff.distance and moved.distance:
         # A difference beyond a sketch's reach may be of any size.
         is_mean_alike = (
             diff.distance.is_beyond_reach or diff.distance.rms <= _NOISE_MARGIN * moved.distance.rms
         )
         return is_mean_alike and diff.distance.peak <= _NOISE_MARGIN * moved.distance.peak
-    ours, theirs = (side.metrics.get("max_abs") for side in (diff, moved))
-    is_peak_alike = ours is None or theirs is None or ours <= _NOISE_MARGIN * theirs
     return is_peak_alike and math.inf > moved.sqnr_db and diff.sqnr_db >= moved.sqnr_db - NOISE_MARGIN_DB

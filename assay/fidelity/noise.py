@@ -74,7 +74,9 @@ def _varied(model: Model, rerun: Rerun) -> Iterable[Model]:
 def _runs(model: Model, rerun: Rerun, example: Example, redraws: int) -> Iterator[Outputs]:
     with suppress(AssayError):  # A rerun that fails excuses nothing.
         if rerun == "redraw":
-            yield from (model.draw(example) for _ in range(redraws if model.random_operators else 0))
+            for number in range(0 if model.is_steady else redraws):
+                if number == 0 or model.random_operators:  # Only a run tells whether a bundle has any.
+                    yield model.draw(example)
         elif rerun != "nudge":
             yield model.run(example)
         elif nudged := _nudged(example):

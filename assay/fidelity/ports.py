@@ -11,10 +11,10 @@ from assay.runtime.models.base import Model
 
 
 def paired_names(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """Their name for each of ours that has one. Position counts only if as many are left on each side."""
+    """Their name for each of ours. Position counts if as many are left, or no name is shared."""
     left = [name for name in ours if name not in theirs]
     others = [name for name in theirs if name not in ours]
-    by_position = dict(zip(left, others, strict=True)) if len(left) == len(others) else {}
+    by_position = dict(zip(left, others, strict=False)) if len(left) in (len(others), len(ours)) else {}
     return {name: by_position.get(name, name) for name in ours if name in theirs or name in by_position}
 
 
@@ -41,7 +41,9 @@ def example_for(other: Model, example: Example, owner: Model) -> tuple[Example |
     """
     types, optional, needed = other.input_types(example), other.optional_inputs, owner.input_types(example)
     inputs = {name: value for name, value in example.inputs.items() if name in optional}
-    offered = [name for name in example.inputs if name in types or (name in needed and name not in inputs)]
+    # Position is that in the graph, whatever order a file of samples has.
+    given = [name for name in {**needed, **example.inputs} if name in example.inputs]
+    offered = [name for name in given if name in types or (name in needed and name not in inputs)]
     pairs = paired_ports(offered, owner, types, other, example)
     if lacking := sorted(types.keys() - pairs.values()):
         return None, lacking

@@ -1,16 +1,17 @@
 """Run two models on the same inputs and compare them. Baselines, targets and `assay compare` use it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from assay.errors import AssayError, MissingValueError, RunError
 from assay.fidelity.compare import alone, compare, missing
 from assay.fidelity.diffs import Check, OutputDiff, Rerun
 from assay.fidelity.execution import verdict_on_failure
-from assay.fidelity.judge import NOISE_MARGIN_DB, QUIET_DB, Policy
+from assay.fidelity.judge import NOISE_MARGIN_DB, QUIET_DB, Policy, judge
 from assay.fidelity.messages import verdict_on_inputs
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
@@ -18,26 +19,26 @@ from assay.fidelity.ports import example_for, paired_ports
 from assay.fidelity.results import Verdict, verdict_for
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import parse_tolerance
-from assay.runtime.models.base import Model
+from assay.runtime.models.base import Model, Privacy
 from assay.runtime.sandbox.child import checkpoint
 
 Role = Literal["baseline", "candidate"]
+Models = Mapping[Role, Model | None]
 
 RUNS = 6
 """About how often that loads a model, which its time limit must allow for."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Call:
-    """One example, and what each side makes of it."""
+    """One example for both sides."""
 
     label: str
     example: Example
     owner: Role = "candidate"
     """Whose names the example has."""
-    outputs: dict[Role, Outputs] = field(default_factory=dict)
-    """Stored ones spare a run to a model that draws no random numbers."""
-    examples: dict[Role, Example] = field(default_factory=dict)
+    stored: Callable[[Role], Outputs | None] = lambda _: None
+    """A side's outputs from an earlier run, which spare it this one."""
 
 
 @dataclass(frozen=True)
@@ -80,84 +81,102 @@ class Compared:
 
 
 def side_by_side(baseline: Model | None, candidate: Model, calls: Sequence[Call], terms: Terms) -> Compared:
-    """A baseline that only the store knows is None. One model is loaded at a time."""
-    compared, private = Compared(), set(terms.private)
-    baseline, candidate = baseline and baseline.seeded_by_graph(), candidate.seeded_by_graph()
-    models: dict[Role, Model | None] = {"baseline": baseline, "candidate": candidate}
-    for role, model in models.items():
-        for call in calls:
-            if _has_run(models, role, call, compared) and model and role in terms.unsearched:
-                private |= model.privacy(call.examples[role], call.outputs[role]).among(call.outputs[role])
-        calls = [call for call in calls if role in call.outputs]
-        if model:
-            model.release()
-    by_call = (_compared(baseline, candidate, call, terms, compared, private) for call in calls)
-    suspects = [suspect for of_one_call in by_call for suspect in of_one_call]
+    """A baseline that only the store knows is None."""
+    seeded = baseline.seeded_alike(candidate) if baseline else None
+    if seeded is None:
+        return _compared({"baseline": baseline, "candidate": candidate}, calls, terms, ["redraw"])
+    unstored = [Call(call.label, call.example, call.owner) for call in calls]
+    compared = _compared({"baseline": seeded[0], "candidate": seeded[1]}, unstored, terms, [])
+    policy = terms.policy or Policy()
+    if terms.policy and not any(judge(diff, policy).is_unexplained for diff in compared.diffs):
+        return compared
+    # The runtime's own seeds can also make two exports draw alike, so the closer of the two results stands.
+    own = _compared({"baseline": baseline, "candidate": candidate}, calls, terms, None).diffs
+    closest = {}
+    for diff in sorted(
+        [*own, *compared.diffs], key=lambda one: (judge(one, policy).status.rank, one.sqnr_db)
+    ):
+        closest[diff.example, diff.output] = diff
+    return replace(compared, diffs=[closest[diff.example, diff.output] for diff in compared.diffs])
+
+
+def _compared(models: Models, calls: Sequence[Call], terms: Terms, reruns: list[Rerun] | None) -> Compared:
+    """`reruns` are those that measure randomness. With None, no noise is measured at all."""
+    compared, suspects = Compared(), list[Suspect]()
+    for call in calls:
+        runs = {}
+        for role, model in models.items():
+            with compared.blaming(role):
+                runs[role] = _run(models, role, call, terms, compared)
+            if model and call is calls[-1]:  # With one example, the two are never loaded together.
+                model.release()
+            if not runs.get(role):
+                break
+        if (theirs := runs.get("baseline")) and (ours := runs.get("candidate")):
+            suspects += _suspects(models, call, theirs, ours, terms, compared)
     compared.running, compared.diffs = None, [suspect.diff for suspect in suspects]
     checkpoint(compared)
-    if baseline and terms.policy:
-        _measure_noise(baseline, candidate, suspects, terms.policy)
+    if (baseline := models["baseline"]) and (policy := terms.policy) and reruns is not None:
+        measure_noise(baseline, suspects, reruns, policy)
+        # Slight noise explains no greater difference, so that is spared the runs.
+        least = QUIET_DB - NOISE_MARGIN_DB if policy.excuses == "slight noise" else -math.inf
+        harmless: list[Rerun] = ["nudge", "threads"]
+        # A difference between two optimizer levels would always be explained by switching the optimizer.
+        harmless += (
+            ["optimizer"] if len({one.target.optimizer for one in models.values() if one}) == 1 else []
+        )
+        if policy.excuses != "randomness":
+            measure_noise(baseline, [one for one in suspects if one.diff.sqnr_db >= least], harmless, policy)
     return replace(compared, diffs=[suspect.diff for suspect in suspects])
 
 
-def _has_run(models: Mapping[Role, Model | None], role: Role, call: Call, compared: Compared) -> bool:
-    """Give the call that side's outputs, if they can be had. False if it takes no run, or the run fails."""
-    model, owner, stored = models[role], models[call.owner], call.outputs.pop(role, None)
-    with compared.blaming(role):
-        example: Example | None = call.example
-        if model and owner and role != call.owner:
-            example, unpaired = example_for(model, call.example, owner)
-            compared.problems |= {verdict_on_inputs(unpaired): None} if unpaired else {}
-        if example is None:
-            return False
-        call.examples[role] = example
-        if stored is not None and (model is None or model.is_steady):
-            call.outputs[role] = stored
-            return False
-        if model is None:
-            raise MissingValueError(
-                "It is not in this fleet, and the store has no outputs of it for these inputs."
-            )
-        model.load(example)
-        # Once the baseline has run on some inputs, made up or not, they excuse no error of the candidate.
-        with compared.blaming(role, example if role == "baseline" else None):
-            call.outputs[role] = model.draw(example)
-    return role in call.outputs
+class _Run(NamedTuple):
+    example: Example
+    outputs: Outputs
+    private: Collection[str] = ()
 
 
-def _compared(
-    baseline: Model | None, candidate: Model, call: Call, terms: Terms, compared: Compared, private: set[str]
+def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compared) -> _Run | None:
+    """None if that side cannot take the example, or fails on it."""
+    model, owner, example = models[role], models[call.owner], call.example
+    if model and owner and role != call.owner:
+        lent, unpaired = example_for(model, example, owner)
+        compared.problems |= {verdict_on_inputs(unpaired): None} if unpaired else {}
+        if lent is None:
+            return None
+        example = lent
+    if stored := call.stored(role):
+        return _Run(example, stored)
+    if model is None:
+        raise MissingValueError("The fleet lacks it, and the store has no outputs of it for these inputs.")
+    model.load(example)
+    # Once the baseline has run on some inputs, made up or not, they excuse no error of the candidate.
+    with compared.blaming(role, example if role == "baseline" else None):
+        outputs = model.draw(example)
+        privacy = model.privacy(example, outputs) if role in terms.unsearched else Privacy()
+        return _Run(example, outputs, privacy.among(outputs))
+    return None
+
+
+def _suspects(
+    models: Models, call: Call, theirs: _Run, ours: _Run, terms: Terms, compared: Compared
 ) -> Iterator[Suspect]:
-    expected, actual, theirs = call.outputs["baseline"], call.outputs["candidate"], call.examples["baseline"]
-    labelled = replace(call.example, name=call.label)
-    names = paired_ports(expected, baseline, actual, candidate, call.example)
-    compared.baseline_names |= dict.fromkeys(actual) | {ours: name for name, ours in names.items()}
-    for name, value in expected.items():
+    baseline, labelled = models["baseline"], replace(call.example, name=call.label)
+    names = paired_ports(theirs.outputs, baseline, ours.outputs, models["candidate"], call.example)
+    compared.baseline_names |= dict.fromkeys(ours.outputs) | {own: name for name, own in names.items()}
+    private = {*terms.private, *theirs.private, *ours.private}
+    for name, value in theirs.outputs.items():
         if name not in names:
-            yield Suspect(missing(terms.check, labelled, name), theirs, name, value)
+            yield Suspect(missing(terms.check, labelled, name), theirs.example, name, None)
             continue
         if terms.limits:
             tolerance = parse_tolerance(terms.limits)
         else:
             tolerance = default_tolerance(value, terms.stated) if terms.policy else NO_LIMITS
-        diff = compare(terms.check, labelled, names[name], actual[names[name]], value, tolerance)
+        diff = compare(terms.check, labelled, names[name], ours.outputs[names[name]], value, tolerance)
         diff = replace(diff, private=not private.isdisjoint({name, names[name]}))
         # Two sides that answer made-up inputs with the same NaN show nothing about each other.
         if baseline and terms.policy and labelled.made_up and not diff.is_breach:
-            own = alone(theirs, name, value, partial(baseline.banned_share, theirs, name))
+            own = alone(labelled, name, value, partial(baseline.banned_share, theirs.example, name))
             diff = replace(diff, faulty_nonfinite=own.faulty_nonfinite if own else 0.0)
-        yield Suspect(diff, theirs, name, value)
-
-
-def _measure_noise(baseline: Model, candidate: Model, suspects: list[Suspect], policy: Policy) -> None:
-    if not baseline.draws_as(candidate):
-        measure_noise(baseline, suspects, ["redraw"], policy)
-    if policy.excuses == "randomness":
-        return
-    if policy.excuses == "slight noise":  # That explains no greater difference, so it is not measured.
-        suspects = [one for one in suspects if one.diff.sqnr_db > QUIET_DB - NOISE_MARGIN_DB]
-    reruns: list[Rerun] = ["nudge", "threads"]
-    # A difference between two optimizer levels would always be explained by switching the optimizer.
-    if baseline.target.optimizer == candidate.target.optimizer:
-        reruns.append("optimizer")
-    measure_noise(baseline, suspects, reruns, policy)
+        yield Suspect(diff, theirs.example, name, value if diff.is_breach else None)

@@ -14,14 +14,17 @@ def random_operators(model: onnx.ModelProto) -> list[str]:
     return sorted({node.op_type for node in all_nodes(model) if node.op_type in _RANDOM or _may_train(node)})
 
 
-def seed_random_operators(model: OnnxModel) -> list[tuple[str, float]]:
+def seed_random_operators(model: OnnxModel, *, in_file_order: bool = False) -> list[tuple[str, float]]:
     """Add the missing seeds in place, so that two exports draw the same numbers. Each operator and its seed.
 
     ONNX Runtime derives a missing seed from the node's position, which any edit of the graph moves.
     """
     if SEEDED.isdisjoint(node.op_type for node in all_nodes(model.proto)):
         return []
-    outermost = [step.node for step in GraphIndex(model).steps]
+    steps = GraphIndex(model).steps  # Stored tables of digests rest on this order.
+    outermost = [
+        step.node for step in (sorted(steps, key=lambda one: one.position) if in_file_order else steps)
+    ]
     outermost += (node for function in model.proto.functions for node in function.node)
     seeds: list[tuple[str, float]] = []
     for node in (node for outer in outermost for node in within(outer) if node.op_type in SEEDED):

@@ -14,6 +14,7 @@ from assay.tasks.records import Baseline, Outcome
 from assay.tasks.worker.blobs import fetch
 from assay.tasks.worker.checkout import require_unchanged
 from assay.tasks.worker.local_model import LocalModel
+from assay.text import some
 
 # Both models, and the baseline again if its random numbers may explain a difference.
 _RUNS = 3
@@ -79,6 +80,8 @@ def _noted(outcome: Outcome, baseline: ModelResult, compared: Compared, limits: 
     accepted = past.agreements if past and past.agreements and past.model == baseline.model else agreements
     if limits:
         outcome = outcome.judged(*compared.problems, *(verdict_on(diff, Policy()) for diff in compared.diffs))
+    elif absent := sorted({repr(diff.output) for diff in compared.diffs if diff.mismatch == "missing"}):
+        outcome = outcome.warned(f"It lacks the output {some(absent)} of its baseline {baseline.model}.")
     result = BaselineResult(
         model=baseline.model,
         model_digest=baseline.provenance.model,

@@ -9,6 +9,7 @@ from functools import partial
 import msgspec
 
 from assay.errors import AssayError, MissingValueError
+from assay.fidelity.checks.baseline import labelled_examples
 from assay.fidelity.compare import compare, missing
 from assay.fidelity.diffs import Noise, OutputDiff, stored_diffs
 from assay.fidelity.history.targets import verdicts_of
@@ -17,7 +18,7 @@ from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on, verdicts_on_latency
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import paired_names
-from assay.fidelity.results import ExampleResult, Measurement, ModelResult, Verdict, inputs_key, worst
+from assay.fidelity.results import ExampleResult, Measurement, ModelResult, Status, Verdict, worst
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import Tolerance, parse_tolerance
 from assay.settings import ModelSettings, Settings
@@ -115,11 +116,10 @@ def _by_baseline(
     tolerance, own = parse_tolerance(limits), parse_tolerance(had) if had else NO_LIMITS
     counts_anew = tolerance.closeness != own.closeness and "mismatch_fraction" in limits.lower()
     is_same = other is not None and other.provenance.model == result.baseline.model_digest
-    examples = {inputs_key(example.inputs): example for example in (*result.replays, *result.examples)}
-    for name, inputs in dict.fromkeys((one.example, one.inputs) for one in result.baseline.agreements):
+    for name, ours in labelled_examples(result).items():
         recorded = stored_diffs(run.rows.get(result.model, ()), "baseline", name)
         try:
-            if not (is_same and (ours := examples.get(inputs)) and (theirs := twin_of(ours, other))):
+            if not (is_same and (theirs := twin_of(ours, other))):
                 raise MissingValueError("the baseline's outputs are not stored")
             again = partial(
                 _compared, Example(name, {}), run.read_all(ours.outputs), run.read_all(theirs.outputs)
@@ -136,7 +136,7 @@ def _by_baseline(
         for diff in diffs:
             # A model that broke its own limit and did not fail was excused for drawing random numbers.
             then = replace(recorded.get(diff.output, diff), tolerance=own)
-            is_random = then.is_breach and not result.status.is_bad
+            is_random = then.is_breach and result.status is Status.INCONCLUSIVE
             yield replace(diff, noise=(Noise("redraw", then),)) if is_random else diff
 
 

@@ -1,12 +1,14 @@
 """A variant against its baseline, in the nightly. The user's limits judge it, or else its history does."""
 
+from functools import partial
+
 from assay.errors import MissingValueError
 from assay.fidelity.blobs import Blobs
 from assay.fidelity.history.twins import private_outputs
 from assay.fidelity.judge import Policy
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
-from assay.formats.values import Example
+from assay.formats.values import Example, Outputs
 from assay.runtime.models.base import Model
 
 
@@ -32,12 +34,12 @@ def check_baseline(
         replayed = blobs.read_all(ours.inputs) if label != ours.name else None
         if (example := own.get(label) if replayed is None else Example(ours.name, replayed)) is None:
             raise MissingValueError(f"The inputs of {label} could not be read again.")
-        sides: dict[Role, ExampleResult | None] = {
-            "baseline": known.get(inputs_key(ours.inputs)),
-            "candidate": ours,
-        }
-        stored = {role: result and blobs.read_all(result.outputs) for role, result in sides.items()}
-        calls.append(Call(label, example, outputs={role: one for role, one in stored.items() if one}))
-    private = private_outputs(examples.values())
+        sides = {"baseline": known.get(inputs_key(ours.inputs)), "candidate": ours}
+        calls.append(Call(label, example, stored=partial(_stored_outputs, blobs, sides)))
+    private = private_outputs([*examples.values(), *theirs.values()])
     terms = Terms("baseline", limits, Policy() if limits else None, private=private, unsearched=["baseline"])
     return side_by_side(baseline, variant, calls, terms)
+
+
+def _stored_outputs(blobs: Blobs, sides: dict[str, ExampleResult | None], role: Role) -> Outputs | None:
+    return blobs.read_all(result.outputs) if (result := sides[role]) else None

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from assay.errors import AssayError
+from assay.errors import AssayError, MissingValueError
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.judge import Policy, judge
 from assay.fidelity.locate.regression import side_for
 from assay.fidelity.locate.search import locate
 from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
+from assay.fidelity.ports import example_for
 from assay.fidelity.results import Located, Measurement, Status, Verdict, worst
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
 from assay.runtime.models.base import Model
@@ -84,18 +85,20 @@ def _worst_call(calls: list[Call], diffs: list[OutputDiff], policy: Policy) -> C
         rank = min((judge(diff, policy).status.rank for diff in own), default=0)
         return rank, min((diff.sqnr_db for diff in own), default=0.0)
 
-    return min((call for call in calls if len(call.examples) == 2), key=badness, default=None)
+    return min(calls, key=badness, default=None)
 
 
 def _locate(
     models: dict[Role, Model], call: Call | None, scratch: Path, reproducer: Path | None, judged: Judged
 ) -> None:
-    if call is None:
-        judged.warnings.append("Nothing was located, since the two could not be given the same inputs.")
-        return
     differ = worst(judged.verdicts).status is not Status.PASS
     try:
-        theirs, ours = (side_for(models[role], one, scratch / role) for role, one in call.examples.items())
+        sides = []
+        for role, model in models.items():
+            if not (call and (example := example_for(model, call.example, models[call.owner])[0])):
+                raise MissingValueError("The two could not be given the same inputs.")
+            sides.append(side_for(model, example, scratch / role))
+        theirs, ours = sides
         judged.located = locate(theirs, ours, scratch, outputs_differ=differ, reproducer=reproducer)
     except AssayError as error:
         judged.warnings.append(f"Nothing was located. {error}")

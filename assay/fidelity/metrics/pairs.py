@@ -15,6 +15,10 @@ class FormMismatchError(Exception):
     """
 
 
+class ExtentMismatchError(FormMismatchError):
+    """They have one type and rank, and differ only in some extent or in their length."""
+
+
 def pair_tensors(output: Value, reference: Value, place: str = "") -> Iterator[tuple[Array, Array]]:
     if isinstance(output, np.ndarray) and isinstance(reference, np.ndarray):
         if output.shape == reference.shape and output.dtype == reference.dtype:
@@ -29,7 +33,11 @@ def pair_tensors(output: Value, reference: Value, place: str = "") -> Iterator[t
         return
     elif output is None and reference is None:
         return
-    raise FormMismatchError(place, describe_value(output), describe_value(reference))
+    kinds = {
+        (one.dtype, one.ndim) if isinstance(one, np.ndarray) else type(one) for one in (output, reference)
+    }
+    error = ExtentMismatchError if len(kinds) == 1 else FormMismatchError
+    raise error(place, describe_value(output), describe_value(reference))
 
 
 def _pair_maps(

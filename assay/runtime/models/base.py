@@ -58,9 +58,9 @@ class Model(Protocol):
     def on(self, target: Target) -> Self:
         """The same model, to be loaded afresh. This one is released, since two would double the memory."""
 
-    def seeded_by_graph(self) -> Self:
-        """The same model, made to draw the same random numbers as any other export of its network."""
-        return self
+    def seeded_alike(self, other: "Model") -> tuple["Model", "Model"] | None:
+        """Copies of two random models that draw the same numbers, if there can be such."""
+        return None
 
     def input_types(self, example: Example | None = None) -> InputTypes:
         """The inputs that a call like that example needs, in order, with the element type of each tensor."""
@@ -84,10 +84,6 @@ class Model(Protocol):
     @property
     def is_steady(self) -> bool:
         """Whether it is known, before any run, to draw no random numbers."""
-        return False
-
-    def draws_as(self, other: "Model") -> bool:
-        """Whether the two are known to draw the same random numbers."""
         return False
 
     def privacy(self, example: Example, outputs: Outputs) -> Privacy:

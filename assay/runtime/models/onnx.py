@@ -10,7 +10,7 @@ from typing import Self
 import onnx
 
 from assay.errors import InvalidModelError
-from assay.formats.onnx_file import OnnxModel, read_structure
+from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.origins.models import OnnxOrigins
 from assay.formats.values import Example, Outputs
 from assay.onnx_walk import SEEDED
@@ -33,14 +33,14 @@ class OnnxFile(Model):
     uses: tuple[SampleUse, ...] = ()
     made_up: Callable[[], Example | None] | None = None
     """Gives the example that converting the model made up, which is slow to make again."""
-    is_seeded_by_graph: bool = False
-    """Otherwise the runtime seeds each random operator by its index, as it did for all accepted outputs."""
+    seeded: OnnxModel | None = None
+    """A copy to run, whose random operators have seeds. Accepted outputs rest on the runtime's own."""
     _session: Session | None = field(default=None, init=False)
     _has_drawn: bool = field(default=False, init=False)
 
     @cached_property
     def structure(self) -> OnnxModel:
-        return read_structure(self.path)
+        return open_model(self.path)
 
     def examples(self) -> Iterable[Example]:
         if any(use.inputs for use in self.uses):
@@ -73,9 +73,14 @@ class OnnxFile(Model):
         self.release()
         return replace(self, target=target)
 
-    def seeded_by_graph(self) -> Self:
-        self.release()
-        return replace(self, is_seeded_by_graph=True)
+    def seeded_alike(self, other: Model) -> tuple[Model, Model] | None:
+        if not isinstance(other, OnnxFile) or self.target.device != other.target.device:
+            return None
+        if self.is_steady or not SEEDED.issuperset([*self.random_operators, *other.random_operators]):
+            return None
+        ours, theirs = deepcopy(self.structure), deepcopy(other.structure)
+        seeds = [seed_random_operators(model, in_file_order=True) for model in (ours, theirs)]
+        return (replace(self, seeded=ours), replace(other, seeded=theirs)) if seeds[0] == seeds[1] else None
 
     def input_types(self, example: Example | None = None) -> InputTypes:
         elements = {one.name: one.type.tensor_type.elem_type for one in self.structure.required_inputs}
@@ -100,15 +105,6 @@ class OnnxFile(Model):
     def is_steady(self) -> bool:
         return not self.random_operators
 
-    def draws_as(self, other: Model) -> bool:
-        if not (isinstance(other, OnnxFile) and self._seeded and other._seeded):
-            return False
-        takes_seeds = SEEDED.issuperset([*self.random_operators, *other.random_operators])
-        return takes_seeds and (self.target.device, self._seeded[1]) == (
-            other.target.device,
-            other._seeded[1],
-        )
-
     def privacy(self, example: Example, outputs: Outputs) -> Privacy:
         stated = self.settings.for_model(self.model_id).stated_closeness
         if self.settings.publish_weights:
@@ -123,26 +119,14 @@ class OnnxFile(Model):
         return self.path, replace(example, private=self._is_private(example))
 
     def _loaded(self) -> Session:
-        if self._session is None and self._seeded:
-            model, _ = self._seeded
-            self._session = load_edited(model, deepcopy(model.proto), self.target)
+        if self._session is None and self.seeded:
+            self._session = load_edited(self.seeded, deepcopy(self.seeded.proto), self.target)
         elif self._session is None:
             self._session = load(self.path, self.target)
         return self._session
 
     def _is_private(self, example: Example) -> bool:
         return example.private or not self.settings.publish_samples
-
-    @cached_property
-    def _seeded(self) -> tuple[OnnxModel, list[tuple[str, float]]] | None:
-        """A copy in which each random operator has a seed, and those seeds."""
-        if not self.is_seeded_by_graph:
-            return None
-        self.structure.verify_data_files()  # `assay compare` has not converted it.
-        if SEEDED.isdisjoint(self.random_operators):
-            return None
-        model = deepcopy(self.structure)
-        return model, seed_random_operators(model)
 
     @cached_property
     def _origins(self) -> OnnxOrigins:

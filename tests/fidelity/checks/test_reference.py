@@ -32,6 +32,7 @@ def reruns(*outputs):
     upcoming = itertools.cycle(outputs)
     return SimpleNamespace(
         target=None,
+        is_steady=not outputs,
         random_operators=["Bernoulli"] if outputs else [],
         draw=lambda example: {"y": next(upcoming)},
         banned_share=lambda example, output: 0.0,
