@@ -27,8 +27,8 @@ from assay.tasks.cache.reuse import Reuse
 from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
-from assay.tasks.pipeline import Group
-from assay.tasks.plan import check_all, plan, plan_unjudged, with_history
+from assay.tasks.pipeline import Due
+from assay.tasks.plan import check_all, plan, plan_unjudged, with_history, with_rivals
 from assay.tasks.record import record
 from assay.tasks.records import Job, Outcome
 from assay.tasks.spread import Spread, Work
@@ -77,7 +77,7 @@ def nightly(
                 return workers.spread_for(phase, progress, track.progress)
 
             ingested = track("ingest", partial(_ingest, job, opened_store, workers, spread("ingest")))
-            planned, work, outcomes = ingested.reuse.job, ingested.work, ingested.carried
+            planned, work, outcomes = ingested.job, ingested.work, ingested.carried
             if work:
                 planned = replace(planned, target=replace(planned.target, threads=workers.cluster.threads))
             outcomes |= track("check", partial(check_all, planned, spread("check"), work))
@@ -99,8 +99,9 @@ def nightly(
 
 
 class _Ingested(NamedTuple):
+    job: Job
     ids: list[str]
-    work: list[Work[Group]]
+    work: list[Work[Due]]
     carried: dict[str, Outcome]
     """The outcomes that an earlier run left, for the models that need not run."""
     history: History
@@ -117,12 +118,12 @@ def _ingest(job: Job, store: Store, workers: Workers, spread: Spread) -> _Ingest
     reuse.recall(store, known := known_fleet(fleets, name, source))
     models, warnings = ingest(job, spread, listing.values(), reuse.findings)
     history = choose_history(store, fleets, name, source, {model.id for model in models})
-    reuse.job = replace(job, fleet=history.fleet.key)
+    job = replace(job, fleet=history.fleet.key)
     if history.fleet != known:  # Only its models could tell which fleet this is.
         reuse.recall(store, history.fleet)
     due, carried = reuse.applied_to(models := with_history(job, history.ledger, models), listing)
-    ids = [model.id for model in models]
-    return _Ingested(ids, plan(due, carried), carried, history, reuse, history.warnings + warnings)
+    ids, work = [model.id for model in models], plan(with_rivals(job, spread, due), carried)
+    return _Ingested(job, ids, work, carried, history, reuse, history.warnings + warnings)
 
 
 def _summary(run: Run) -> str:

@@ -1,18 +1,16 @@
 """The path of a model, from checkout to publish. One Dask task takes a batch of models along all of it."""
 
 import logging
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from assay.errors import AssayError
+from assay.errors import AssayError, OutsideFaultError
 from assay.outside_faults import as_outside_fault
-from assay.storage.store import BlobBatch
 from assay.tasks.cache.resume import save_progress
-from assay.tasks.convert.workloads import convert, settle_claims
+from assay.tasks.convert.workloads import convert, try_samples
 from assay.tasks.execute.baseline import compare_with_baseline
 from assay.tasks.execute.drift import compare_with_history
 from assay.tasks.execute.examples import execute
@@ -31,45 +29,36 @@ _log = logging.getLogger(__name__)
 Stage = Callable[[LocalModel, Outcome], Outcome]
 
 
-@dataclass(frozen=True)
-class Group:
-    """One model, or those of one folder that can only tell together whose its samples are."""
-
-    models: tuple[FleetModel, ...]
-    baselines: Mapping[str, Baseline] = field(default_factory=dict)
-    """By the variant's id, those that the coordinator already has."""
+class Due(NamedTuple):
+    model: FleetModel
+    baseline: Baseline | None = None
+    """If the coordinator has it already."""
 
 
-class Converted(NamedTuple):
-    local: LocalModel
-    outcome: Outcome
-
-
-def check_batch(job: Job, groups: list[Group], needed: list[list[Outcome]]) -> list[list[Outcome]]:
-    """Each group's outcomes, with all their files durable. `needed` has the baselines from other tasks.
-
-    A group stays unjudged after validate if only the whole fleet's outcomes can tell its baseline.
-    """
-    known = {outcome.model.id: outcome for outcomes in needed for outcome in outcomes}
-    publisher, outcomes = Publisher(job, job.sink) if job.sink else None, dict[str, Outcome]()
-    for group in groups:
-        outcomes |= _check_group(job, group, known, publisher)
-        known |= {one.name: one.outcome for one in group.baselines.values() if one.outcome}
+def check_batch(job: Job, batch: list[Due], needed: list[Outcome]) -> list[Outcome]:
+    """Each model's outcome, with all its files durable. `needed` has the baselines from other tasks."""
+    known = {outcome.model.id: outcome for outcome in needed}
+    publisher = Publisher(job, job.sink) if job.sink else None
+    outcomes = {due.model.id: _check(job, due, known, publisher) for due in batch}
     if publisher:
         outcomes = publisher.finish(outcomes)
-        save_progress(job, publisher.store, outcomes.values(), known | outcomes)
+        known |= {baseline.name: baseline.outcome for _, baseline in batch if baseline and baseline.outcome}
+        save_progress(job, publisher.store, outcomes.values(), known)
     # The coordinator has the accepted results already.
-    outcomes = {name: replace(one, model=replace(one.model, accepted=None)) for name, one in outcomes.items()}
-    return [[outcomes[model.id] for model in group.models] for group in groups]
+    return [replace(one, model=replace(one.model, accepted=None)) for one in outcomes.values()]
 
 
-def convert_together(
-    job: Job, models: Sequence[FleetModel], stack: ExitStack, blobs: BlobBatch | None = None
-) -> list[Converted]:
-    """The models' files stay on this machine until `stack` closes."""
-    local_models = [LocalModel(job, model, stack, blobs) for model in models]
-    outcomes = [run_stages(local, first_outcome(job, local.model), convert) for local in local_models]
-    return list(map(Converted, local_models, settle_claims(local_models, outcomes)))
+def try_batch(job: Job, models: list[FleetModel], _needed: object) -> list[list[str] | AssayError]:
+    """The names of the samples whose references fit each model, or the outside fault that hides them."""
+    fitting: list[list[str] | AssayError] = []
+    for model in models:
+        with ExitStack() as stack:
+            result = run_stages(
+                local := LocalModel(job, model, stack), first_outcome(job, model), try_samples
+            ).result
+        names = [use.samples.name for use in local.uses if use.references]
+        fitting.append(OutsideFaultError(result.message) if result.outside_fault else names)
+    return fitting
 
 
 def checking_stages(baseline: Baseline | None) -> list[Stage]:
@@ -92,27 +81,19 @@ def run_stages(local: LocalModel, outcome: Outcome, *stages: Stage) -> Outcome:
     return outcome
 
 
-def _check_group(
-    job: Job, group: Group, known: dict[str, Outcome], publisher: Publisher | None
-) -> dict[str, Outcome]:
+def _check(job: Job, due: Due, known: Mapping[str, Outcome], publisher: Publisher | None) -> Outcome:
+    """A model stays unjudged after validate if only the whole fleet's outcomes can tell its baseline."""
+    model, baseline = due
     with ExitStack() as stack:
-        converted = convert_together(job, group.models, stack, publisher.blobs if publisher else None)
-        outcomes = {local.model.id: run_stages(local, outcome, validate) for local, outcome in converted}
-        at_hand = ChainMap(outcomes, known)
-        if any(_awaits_baseline(job, group, outcome, at_hand) for outcome in outcomes.values()):
-            return outcomes
-        for local, _ in converted:
-            model, wanted = local.model.id, local.model.baseline
-            baseline = group.baselines.get(model) or (named_baseline(wanted, at_hand) if wanted else None)
-            stages = [*checking_stages(baseline), *([publisher.add] if publisher else [])]
-            outcomes[model] = run_stages(local, outcomes[model], *stages)
-            _log.info("Checked %s: %s", model, outcomes[model].result.status)
-    return outcomes
-
-
-def _awaits_baseline(job: Job, group: Group, outcome: Outcome, known: Mapping[str, Outcome]) -> bool:
-    model = outcome.model
-    if outcome.is_judged or model.id in group.baselines:
-        return False
-    is_linked = outcome.baseline_link and job.settings.for_model(model.id).baseline is None
-    return bool(is_linked or (model.baseline and model.baseline not in known))
+        local = LocalModel(job, model, stack, publisher.blobs if publisher else None)
+        outcome = run_stages(local, first_outcome(job, model), convert, validate)
+        if not (baseline or outcome.is_judged):
+            is_linked = outcome.baseline_link and local.own_settings.baseline is None
+            if is_linked or (model.baseline and model.baseline not in known):
+                return outcome
+            baseline = named_baseline(model.baseline, known) if model.baseline else None
+        outcome = run_stages(
+            local, outcome, *checking_stages(baseline), *([publisher.add] if publisher else [])
+        )
+    _log.info("Checked %s: %s", model.id, outcome.result.status)
+    return outcome

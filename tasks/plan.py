@@ -1,15 +1,16 @@
-"""Plan: which models make one piece of work, what memory each needs, and which must come after which."""
+"""Plan: what each model is held against, what memory it needs, and which must come after which."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from assay.errors import AssayError
+from assay.errors import AssayError, OutsideFaultError
 from assay.storage.ledger import Ledger
 from assay.tasks.ingest.baselines import baseline_ids, baseline_of, named_baseline
 from assay.tasks.ingest.listing import is_unread_companion
-from assay.tasks.pipeline import Group, check_batch
+from assay.tasks.pipeline import Due, check_batch, try_batch
 from assay.tasks.provenance import first_outcome
-from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.records import Baseline, FleetModel, Job, Outcome, Problem
 from assay.tasks.spread import Spread, Work
 from assay.topological import reachable
 
@@ -25,48 +26,63 @@ def with_history(job: Job, ledger: Ledger, models: Iterable[FleetModel]) -> list
     return [replace(one, accepted=ledger.models.get(one.id), baseline=baselines[one.id]) for one in models]
 
 
-def plan(due: Sequence[FleetModel], reused: Mapping[str, Outcome]) -> list[Work[Group]]:
+def with_rivals(job: Job, spread: Spread, models: Sequence[FleetModel]) -> list[FleetModel]:
+    """Each model that shares its folder's samples learns which of them fit another model there."""
+    peers = [model for model in models if model.samples.are_shared]
+    work = [Work(one.id, replace(one, accepted=None), one.size, _expected_memory(one)) for one in peers]
+    takers, unread = Counter[tuple[str, str]](), dict[str, str]()
+    fitting = dict(zip((peer.id for peer in peers), spread(try_batch, job, work), strict=True))
+    for peer in peers:
+        if isinstance(names := fitting[peer.id], OutsideFaultError):
+            unread.setdefault(peer.place, f"{peer.id}. {names}")
+        elif isinstance(names, list):
+            takers.update((peer.place, name) for name in names)
+
+    def settled(peer: FleetModel) -> FleetModel:
+        if isinstance(own := fitting[peer.id], AssayError):
+            return replace(peer, problem=Problem.of(own))
+        names = (one.name for one in peer.samples.sets)
+        rivalled = frozenset(name for name in names if takers[peer.place, name] > (name in own))
+        return replace(peer, rivalled_samples=rivalled, unread_peer=unread.get(peer.place, ""))
+
+    return [settled(model) if model.id in fitting else model for model in models]
+
+
+def plan(due: Sequence[FleetModel], reused: Mapping[str, Outcome]) -> list[Work[Due]]:
     """A variant needs the work that has its baseline, which comes before it unless the two form a cycle."""
-    by_id, groups = {model.id: model for model in due}, dict[str, list[FleetModel]]()
+    by_id, work, places = {model.id: model for model in due}, list[Work[Due]](), dict[str, int]()
     for model in sorted(due, key=lambda model: _baselines_above(model, by_id)):
-        groups.setdefault(f"{model.place}/" if model.samples.are_shared else model.id, []).append(model)
-    work, places = list[Work[Group]](), dict[str, int]()
-    for models in sorted(groups.values(), key=lambda models: _baselines_above(models[-1], by_id)):
-        wanted = {model.id: model.baseline for model in models if model.baseline}
-        at_hand = {one: named_baseline(other, reused) for one, other in wanted.items() if other not in by_id}
-        needs = {places[other] for other in wanted.values() if other in places}
-        others = [by_id[other] for other in wanted.values() if other in by_id]
-        places |= dict.fromkeys((model.id for model in models), len(work))
-        work.append(_work(Group(tuple(models), at_hand), others, tuple(sorted(needs))))
+        wanted, places[model.id] = model.baseline or "", len(work)
+        at_hand = named_baseline(wanted, reused) if wanted and wanted not in by_id else None
+        work.append(_work(model, at_hand, by_id.get(wanted), (places[wanted],) if wanted in places else ()))
     return work
 
 
 def plan_unjudged(
-    job: Job, work: Iterable[Work[Group]], outcomes: Mapping[str, Outcome]
-) -> Iterator[Work[Group]]:
-    """The groups that awaited a baseline, now that every model's digests are known."""
-    for models in (one.item.models for one in work):
-        if not all(outcomes[model.id].is_judged for model in models):
-            found = {one.id: baseline_of(job, outcomes[one.id], one.baseline, outcomes) for one in models}
-            yield _work(Group(models, {model: baseline for model, baseline in found.items() if baseline}))
+    job: Job, work: Iterable[Work[Due]], outcomes: Mapping[str, Outcome]
+) -> Iterator[Work[Due]]:
+    """The models that awaited a baseline, now that every model's digests are known."""
+    for model in (one.item.model for one in work if not outcomes[one.name].is_judged):
+        yield _work(model, baseline_of(job, outcomes[model.id], model.baseline, outcomes))
 
 
-def check_all(job: Job, spread: Spread, work: Sequence[Work[Group]]) -> dict[str, Outcome]:
-    """By id. The models of a group that the cluster gave up on have that error."""
-    outcomes = []
-    for one, checked in zip(work, spread(check_batch, job, work), strict=True):
-        if isinstance(checked, AssayError):
-            checked = [first_outcome(job, model).ended_by(checked) for model in one.item.models]
-        outcomes += checked
-    return {outcome.model.id: outcome for outcome in outcomes}
+def check_all(job: Job, spread: Spread, work: Sequence[Work[Due]]) -> dict[str, Outcome]:
+    """By id. A model that the cluster gave up on has that error."""
+    return {
+        one.name: first_outcome(job, one.item.model).ended_by(result)
+        if isinstance(result, AssayError)
+        else result
+        for one, result in zip(work, spread(check_batch, job, work), strict=True)
+    }
 
 
-def _work(group: Group, others: Iterable[FleetModel] = (), needs: tuple[int, ...] = ()) -> Work[Group]:
-    """A task loads one model at a time, and its baselines are among those."""
-    baselines = (baseline.outcome.model for baseline in group.baselines.values() if baseline.outcome)
-    memory = max(map(_expected_memory, (*group.models, *others, *baselines)))
-    size = sum(model.size for model in group.models)
-    return Work(group.models[0].id, group, size, memory, len(group.models), needs)
+def _work(
+    model: FleetModel, baseline: Baseline | None, other: FleetModel | None = None, needs: tuple[int, ...] = ()
+) -> Work[Due]:
+    """A task loads one model at a time, and the baseline is among those."""
+    other = baseline.outcome.model if baseline and baseline.outcome else other
+    memory = max(_expected_memory(model), _expected_memory(other or model))
+    return Work(model.id, Due(model, baseline), model.size, memory, needs)
 
 
 def _expected_memory(model: FleetModel) -> int:

@@ -1,6 +1,6 @@
 """The frozen records that travel between the coordinator and its workers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -38,6 +38,8 @@ class Job:
     """The key of the fleet whose history judges the run."""
     full: bool = False
     """Take nothing on trust: reuse no result, and read back the blobs that the store already has."""
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """The source's files that the run has given up on, each with the cause."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class FleetModel:
     baseline: str | None = None
     """The id of the model that its name or the settings make its baseline."""
     accepted: Accepted | None = None
+    rivalled_samples: frozenset[str] = frozenset()
+    """The names of its folder's samples whose references fit another model there."""
+    unread_peer: str = ""
+    """Why some such model could not be read."""
     cache_key: str = ""
     """See `cache.keys.setup_keys`."""
 

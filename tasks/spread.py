@@ -24,8 +24,6 @@ class Work(Generic[Item]):
     """The bytes of its files."""
     memory: int = 0
     """The bytes that it is expected to take."""
-    count: int = 1
-    """How many models or files it stands for, in the figures of progress."""
     needs: tuple[int, ...] = ()
     """The places of earlier items in the same list, whose results its step is given."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from assay.api.one_model import OneModel, one_model
+from assay.api.one_model import Converted, OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.candidate import Judged, check_candidate, of_side
 from assay.fidelity.results import Located, Measurement, Status, Verdict, verdict_for, worst
@@ -17,7 +17,6 @@ from assay.runtime.target import Target
 from assay.settings import Device, ModelSettings, Optimizer, Settings
 from assay.storage.backends.disk import explained
 from assay.tasks.convert.workloads import find_data_files
-from assay.tasks.pipeline import Converted
 from assay.tasks.provenance import first_outcome
 from assay.tasks.validate import validate
 from assay.tasks.worker.checkout import require_unchanged

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from assay.errors import AssayError, OutsideFaultError, StorageError, UsageError
 from assay.formats.archives import is_archive
@@ -15,30 +16,35 @@ from assay.settings import Settings, matches
 from assay.storage.backends.base import Backend, Entry, Source
 from assay.storage.backends.locations import open_backend
 from assay.storage.runs import new_run_id
+from assay.tasks.convert.workloads import convert
 from assay.tasks.ingest.discovery import content_of, is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.ingest.listing import ingest, is_unread_companion
-from assay.tasks.pipeline import Converted, Stage, convert_together, run_stages
+from assay.tasks.pipeline import Stage, run_stages
+from assay.tasks.plan import with_rivals
 from assay.tasks.provenance import first_outcome
 from assay.tasks.records import FleetModel, Job, Outcome
 from assay.tasks.spread import Item, Result, Step, Work
+from assay.tasks.worker.local_model import LocalModel
 from assay.tasks.worker.workspace import close_workspace
 from assay.text import some
+
+
+class Converted(NamedTuple):
+    local: LocalModel
+    outcome: Outcome
 
 
 @dataclass(frozen=True)
 class OneModel:
     job: Job
     model: FleetModel
-    group: list[FleetModel]
-    """It, and the other models of its folder if only they together can tell whose the samples are."""
     stack: ExitStack
 
     def converted(self, job: Job, *stages: Stage) -> Converted:
-        """With one model at stake, an outside fault in any model of its group ends the job."""
-        group = convert_together(job, self.group, self.stack)
-        local, outcome = group[self.group.index(self.model)]
-        outcome = run_stages(local, outcome, *stages)
-        require_no_outside_fault(outcome, *(one.outcome for one in group))
+        local = LocalModel(job, self.model, self.stack)
+        require_no_outside_fault(
+            outcome := run_stages(local, first_outcome(job, self.model), convert, *stages)
+        )
         return Converted(local, outcome)
 
 
@@ -51,7 +57,7 @@ def one_model(location: str, settings: Settings) -> Iterator[OneModel]:
         with ExitStack() as stack:
             model, group = _choose(job, location, entry)
             job = replace(job, settings=_settings_for(settings, source, model.id))
-            yield OneModel(job, model, group, stack)
+            yield OneModel(job, with_rivals(job, _here, group)[group.index(model)], stack)
     except StorageError:
         raise
     except (AssayError, OSError) as error:
@@ -115,7 +121,7 @@ def _near(source: Source) -> Iterator[Entry]:
 
 
 def _choose(job: Job, location: str, entry: Entry | None) -> tuple[FleetModel, list[FleetModel]]:
-    """The model that is meant, and its group."""
+    """The model that is meant, and all that may own its samples."""
     models = _models(job, entry)
     named = (
         [model for model in models if entry and model.key == entry.key and not model.archive]

@@ -10,10 +10,8 @@ from typing import Any, TypeVar
 
 import psutil
 
-from assay.runtime.engines import runtime_version
 from assay.runtime.engines.ort.cuda import CudaFacts, cuda_facts
 from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
-from assay.runtime.target import Target
 
 Result = TypeVar("Result")
 
@@ -30,12 +28,6 @@ def describe_device(device: str) -> str:
     features = sorted(filter(_KERNEL_FEATURE.fullmatch, _cpu_flags()))
     cpu = " ".join([platform.machine(), *features])
     return f"cuda ({_gpu()}; {cpu})" if device == "cuda" else f"cpu ({cpu})"
-
-
-def describe_target(target: Target) -> str:
-    """For another environment this starts its interpreter each time, since it may have been upgraded."""
-    device = describe_device(target.device)
-    return f"{device} with ONNX Runtime {runtime_version(target)}" if target.python else device
 
 
 def with_peak_memory(function: Callable[..., Result], *arguments: Any) -> tuple[Result, int]:

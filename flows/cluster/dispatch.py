@@ -20,7 +20,7 @@ from distributed import KilledWorker
 from distributed.comm.core import CommClosedError
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
-from assay.errors import AssayError, FileOutageError, OutageError, OutsideFaultError, RunError, UsageError
+from assay.errors import AssayError, FileOutageError, OutageError, RunError, UsageError
 from assay.flows.cluster import resources, worker_checks
 from assay.flows.cluster.batches import batches, priority_of
 from assay.flows.cluster.connect import connect, local_client
@@ -45,6 +45,8 @@ _DEADLY = f"{2 * MOST_DEATHS} workers in a row died on it. Look at their logs, o
 _MOST_OUTAGES = 3
 # With more than this, and than the models that work, the server is broken. Each file would cost minutes.
 _MOST_UNREADABLE_FILES = 3
+# A batch is also lost while it waits behind a model that kills workers, so this is generous.
+_MOST_LOSSES = 100
 _POLL_SECONDS = 0.5
 _SIGNS_OF_LOSS = (CancelledError, CommClosedError, KilledWorker, NoValidWorkerError, NoWorkerError)
 
@@ -57,7 +59,7 @@ class Cluster:
     threads: int
     """The threads that ONNX Runtime gets for one model."""
     is_local: bool
-    unreadable_files: set[str] = field(default_factory=set)
+    unreadable_files: dict[str, str] = field(default_factory=dict)
     finished_items: int = 0
 
     def call(self, function: Callable[[], Result]) -> Result:
@@ -109,6 +111,7 @@ class _Batch:
     alone: bool = False
     """It may be what kills the workers, so it runs with nothing beside it."""
     outages: int = 0
+    losses: int = 0
     id: str = field(default_factory=lambda: uuid4().hex)
 
     def __lt__(self, other: "_Batch") -> bool:
@@ -119,6 +122,7 @@ class _Batch:
 class _Submitted:
     future: Any
     call: tuple[Any, ...]
+    """The task of a local cluster has only a weak reference to it."""
     required: dict[str, int]
     waiter: Any
 
@@ -132,7 +136,6 @@ class _Dispatch:
         self._cluster, self._step, self._job, self._work, self._gpu = cluster, step, job, work, gpu
         self._results: dict[int, Any] = {}
         self._given_up: dict[int, AssayError] = {}
-        self._done = 0
         self._ready: list[_Batch] = []
         self._submitted: dict[_Batch, _Submitted] = {}
         self._answers = SimpleQueue[tuple[_Batch, Any]]()
@@ -143,7 +146,7 @@ class _Dispatch:
                 self._dependents[need].append(index)
 
     def run(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> list[Any]:
-        on_progress(0, total := sum(one.count for one in self._work))
+        on_progress(0, total := len(self._work))
         self._enqueue(index for index, one in enumerate(self._work) if not one.needs)
         try:
             while self._ready or self._submitted:
@@ -157,7 +160,7 @@ class _Dispatch:
                     continue
                 if submitted := self._submitted.pop(batch, None):
                     self._settle(batch, submitted.future, outcome)
-                    on_progress(self._done, total)
+                    on_progress(len(self._results) + len(self._given_up), total)
         finally:
             for batch in list(self._submitted):
                 self._cancel(batch)
@@ -175,7 +178,9 @@ class _Dispatch:
         # A batch that is retried carries what it needs, because the workers may have lost it.
         carried = {} if batch.inputs else {need: self._results[need] for need in needs}
         items = {index: one.item for index, one in zip(batch.indices, work, strict=True)}
-        function = partial(_run_batch, self._step, self._job, items, needs, carried)
+        unreadable = dict(cluster.unreadable_files)
+        job = replace(self._job, unreadable=unreadable) if unreadable else self._job
+        function = partial(_run_batch, self._step, job, items, needs, carried)
         call = local_call(function) if cluster.is_local else remote_call(cluster.run_id, batch.id, function)
         memory = max(one.memory for one in work)
         largest = max(one.resources[resources.MEMORY] for one in cluster.membership.usable(gpu=self._gpu))
@@ -214,14 +219,18 @@ class _Dispatch:
                 self._retry([batch], "its worker left")
 
     def _settle(self, batch: _Batch, future: Any, outcome: Any) -> None:
+        if isinstance(outcome, LostError) and batch.losses >= _MOST_LOSSES:
+            raise UsageError("The cluster loses its workers before they finish a task. Look at their logs.")
         if isinstance(outcome, LostError):
-            self._retry([batch], "its worker left")
+            self._retry([replace(batch, losses=batch.losses + 1)], "its worker left")
         elif isinstance(outcome, DeadlyError) and batch.alone:
-            self._give_up(batch, RunError(_DEADLY))
+            _log.info("Giving up on %s, because workers keep dying on it.", self._work[batch.indices[0]].name)
+            self._given_up[batch.indices[0]] = RunError(_DEADLY)
+            self._finish(batch, set())
         elif isinstance(outcome, DeadlyError):
             self._retry(_singly(replace(batch, alone=True)), "workers died on it, so each item runs alone")
         elif isinstance(outcome, FileOutageError) and self._goes_on_without(outcome, batch):
-            self._give_up(batch, OutsideFaultError(str(outcome)))
+            self._retry([replace(batch, outages=0)], "it must do without a file that stays unreadable")
         elif isinstance(outcome, OutageError) and batch.outages + 1 < _MOST_OUTAGES:
             again = replace(batch, outages=batch.outages + 1)
             self._retry(_singly(again) if isinstance(outcome, FileOutageError) else [again], "of an outage")
@@ -237,7 +246,7 @@ class _Dispatch:
             return False
         unreadable, most = self._cluster.unreadable_files, self._cluster.finished_items
         if batch.outages + 1 == _MOST_OUTAGES and len(unreadable) < max(_MOST_UNREADABLE_FILES, most):
-            unreadable.add(outage.key)
+            unreadable[outage.key] = str(outage)
         return outage.key in unreadable
 
     def _retry(self, again: list[_Batch], cause: str) -> None:
@@ -245,16 +254,8 @@ class _Dispatch:
         for batch in again:
             heappush(self._ready, replace(batch, inputs=frozenset()))
 
-    def _give_up(self, batch: _Batch, error: AssayError) -> None:
-        (index,) = batch.indices
-        cause = "workers keep dying on it" if isinstance(error, RunError) else "a file stays unreadable"
-        _log.info("Giving up on %s, because %s.", self._work[index].name, cause)
-        self._given_up[index] = error
-        self._finish(batch, set())
-
     def _finish(self, batch: _Batch, futures: set[Any]) -> None:
         """Dask keeps a result for as long as a batch that needs it refers to its future."""
-        self._done += sum(self._work[index].count for index in batch.indices)
         dependents = sorted({one for index in batch.indices for one in self._dependents.pop(index, ())})
         for dependent in dependents:
             self._inputs[dependent] |= futures

@@ -46,12 +46,8 @@ class Workers(ExitStack):
         self, settings: Settings, run_id: str, source: Source | None = None, store: Store | None = None
     ) -> None:
         super().__init__()
-        self._settings, self._run_id, self._places, self._notes = (
-            settings,
-            run_id,
-            (source, store),
-            list[str](),
-        )
+        self._settings, self._run_id, self._source, self._store = settings, run_id, source, store
+        self._notes: list[str] = []
         if not settings.scheduler:  # The probe takes a while, and the listing need not wait for it.
             pool = self.enter_context(ThreadPoolExecutor(1))
             self.callback(close_workspace, run_id)
@@ -65,7 +61,7 @@ class Workers(ExitStack):
         from assay.flows.cluster.dispatch import open_cluster
         from assay.flows.cluster.worker_checks import Needs
 
-        needs = Needs(*self._places, self._settings)
+        needs = Needs(self._source, self._store, self._settings)
         return self.enter_context(open_cluster(self._settings, self._run_id, needs))
 
     def warnings(self) -> list[str]:

@@ -45,7 +45,7 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True):
     data_keys: tuple[str, ...]
     stored_files: tuple[tuple[str, int], ...]
     published: str = ""
-    """See `published_stamps`. Empty until the run is recorded."""
+    """The stamp of its `published_sizes`. Empty until the run is recorded."""
 
 
 def stamp_for(job: Job, outcome: Outcome, baseline: FleetModel | None, accepted: Accepted | None) -> Stamp:
@@ -118,11 +118,11 @@ def _files_stamp(source: Source, model: FleetModel) -> object:
     return model.cache_key, [entries.get(key) for key in model.data_keys], [*map(os.path.realpath, paths)]
 
 
-def published_stamps(store: Store | None, results: Iterable[ModelResult]) -> dict[str, str]:
-    """By id: the sizes of the files that the store holds for each result."""
+def published_sizes(store: Store | None, results: Iterable[ModelResult]) -> dict[str, list[int | None]]:
+    """By id: the size of each file that the store should hold for a result, or None if it does not."""
     keys = {result.model: _keys_published_for(result) for result in results}
     sizes = store.backend.sizes(set[str]().union(*keys.values())) if store else {}
-    return {model: stamp_of([sizes.get(key) for key in own]) for model, own in keys.items()}
+    return {model: [sizes.get(key) for key in own] for model, own in keys.items()}
 
 
 def _keys_published_for(result: ModelResult) -> list[str]:

@@ -20,7 +20,7 @@ from assay.storage.metrics_reading import read_measurements
 from assay.storage.runs import history_key, read_run
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import UploadedTree
-from assay.tasks.cache.keys import Stamp, published_stamps, result_key, setup_keys, stamp_for
+from assay.tasks.cache.keys import Stamp, published_sizes, result_key, setup_keys, stamp_for, stamp_of
 from assay.tasks.cache.resume import Finished, read_progress
 from assay.tasks.ingest.listing import Findings
 from assay.tasks.records import FleetModel, Job, Outcome
@@ -82,7 +82,7 @@ class Reuse:
             model: old.stamp.published for model, old in self._earlier.items() if old.stamp.published
         }
         new = (outcome.result for outcome in kept if outcome.model.id not in published)
-        published |= published_stamps(self.job.sink, new)
+        published |= {model: stamp_of(sizes) for model, sizes in published_sizes(self.job.sink, new).items()}
         models = {}
         for outcome in kept:
             model, old = outcome.model, self._earlier.get(outcome.model.id)
@@ -140,8 +140,8 @@ class Reuse:
     def _spoiled_in_store(self, carried: Mapping[str, Outcome]) -> set[str]:
         """The models whose files in the store were lost or cut. Running them again heals those."""
         then = {model: self._earlier[model].stamp.published for model in carried}
-        now = published_stamps(self.job.history, (carried[model].result for model in carried if then[model]))
-        return {model for model, published in now.items() if published != then[model]}
+        now = published_sizes(self.job.history, (outcome.result for outcome in carried.values()))
+        return {one for one in now if (stamp_of(now[one]) != then[one] if then[one] else None in now[one])}
 
     def _with_table_checked(self, model: FleetModel) -> FleetModel:
         """A model's table of digests is made only once, unless the store has lost it."""

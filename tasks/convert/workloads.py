@@ -1,16 +1,14 @@
 """Convert: read a model with its data and samples, and state it as a workload."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from assay.errors import AssayError, InvalidModelError, OutsideFaultError, RunError
 from assay.formats import external_data
-from assay.formats.onnx_file import read_structure
+from assay.formats.onnx_file import open_model, read_structure
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
-from assay.runtime.inputs.examples import Claim
+from assay.runtime.inputs.examples import Claim, Samples, SampleUse
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.convert.drafts import Draft, make_draft
 from assay.tasks.provenance import samples_digest, scanned
@@ -42,32 +40,33 @@ def convert(local: LocalModel, outcome: Outcome) -> Outcome:
     return replace(outcome, model=local.model, is_unverified=is_unverified(local.job, local.model))
 
 
-def settle_claims(models: Sequence[LocalModel], outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """For converted models of one folder. Each learns which of its references fit another model too."""
-    takers = Counter(use.samples.name for local in models for use in local.uses if use.references)
-    unread = next((outcome.result for outcome in outcomes if outcome.result.outside_fault), None)
-    settled = []
-    for local, outcome in zip(models, outcomes, strict=True):
-        for use in local.uses:
-            count = takers[use.samples.name]
-            if local.model.samples.claim is Claim.BORROWER and use.misfit:
-                outcome = outcome.warned(f"It does not run on the samples of its folder. {use.misfit}")
-            elif local.model.samples.claim is not Claim.PEER or outcome.is_judged:
-                continue
-            elif unread and count == use.references:  # The model that could not be read may be their owner.
-                cause = f"Whether the samples are its own depends on {unread.model}. {unread.message}"
-                outcome = outcome.ended_by(OutsideFaultError(cause))
-            elif not count:
-                cause = (
-                    f"{use.samples.name} fits none of the models in this folder. For this one: {use.misfit}"
-                )
-                outcome = outcome.ended_by(InvalidModelError(cause))
-        local.uses = tuple(
-            replace(use, contested=True) if use.references and takers[use.samples.name] > 1 else use
-            for use in local.uses
-        )
-        settled.append(outcome)
-    return settled
+def try_samples(local: LocalModel, outcome: Outcome) -> Outcome:
+    """Only learn which of its folder's samples fit the model. `convert` reports what is wrong with it."""
+    local.log("samples")
+    try:
+        find_data_files(local)
+        local.uses = local.own_work(_uses, local.onnx.path, local.model.samples)
+    except AssayError as error:
+        return outcome.ended_by(error)
+    return outcome
+
+
+def _claim_samples(local: LocalModel, outcome: Outcome, uses: tuple[SampleUse, ...]) -> Outcome:
+    model, rivalled = local.model, local.model.rivalled_samples
+    local.uses = tuple(
+        replace(use, contested=use.references and use.samples.name in rivalled) for use in uses
+    )
+    for use in uses:
+        if model.samples.claim is Claim.BORROWER and use.misfit:
+            outcome = outcome.warned(f"It does not run on the samples of its folder. {use.misfit}")
+        elif model.samples.claim is not Claim.PEER or use.samples.name in rivalled:
+            continue
+        elif model.unread_peer:  # That model may be their owner.
+            raise OutsideFaultError(f"Whether the samples are its own depends on {model.unread_peer}")
+        elif not use.references:
+            cause = f"{use.samples.name} fits none of the models in this folder. For this one: {use.misfit}"
+            outcome = outcome.ended_by(InvalidModelError(cause))
+    return outcome
 
 
 def find_data_files(local: LocalModel) -> str:
@@ -105,10 +104,15 @@ def _drafted(local: LocalModel, outcome: Outcome) -> Outcome:
             raise RunError(f"Reading the model and its samples {fault}.") from None
         if not draft.has_workload:
             outcome = outcome.transient(f"The model has no workload: converting it {fault}.")
-    local.draft, local.uses = draft, draft.uses
+    local.draft = draft
     if local.blobs and draft.digest_table:
         table = local.blobs.add(draft.digest_table)
-    return replace(outcome.noting(digests=table).warned(*draft.warnings), has_workload=draft.has_workload)
+    outcome = replace(outcome.noting(digests=table).warned(*draft.warnings), has_workload=draft.has_workload)
+    return _claim_samples(local, outcome, draft.uses)
+
+
+def _uses(path: Path, samples: Samples) -> tuple[SampleUse, ...]:
+    return samples.uses_by(open_model(path))
 
 
 def _data_locations(path: Path) -> list[str]:

@@ -88,7 +88,7 @@ def is_unread_companion(model: FleetModel) -> bool:
 
 
 def look_inside(job: Job, file: Entry) -> Content:
-    with reading_source(job.source, file.key):
+    with reading_source(job, file.key):
         return content_of(job.source, file)
 
 

@@ -24,7 +24,7 @@ from assay.protocol.bundle import read_bundle
 from assay.protocol.findings import DocumentError
 from assay.protocol.hashing import is_digest
 from assay.protocol.pointers import follow
-from assay.storage.backends.base import Entry, Source, path_under
+from assay.storage.backends.base import Entry, path_under
 from assay.storage.backends.disk import open_file
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.ingest.discovery import is_model_member, is_model_name
@@ -70,7 +70,7 @@ def entries_beside(job: Job, model: FleetModel, locations: list[str]) -> tuple[E
         return ()
     entries = []
     for key in filter(_can_name_a_file, (model.folder + location for location in locations)):
-        with reading_source(job.source, key):
+        with reading_source(job, key):
             entries.append(job.source.stat(key))
     return tuple(filter(None, entries))
 
@@ -109,13 +109,15 @@ def is_unverified(job: Job, model: FleetModel) -> bool:
 
 
 @contextmanager
-def reading_source(source: Source, key: str) -> Iterator[None]:
+def reading_source(job: Job, key: str) -> Iterator[None]:
     """A file that the source will not give costs only the models that need it. An outage ends the run."""
+    if key in job.unreadable:
+        raise OutsideFaultError(job.unreadable[key])
     try:
         yield
     except OutageError as error:
         try:
-            source.check(write=False)
+            job.source.check(write=False)
         except StorageError:
             raise error from None
         outage = FileOutageError(*error.args)
@@ -131,7 +133,7 @@ def _require_readable(job: Job, entries: tuple[Entry, ...]) -> None:
     for entry in entries:
         if (path := job.source.local_path(entry.key)) and not os.access(path, os.R_OK):
             # A file that is not there is the model's own fault, unless it was there in the listing.
-            with reading_source(job.source, entry.key), suppress(NotFoundError):
+            with reading_source(job, entry.key), suppress(NotFoundError):
                 open_file(path).close()
 
 
@@ -141,7 +143,7 @@ def _unchanged(job: Job, entries: tuple[Entry, ...]) -> Iterator[None]:
         yield
     finally:
         for entry in entries:
-            with reading_source(job.source, entry.key):
+            with reading_source(job, entry.key):
                 if job.source.stat(entry.key) != entry:
                     raise ChangedError(
                         f"{entry.key} changed during the run. Run it again once it is at rest."
@@ -165,7 +167,7 @@ def _download_model(job: Job, model: FleetModel, folder: Path) -> None:
 
 
 def _download(job: Job, entry: Entry, target: Path) -> None:
-    with reading_source(job.source, entry.key):
+    with reading_source(job, entry.key):
         if not job.source.download(entry, target):
             workspace_of(job.run_id).unverified.add(entry.key)
 

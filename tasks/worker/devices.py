@@ -3,8 +3,9 @@
 from functools import lru_cache
 
 from assay.errors import UsageError
+from assay.runtime.engines import runtime_version
 from assay.runtime.engines.ort.devices import Choice, Obstacle, choose_device, obstacle_to
-from assay.runtime.machine import describe_target
+from assay.runtime.machine import describe_device
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.settings import Device, ModelSettings, Settings
@@ -38,4 +39,5 @@ def probe_targets(run_id: str, settings: Settings) -> tuple[str, ...]:
 @lru_cache(maxsize=64)
 def device_of(run_id: str, target: Target) -> str:
     """Asked once a run, since that starts the interpreter of a target in another environment."""
-    return describe_target(target)
+    version = target.python and workspace_of(run_id).own_work(ModelSettings(), runtime_version, target)
+    return describe_device(target.device) + (f" with ONNX Runtime {version}" if version else "")

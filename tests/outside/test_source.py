@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import assay
-from assay import Settings
+from assay import ModelSettings, Settings
 from assay.protocol.hashing import digest_file
 from assay.storage.store import blob_key
 from tests.fleets import X, files_of, save, save_with_data, tar_gz, upload, write
@@ -51,6 +51,24 @@ def test_files_that_are_refused_cost_only_the_models_that_need_them(minio, bucke
     proxy.answer = proxy.forward
     run = assay.nightly(source, store, settings=ONE)
     assert (fresh(run), run.exit_code) == (everything - {"whole/model.onnx"}, 0)
+
+
+def test_a_file_that_stays_down_takes_no_verdict_from_a_variant_or_a_neighbour(
+    minio, bucket, proxy, tmp_path
+):
+    fleet, source, store = tmp_path / "fleet", f"{bucket}/fleet", tmp_path / "store"
+    settings = Settings(workers=1, models={"b/model.onnx": ModelSettings(baseline="a/model.onnx")})
+    for name in "ab":
+        save(fleet / name, x=X, y=2 * X)
+    upload(minio, source, fleet)
+    assay.nightly(source, store, settings=settings)
+    save(tmp_path / "new/b", x=X, y=3 * X)
+    for name in "xyz":
+        save(tmp_path / "new/peers", name=f"{name}.onnx", x=X, y=2 * X)
+    upload(minio, source, tmp_path / "new")
+    proxy.disturb(reads("a/model.onnx", "z.onnx"), lambda _: refusal(500, "InternalError"), ALWAYS)
+    run = assay.nightly(source, store, settings=settings)
+    assert (unjudged(run), [one.model for one in run.regressions]) == ({"peers/z.onnx"}, ["b/model.onnx"])
 
 
 def test_a_source_that_lists_and_denies_every_read_exits_2(minio, bucket, proxy, tmp_path):

@@ -10,13 +10,13 @@ import pytest
 
 import assay
 from assay import ModelSettings, Settings
-from assay.runtime.inputs.examples import Claim, Samples
+from assay.errors import RunError
 from assay.storage.backends.locations import open_backend
 from assay.storage.history import every_ledger
 from assay.storage.store import Store
 from assay.tasks.ingest.discovery import discover
 from assay.tasks.pipeline import check_batch
-from assay.tasks.plan import plan, with_history
+from assay.tasks.plan import plan, with_history, with_rivals
 from assay.tasks.records import FleetModel, Job
 from assay.tasks.worker.workspace import close_workspace
 from tests.fleets import X, files_of, model, save, upload
@@ -49,10 +49,26 @@ def test_a_cycle_of_baselines_is_cut():
     assert planned(a="b", b="a") == [("a", []), ("b", ["a"])]
 
 
-def test_models_that_share_samples_share_a_task():
-    shared = Samples(("samples.npz",), claim=Claim.PEER)
-    models = [FleetModel(id=key, kind="onnx", key=key, samples=shared) for key in ("x/a", "y/a", "x/b")]
-    assert [[one.id for one in work.item.models] for work in plan(models, {})] == [["x/a", "x/b"], ["y/a"]]
+def test_models_that_share_samples_are_checked_apart_and_one_that_kills_workers_costs_no_other(tmp_path):
+    for name in ("x/a", "x/b", "x/killer", "y/a", "y/killer"):
+        save(tmp_path / name[0], scaled(2), name=f"{name[2:]}.onnx", x=X, y=2 * X)
+
+    def spread(step, job, work):
+        return [RunError("died") if "killer" in one.name else step(job, [one.item], [])[0] for one in work]
+
+    source = open_backend(str(tmp_path))
+    job = Job(run_id=tmp_path.name, started_at=datetime.now(UTC), source=source, settings=Settings())
+    try:
+        work = plan(with_rivals(job, spread, discover(source.list()).models), {})
+    finally:
+        close_workspace(job.run_id)
+    assert {one.name: (one.item.model.rivalled_samples, bool(one.item.model.problem)) for one in work} == {
+        "x/a.onnx": ({"samples.npz"}, False),
+        "x/b.onnx": ({"samples.npz"}, False),
+        "x/killer.onnx": (set(), True),
+        "y/a.onnx": (set(), False),
+        "y/killer.onnx": (set(), True),
+    }
 
 
 def test_models_that_are_each_others_baseline_are_both_judged(tmp_path):
@@ -112,7 +128,7 @@ def test_history_judges_and_only_the_sink_is_written(tmp_path, has_sink):
     finally:
         close_workspace(job.run_id)
 
-    drifted, compared = first[0].result, second[0].result
+    drifted, compared = first.result, second.result
     assert "differs from the accepted one" in drifted.drift
     assert [one.value for one in compared.baseline.agreements] == [300]
     assert files_of(tmp_path / "history") == before

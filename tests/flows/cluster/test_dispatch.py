@@ -16,11 +16,11 @@ import pytest
 from distributed import LocalCluster, Scheduler, SpecCluster, Status, Worker, get_worker
 
 import assay
-from assay.errors import FileOutageError, OutageError, OutsideFaultError, RunError
-from assay.flows.cluster import worker_checks
+from assay.errors import FileOutageError, OutageError, RunError
+from assay.flows.cluster import dispatch, worker_checks
 from assay.flows.cluster.dispatch import open_cluster
 from assay.flows.cluster.pool import Workers
-from assay.flows.cluster.task import remote_call
+from assay.flows.cluster.task import LostError, remote_call
 from assay.flows.cluster.worker_checks import Needs
 from assay.runtime.target import Target
 from assay.storage.backends.locations import open_backend
@@ -78,7 +78,8 @@ def models(count, memory=400, prefix="m"):
 
 
 def spread(cluster, step, work, **named):
-    return cluster.spread(step, None, work, on_progress=lambda *_: None, **named)
+    job = Job(run_id=cluster.run_id, started_at=None, source=None, settings=None)
+    return cluster.spread(step, job, work, on_progress=lambda *_: None, **named)
 
 
 def until(condition):
@@ -215,10 +216,10 @@ def task_key(job, names, needed):
 
 def test_the_largest_go_first_and_progress_counts_models(rig):
     rig.join("a")
-    work, told = [Work(f"caf\udce9/{n}", n, size=n, count=2) for n in (1, 3, 2)], []
+    work, told = [Work(f"caf\udce9/{n}", n, size=n) for n in (1, 3, 2)], []
     with rig.open() as cluster:
         keys = cluster.spread(task_key, None, work, on_progress=lambda *figures: told.append(figures))
-    assert (state["seen"], told) == ([3, 2, 1], [(0, 6), (2, 6), (4, 6), (6, 6)])
+    assert (state["seen"], told) == ([3, 2, 1], [(0, 3), (1, 3), (2, 3), (3, 3)])
     assert keys[0].startswith("task_key-1-caf\\udce9/1-")
 
 
@@ -268,12 +269,20 @@ def test_only_an_outage_is_tried_again(rig, faults, attempts, passes):
     assert not any(prefix.state_counts["erred"] for prefix in prefixes)  # Dask logs a task that errs.
 
 
+def test_a_task_that_is_always_lost_ends_the_run(rig, monkeypatch):
+    monkeypatch.setattr(dispatch, "_MOST_LOSSES", 3)
+    rig.join("a")
+    state["faults"] = 9 * [LostError()]
+    with rig.open() as cluster, pytest.raises(assay.UsageError, match="loses its workers"):
+        spread(cluster, fail_with, models(1))
+
+
 def fail_to_read(job, names, needed):
-    for name in state["unreadable"].intersection(names):
+    for name in state["unreadable"].intersection(names) - job.unreadable.keys():
         error = FileOutageError(f"{name} is down")
         error.key = name
         raise error
-    return names
+    return [job.unreadable.get(name, name) for name in names]
 
 
 def test_a_file_that_stays_unreadable_costs_only_its_model_unless_all_do(rig):
@@ -281,8 +290,7 @@ def test_a_file_that_stays_unreadable_costs_only_its_model_unless_all_do(rig):
     state["unreadable"] = {"m3"}
     with rig.open() as cluster:
         done = spread(cluster, fail_to_read, models(32))
-    error = done.pop(3)
-    assert (type(error), str(error)) == (OutsideFaultError, "m3 is down")
+    assert done.pop(3) == "m3 is down"
     assert done == [f"m{number}" for number in range(32) if number != 3]
     state["unreadable"] = {one.name for one in models(5)}
     with rig.open() as cluster, pytest.raises(FileOutageError):

@@ -1,6 +1,7 @@
 """A result is reused only while everything that could change it is the same."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 import assay
 from assay import ModelSettings, Settings
 from assay.flows.cluster.pool import Runtime
+from assay.storage.store import blob_key
 from tests.fleets import ENDLESS, X, files_of, model, save, save_with_data, tar_gz, upload, write
 
 pytestmark = pytest.mark.usefixtures("warm_sandboxes")
@@ -209,3 +211,18 @@ def test_a_killed_nightly_keeps_its_finished_work(tmp_path):
     ]
     assert len(pq.read_table(store / run.metrics, filters=[("metric", "==", "max_abs")])) == 2
     assert not files_of(store / "progress")
+
+
+def test_finished_work_whose_files_are_gone_is_done_again(tmp_path):
+    def stop(stage, done, total):
+        if (stage, done) == ("check", total):
+            raise KeyboardInterrupt
+
+    save(tmp_path / "fleet", linear(), x=X, y=X @ W)
+    with pytest.raises(KeyboardInterrupt):
+        assay.nightly(tmp_path / "fleet", tmp_path / "store", progress=stop)
+    assert files_of(tmp_path / "store/progress")
+    shutil.rmtree(tmp_path / "store/blobs")
+    (result,) = assay.nightly(tmp_path / "fleet", tmp_path / "store").models
+    assert not result.cached
+    assert (tmp_path / "store" / blob_key(result.examples[0].outputs["y"].digest)).exists()

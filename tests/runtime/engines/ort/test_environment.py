@@ -17,9 +17,11 @@ from assay import Settings, TargetSettings, load_settings
 from assay.errors import RunError, UnsupportedModelError, UsageError
 from assay.runtime.engines import load
 from assay.runtime.engines.ort.devices import obstacle_to
-from assay.runtime.machine import describe_device, describe_target
+from assay.runtime.machine import describe_device
 from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
 from assay.runtime.target import Target
+from assay.tasks.worker.devices import device_of
+from assay.tasks.worker.workspace import close_workspace
 from tests.fleets import DOUBLE, X, model, write
 from tests.runtime.device_faults import load_elsewhere, run_elsewhere
 
@@ -99,9 +101,15 @@ def test_an_environment_that_cannot_run_models_is_an_obstacle(tmp_path):
     assert obstacle_to(ELSEWHERE) is None
 
 
-def test_only_another_environment_is_described_with_its_version():
-    assert describe_target(Target()) == describe_device("cpu")
-    assert describe_target(ELSEWHERE).endswith(f") with ONNX Runtime {onnxruntime.__version__}")
+def test_only_another_environment_is_described_with_its_version(tmp_path):
+    try:
+        here, elsewhere = (device_of(tmp_path.name, target) for target in (Target(), ELSEWHERE))
+    finally:
+        close_workspace(tmp_path.name)
+    assert (here, elsewhere) == (
+        describe_device("cpu"),
+        f"{here} with ONNX Runtime {onnxruntime.__version__}",
+    )
 
 
 def test_the_setting_is_an_absolute_path_that_keeps_its_case(tmp_path):
