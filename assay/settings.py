@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from assay.errors import InvalidModelError, UsageError
 from assay.protocol.tolerances import parse_tolerance
@@ -147,6 +147,10 @@ class Settings:
             raise UsageError("reuse_days must be a number, 0 or more.")
         if self.cache_size < 0:
             raise UsageError("cache_size cannot be negative.")
+
+    @property
+    def publishing(self) -> dict[str, Any]:
+        return {"publish_weights": self.publish_weights, "publish_samples": self.publish_samples}
 
     def for_model(self, model: str) -> ModelSettings:
         merged = ModelSettings(timeout=self.timeout, memory_limit=self.memory_limit)

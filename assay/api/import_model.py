@@ -53,13 +53,7 @@ def import_model(
                 examples = examples or [made_up_example(opened, found.id, settings)]
             except MissingValueError as error:
                 warnings.append(str(error))
-            conversion = convert_onnx(
-                opened,
-                name=found.id,
-                examples=examples,
-                publish_weights=settings.publish_weights,
-                publish_samples=settings.publish_samples,
-            )
+            conversion = convert_onnx(opened, name=found.id, examples=examples, **settings.publishing)
             conversion = with_source_evidence(conversion, examples, digest, local.own_work, found.kind)
             conversion.named_for_content().write(folder)
     report = check(folder)

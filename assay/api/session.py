@@ -3,10 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ from assay.storage.store import Store
 from assay.text import some, suggestion
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     """One instance of a bundle's state. It runs in this process, with no limit on time or memory.
 
     Each weight is taken from `weights`, or else from `example`, or else from the first example by name that
@@ -113,9 +114,6 @@ class Session:
         """Free the compiled graphs, and remove what was downloaded."""
         self._program.forget()
         self._scratch.remove()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from assay.fidelity.diffs import Check, Mismatch, OutputDiff
+from assay.fidelity.diffs import Check, OutputDiff
 from assay.fidelity.metrics import sketches, tolerances
 from assay.fidelity.metrics.format1_sketches import Format1Sketch
 from assay.fidelity.metrics.nonfinite import has_only_bans
@@ -41,9 +41,8 @@ def compare(
         pairs = tolerances.telling_parts(actual, expected, rtol_of_masks, may_mend=may_mend)
         measured = measure(pairs, tolerance.closeness)
     except FormMismatchError as error:
-        return diff(
-            _ALL_DIFFER, EXACT, "extent" if isinstance(error, ExtentMismatchError) else "form", error.args
-        )
+        is_extent = isinstance(error, ExtentMismatchError)
+        return diff(_ALL_DIFFER, EXACT, "extent" if is_extent else "form", error.args)
     metrics, new_nonfinite = measured.metrics(), measured.unexpected_nonfinite
     return diff(metrics, tolerance, elements=measured.count, new_nonfinite=new_nonfinite)
 
@@ -91,9 +90,9 @@ def compare_with_sketch(
         return replace(mean, new_nonfinite=int(mean.is_breach and nonfinite_fraction(actual) > 0))
     tolerance, distance = sketch_tolerance(rtol), accepted.distance(actual, may_mend=may_mend)
     unmeasured = {"sqnr_db": -math.inf, RTOL_NEEDED: math.inf, RTOL_NEEDED_ALONE: math.inf}
-    if isinstance(distance, sketches.Mismatch):
-        kind: Mismatch = "sketched nonfinite" if distance.in_nonfinite else "sketched form"
-        return diff(unmeasured, tolerance, kind, new_nonfinite=int(distance.has_new_nonfinite))
+    if not isinstance(distance, sketches.Distance):
+        kind, has_new_nonfinite = distance
+        return diff(unmeasured, tolerance, kind, new_nonfinite=int(has_new_nonfinite))
     if distance.is_beyond_reach:
         return diff(unmeasured, tolerance, "beyond sketch", distance=distance)
     metrics = {

@@ -110,13 +110,7 @@ def make_draft(
             examples = [made_up_example(model, found.id, settings)]
             draft = replace(draft, _made_up=_packed(examples[0], folder / "made-up"))
     try:
-        conversion = convert_onnx(
-            model,
-            name=found.id,
-            examples=examples,
-            publish_weights=settings.publish_weights,
-            publish_samples=settings.publish_samples,
-        )
+        conversion = convert_onnx(model, name=found.id, examples=examples, **settings.publishing)
     except ConversionError as error:
         return replace(draft, warnings=(f"The model has no workload. {error}",))
     conversion = with_source_evidence(conversion, examples, digest, kind=found.kind)

@@ -33,9 +33,7 @@ class Uploading:
         self._found, self._store, self._settings = found, store, settings
         self._transfers, self._scratch = transfers, scratch
         # These travel to the scheduler, where the other settings, and a webhook's secret, have no business.
-        self._privacy = Settings(
-            publish_weights=settings.publish_weights, publish_samples=settings.publish_samples
-        )
+        self._privacy = Settings(**settings.publishing)
         self._spool = None if transfers.on_worker else _spool_for(found, scratch, settings.cache_size)
         self._failures = {path: FileFailure(path=path, message=text) for path, text in found.faults.items()}
         self._parcels: dict[str, Parcel] = {}

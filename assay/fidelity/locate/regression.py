@@ -11,7 +11,7 @@ from assay.errors import AssayError
 from assay.fidelity.blobs import Blobs
 from assay.fidelity.checks.drift import AcceptedExample
 from assay.fidelity.checks.reference import check_references
-from assay.fidelity.locate.search import locate, side_of
+from assay.fidelity.locate.search import locate
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.locate.tables import DigestTable, changes_since
 from assay.fidelity.ports import example_for
@@ -74,7 +74,7 @@ def locate_regression(model: Model, evidence: Evidence) -> Located | None:
 def side_for(model: Model, example: Example, scratch: Path) -> Side:
     model.release()
     path, by_graph = model.as_onnx(example, scratch)
-    return side_of(path, by_graph.inputs, model.target)
+    return Side.of(open_model(path), by_graph.inputs, model.target)
 
 
 def _example(model: Model, evidence: Evidence) -> Example | None:

@@ -11,15 +11,9 @@ from assay.fidelity.locate.findings import record_of
 from assay.fidelity.locate.profile import is_twin, profile_of
 from assay.fidelity.locate.reproducer import write_reproducer
 from assay.fidelity.locate.rewriting import optimized, with_floats_shown
-from assay.fidelity.locate.stepwise import Side, Values
+from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.results import Against, Located
-from assay.formats.onnx_file import open_model
 from assay.runtime.engines import load_edited
-from assay.runtime.target import Target
-
-
-def side_of(path: Path, inputs: Values, target: Target) -> Side:
-    return Side.of(open_model(path), inputs, target)
 
 
 def locate(

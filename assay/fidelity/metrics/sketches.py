@@ -13,7 +13,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 import numpy as np
@@ -93,12 +93,8 @@ class Distance:
         return low
 
 
-@dataclass(frozen=True)
-class Mismatch:
-    """A change that has no size."""
-
-    in_nonfinite: bool = False
-    has_new_nonfinite: bool = False
+Unsized = tuple[Literal["sketched form", "sketched nonfinite"], bool]
+"""A change that has no size, and whether it brings a new NaN or infinity."""
 
 
 class Sketch(msgspec.Struct, frozen=True, array_like=True):
@@ -140,25 +136,23 @@ class Sketch(msgspec.Struct, frozen=True, array_like=True):
             places=masked(places.tobytes(), key),
         )
 
-    def distance(self, value: Value, *, may_mend: bool = False) -> Distance | Mismatch:
+    def distance(self, value: Value, *, may_mend: bool = False) -> Distance | Unsized:
         """With `may_mend`, an element that was NaN or infinite is held to nothing."""
         floats, grid = _floats(value), self.grid
         kinds = kinds_of(floats)
         if _exact(value) != self.exact:
-            return Mismatch(has_new_nonfinite=bool(kinds.any()) and self.nonfinite == b"")
+            return "sketched form", bool(kinds.any()) and self.nonfinite == b""
         if _short_hash(_runs(kinds)) != self.nonfinite_hash:
             if self.nonfinite is None:
-                return Mismatch(in_nonfinite=True, has_new_nonfinite=bool(kinds.any()))
+                return "sketched nonfinite", bool(kinds.any())
             old = _kinds_from(self.nonfinite, floats.size)
             changed = (kinds != old) & ~(may_differ(kinds, old) & may_mend)
             if changed.any():
-                return Mismatch(in_nonfinite=True, has_new_nonfinite=bool(kinds[changed].any()))
+                return "sketched nonfinite", bool(kinds[changed].any())
             kinds = old
         sums = _sums(floats, kinds != 0, grid) / grid.cell
-        residues = np.unpackbits(np.frombuffer(self.residues, np.uint8))[: 2 * sums.size].reshape(-1, 2) @ [
-            2,
-            1,
-        ]
+        bits = np.unpackbits(np.frombuffer(self.residues, np.uint8))
+        residues = bits[: 2 * sums.size].reshape(-1, 2) @ [2, 1]
         cells = (np.round((sums - 0.5 - residues) / _CELLS) * _CELLS + residues).astype("<i8")
         key, sizes = _key(cells, grid), _sizes(floats, grid)
         if _short_hash(key) != self.check:

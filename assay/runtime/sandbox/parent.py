@@ -13,11 +13,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import psutil
 
@@ -58,7 +58,7 @@ class _StartError(OutsideFaultError):
     """The child ended before it began the work, which is therefore not to blame."""
 
 
-class Sandbox:
+class Sandbox(AbstractContextManager["Sandbox"]):
     """One child, kept from call to call and replaced after a fault. For one thread at a time."""
 
     def __init__(self, scratch: Path | None = None) -> None:
@@ -66,9 +66,6 @@ class Sandbox:
         self._scratch = scratch and str(scratch)
         self._child: _Child | None = None
         self._closed = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

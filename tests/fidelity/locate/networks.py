@@ -4,7 +4,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from assay.fidelity.locate.search import locate, side_of
+from assay.fidelity.locate.search import locate
+from assay.fidelity.locate.stepwise import Side
+from assay.formats.onnx_file import open_model
 from assay.runtime.target import Target
 from tests.fleets import model, write
 
@@ -90,3 +92,7 @@ def located(folder, baseline, candidate, inputs=INPUTS, *, levels=("all", "all")
         for name, proto, level in zip("ab", (baseline, candidate), levels, strict=True)
     ]
     return locate(*sides, folder / "scratch", outputs_differ=differ, **more)
+
+
+def side_of(path, inputs, target):
+    return Side.of(open_model(path), inputs, target)

@@ -4,7 +4,7 @@ import pytest
 
 from assay.fidelity.locate import stepwise
 from assay.fidelity.locate.distances import APART, distance
-from assay.fidelity.locate.search import locate, side_of
+from assay.fidelity.locate.search import locate
 from assay.runtime.target import Target
 from tests.fidelity.locate.networks import (
     INPUTS,
@@ -15,6 +15,7 @@ from tests.fidelity.locate.networks import (
     network,
     numbered,
     quantized,
+    side_of,
 )
 from tests.fleets import model, save_with_data, write
 
