@@ -42,6 +42,7 @@ class ModelSettings:
     fidelity: str | None = None
     """Limits against the baseline, such as "cosine >= 0.99". Empty to judge by history."""
     max_latency: float | None = None
+    probes: bool | None = None
     dimensions: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, InputSettings] = field(default_factory=dict)
 
@@ -120,6 +121,8 @@ class Settings:
     """Bytes of downloads that a worker keeps on disk from one stage to the next."""
     reuse_days: float = 7.0
     """How long a result is reused while nothing that it rests on changes. 0 runs every model every night."""
+    probes: bool = True
+    """Whether a model also runs on inputs that reach what its examples do not, and is held against itself."""
     publish_weights: bool = False
     publish_samples: bool = True
     allow_stored: bool = True
@@ -151,6 +154,10 @@ class Settings:
     @property
     def publishing(self) -> dict[str, Any]:
         return {"publish_weights": self.publish_weights, "publish_samples": self.publish_samples}
+
+    def has_probes(self, model: str) -> bool:
+        own = self.for_model(model).probes
+        return self.probes if own is None else own
 
     def for_model(self, model: str) -> ModelSettings:
         merged = ModelSettings(timeout=self.timeout, memory_limit=self.memory_limit)

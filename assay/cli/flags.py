@@ -29,10 +29,13 @@ def add_verbose(parser: ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="log each step on standard error")
 
 
-def add_running(parser: ArgumentParser, *, inline_source: bool = True) -> None:
+def add_running(parser: ArgumentParser, *, inline_source: bool = True, probes: bool = False) -> None:
     add_config(parser)
     parser.add_argument("--device", choices=DEVICES, help="default: auto, CUDA where it works")
     parser.add_argument("--timeout", metavar="S", help="seconds for each model (default: 600)")
+    if probes:
+        purpose = "run only the samples, or one made-up example"
+        parser.add_argument("--no-probes", dest="probes", action="store_false", default=None, help=purpose)
     if inline_source:
         purpose = "run the Python source in a bundle's Torch graphs, with your permissions"
         parser.add_argument("--allow-inline-source", action="store_true", default=None, help=purpose)

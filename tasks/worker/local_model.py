@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from assay.formats.values import Example
 from assay.protocol.bundle_layout import REQUEST_FILE, folders_above_private
 from assay.runtime.inputs.examples import SampleUse
 from assay.runtime.models.base import Model
@@ -43,6 +44,8 @@ class LocalModel:
     """What is on its way to the job's sink."""
     draft: Draft | None = None
     uses: tuple[SampleUse, ...] = ()
+    probes: tuple[Example, ...] = ()
+    """Those that ran. Their inputs may be private, and never leave this worker."""
 
     @cached_property
     def own_settings(self) -> ModelSettings:
@@ -90,7 +93,14 @@ class LocalModel:
             )
         made_up = self.draft.made_up if self.draft and not any(use.inputs for use in self.uses) else None
         return OnnxFile(
-            self.onnx.path, job.target, self.settings, model.id, model.samples, self.uses, made_up
+            self.onnx.path,
+            job.target,
+            self.settings,
+            model.id,
+            model.samples,
+            self.uses,
+            made_up,
+            self.probes,
         )
 
     def log(self, stage: str) -> None:

@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
             default="all",
             help="ONNX Runtime's graph optimizations (default: all)",
         )
-    flags.add_running(parser)
+    flags.add_running(parser, probes=True)
     flags.add_verbose(parser)
 
 

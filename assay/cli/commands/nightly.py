@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--fleet", metavar="NAME", help="whose history judges it (default: found from SOURCE)"
     )
-    flags.add_running(parser)
+    flags.add_running(parser, probes=True)
     parser.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
     parser.add_argument("--scheduler", metavar="ADDR", help="use this Dask scheduler, not a local cluster")
     parser.add_argument("--full", action="store_true", help="run every model, reusing no earlier result")

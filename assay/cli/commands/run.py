@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "path", metavar="PATH", help="a model, a bundle, or a folder or archive with one model"
     )
-    flags.add_running(parser)
+    flags.add_running(parser, probes=True)
     parser.add_argument(
         "--record", action="store_true", help="write the result into a new revision of the bundle"
     )

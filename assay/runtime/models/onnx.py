@@ -33,6 +33,7 @@ class OnnxFile(Model):
     uses: tuple[SampleUse, ...] = ()
     made_up: Callable[[], Example | None] | None = None
     """Gives the example that converting the model made up, which is slow to make again."""
+    probes: tuple[Example, ...] = ()
     seeded: OnnxModel | None = None
     """A copy to run, whose random operators have seeds. Accepted outputs rest on the runtime's own."""
     _session: Session | None = field(default=None, init=False)
