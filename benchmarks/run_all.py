@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 from importlib import metadata
@@ -51,6 +52,18 @@ def rivals() -> Path:
     return made("rivals", install) / "bin"
 
 
+def exporters() -> Path:
+    """It sees this environment's packages too, so that a torch that is here is not installed twice."""
+
+    def install(folder: Path) -> None:
+        call(sys.executable, "-m", "venv", folder)
+        packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+        (packages / "outer.pth").write_text(sysconfig.get_path("purelib"))
+        call(folder / "bin/pip", "install", "--quiet", "torch==2.13.0", "transformers==4.46.3")
+
+    return made("exporters", install) / "bin"
+
+
 def uploaders() -> Path:
     create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
     return made("uploaders", lambda folder: call(*create, "--prefix", folder, "rclone", "s5cmd")) / "bin"
@@ -76,6 +89,11 @@ def real_fleet() -> Path:
     return made("real", download)
 
 
+def fault_models() -> Path:
+    script = ROOT / "benchmarks" / "fault_models.py"
+    return made("fault-models", lambda folder: call(exporters() / "python", script, folder))
+
+
 def operators() -> Path:
     return made("operators", operator_cases)
 
@@ -84,6 +102,7 @@ BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "speed": lambda: ["--polygraphy", rivals() / "python", "--real", real_fleet()],
     "coordinator": list,
     "regressions": lambda: [real_fleet(), "--old-runtime", "1.20.1"],
+    "export_faults": lambda: [fault_models(), "--polygraphy", rivals() / "python"],
     "sketch_misses": list,
     "report_history": list,
     "round_trips": lambda: [operators(), real_fleet()],
