@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.results import Measurement
+from assay.formats.values import PROBE
 from assay.storage.metrics_table import OF_MEASUREMENT
 from assay.storage.store import Store
 
@@ -32,6 +33,7 @@ def read_worst_sqnr(store: Store, key: str, run_id: str) -> dict[tuple[str, str]
     """By model and comparison. An output with no SQNR counts as infinitely good if equal, and bad if not."""
     table = _read(store, key, run_id, [*_OUTPUT, "metric", "value"])
     table = table.filter(pc.field("metric").isin(["sqnr_db", "mismatch_fraction"]))
+    table = table.filter(~pc.starts_with(pc.field("example"), PROBE))  # So that a trend follows one input.
     is_sqnr = pc.equal(table["metric"], "sqnr_db")
     by_equality = pc.if_else(pc.equal(table["value"], 0.0), math.inf, -math.inf)
     figures = table.select(_OUTPUT).append_column("stated", pc.if_else(is_sqnr, table["value"], None))

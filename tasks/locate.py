@@ -3,19 +3,16 @@
 import json
 from contextlib import suppress
 
-import msgspec
-
 from assay.errors import AssayError, DamagedError, NotFoundError, OutageError
 from assay.fidelity.checks.baseline import labelled_examples
 from assay.fidelity.history.regressions import has_regressed
 from assay.fidelity.locate.regression import Evidence, locate_regression
-from assay.fidelity.locate.tables import DigestTable
 from assay.fidelity.results import Located, ModelResult, Status
 from assay.outside_faults import outside_fault_in
 from assay.protocol.bundle import Bundle
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.records import Baseline, Outcome
-from assay.tasks.worker.blobs import fetch
+from assay.tasks.worker.blobs import accepted_table, fetch
 from assay.tasks.worker.local_model import LocalModel
 
 _RUNS = 8
@@ -60,19 +57,12 @@ def _located(
         is_new_model=is_new_model,
         may_run=name is not None
         or not outcome.is_transient,  # What has just crashed or hung would do so again.
-        table=_table_of(local, accepted) if is_new_model else None,
+        table=accepted_table(local) if is_new_model else None,
         old_model=_bundle_of(local, accepted) if is_new_model else None,
         baseline=LocalModel(local.job, baseline.model, local.stack).open() if baseline else None,
         scratch=local.scratch(),
     )
     return local.run(locate_regression, local.open(), evidence, runs=_RUNS)
-
-
-def _table_of(local: LocalModel, accepted: ModelResult) -> DigestTable | None:
-    with suppress(DamagedError, NotFoundError, msgspec.DecodeError):
-        if (store := local.job.history) and accepted.digests:
-            return msgspec.json.decode(store.read_blob(accepted.digests), type=DigestTable)
-    return None
 
 
 def _bundle_of(local: LocalModel, accepted: ModelResult) -> Bundle | None:

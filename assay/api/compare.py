@@ -4,12 +4,15 @@ import os
 import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 from assay.api.one_model import Converted, OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.candidate import Judged, check_candidate, of_side
+from assay.fidelity.checks.probes import within_limits
+from assay.fidelity.execution import Probing, verdict_on_crash
 from assay.fidelity.results import Located, Measurement, Status, Verdict, verdict_for, worst
 from assay.fidelity.side_by_side import RUNS, Role
 from assay.runtime.sandbox.parent import SandboxError
@@ -38,6 +41,11 @@ class Comparison:
     located: Located | None
     reproducer: Path | None
     """The folder, if one was written."""
+
+    @property
+    def is_bad(self) -> bool:
+        """Whether the command exits 1: the status is bad, or the two did not both run."""
+        return self.status.is_bad or self.status in (Status.UNSUPPORTED, Status.SKIPPED)
 
 
 def compare(
@@ -127,11 +135,15 @@ def _judged(
             models[role] = local.open()
         terms, runs = (settings, same_model, scratch, reproducer), RUNS + _RUNS_TO_LOCATE * bool(scratch)
         with require_unchanged(theirs.local.job, theirs.local.model):
-            return ours.local.run(check_candidate, models, *terms, runs=runs)
+            work = partial(ours.local.run, check_candidate, models, *terms, runs=runs)
+            judged, left_out = within_limits(work, ours.local.job.settings.has_probes(ours.local.model.id))
+        return replace(judged, warnings=[*judged.warnings, *left_out.values()])
     except SandboxError as fault:
-        if isinstance(judged := fault.checkpoint, Judged):
-            return replace(judged, warnings=[*judged.warnings, f"Locating {fault}. {fault.advice}"])
-        doing = f"Running the {judged.running}" if judged and judged.running else "Comparing the outputs"
+        if isinstance(last := fault.checkpoint, Judged):
+            return replace(last, warnings=[*last.warnings, f"Locating {fault}. {fault.advice}"])
+        if isinstance(last, Probing):
+            return Judged([verdict_on_crash(fault)])
+        doing = f"Running the {last.running}" if last and last.running else "Comparing the outputs"
         return Judged([Verdict(Status.ERROR, f"{doing} {fault}. {fault.advice}")])
     except (StorageError, UsageError):
         raise

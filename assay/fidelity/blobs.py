@@ -8,15 +8,17 @@ from msgspec.structs import replace
 
 from assay.fidelity.metrics.sketches import sealing_key
 from assay.fidelity.metrics.tolerances import sketch_of
-from assay.fidelity.results import StoredValue
+from assay.fidelity.results import ExampleResult, StoredValue
 from assay.formats.tensor_files import Encoded, decode_value, encode_value
-from assay.formats.values import Example, Value
+from assay.formats.values import Example, Value, tensors_of
 from assay.protocol.hashing import digest_bytes
 from assay.runtime.models.base import Privacy
 
 Stored = dict[str, StoredValue]
 
 _MOST_IN_MEMORY = 8 * 2**20
+# A larger output of a probe is kept as a private one is, by its sketch.
+_LARGEST_OF_A_PROBE = 2**20
 
 
 @dataclass(frozen=True)
@@ -66,20 +68,26 @@ class Outbox:
         self, example: Example, outputs: Mapping[str, Value], privacy: Privacy
     ) -> tuple[Stored, Stored, Stored]:
         """Its inputs, references and outputs. Only digests and sketches of private ones leave the sandbox."""
+        sizes = {name: sum(one.nbytes for one in tensors_of(value)) for name, value in outputs.items()}
+        most = -1 if privacy.sketched else _LARGEST_OF_A_PROBE
+        sketched = {name for name, size in sizes.items() if example.probe and size > most}
         inputs, references, stored = (
             self._add_values(side, side if privacy.everything else private)
             for side, private in (
                 (example.inputs, privacy.inputs),
                 (example.references, privacy.outputs),
-                (outputs, privacy.outputs),
+                (outputs, privacy.outputs | sketched),
             )
         )
         if self.folder and (private := [name for name, value in stored.items() if value.private]):
             key = key_of(example)
             for name in private:
                 holds_weights = name in privacy.outputs or stored[name].digest in self.withheld
-                sketch = sketch_of(outputs[name], privacy.stated, holds_weights=holds_weights)
-                stored[name] = replace(stored[name], sketch=sketch.sealed(key, stored[name].digest))
+                shown = example.visible(name, outputs[name])
+                sealed = sketch_of(shown, privacy.stated, holds_weights=holds_weights).sealed(
+                    key, stored[name].digest
+                )
+                stored[name] = replace(stored[name], sketch=sealed, masked=shown is not outputs[name])
         return inputs, references, stored
 
     def _add_values(self, values: Mapping[str, Value], names: Container[str]) -> Stored:
@@ -90,6 +98,11 @@ class Outbox:
             digest = digest_bytes(encoded.data) if private else self.add(encoded.data)
             stored[name] = StoredValue(digest=digest, format=encoded.format, private=private)
         return stored
+
+
+def replayed(result: ExampleResult, inputs: Mapping[str, Value]) -> Example:
+    """A stored example, with its inputs read back."""
+    return Example(result.name, inputs, probe=result.probe, padding=result.padding, order=result.order)
 
 
 def key_of(example: Example) -> bytes:

@@ -36,6 +36,11 @@ def compare(
         actual, expected = _widened(actual, expected), _widened(expected, actual)
     has_floats = any(is_float(tensor.dtype) for tensor in tensors_of(actual))
     diff = partial(OutputDiff, check, example.name, output, has_floats=has_floats, made_up=example.made_up)
+    diff = partial(diff, probe=example.probe)
+    if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray) and actual.shape == expected.shape:
+        whole = actual
+        actual, expected = (example.visible(output, side, -math.inf) for side in (actual, expected))
+        diff = partial(diff, masked=actual is not whole)
     rtol_of_masks = _rtol_of_masks(check, tolerance)
     try:
         pairs = tolerances.telling_parts(actual, expected, rtol_of_masks, may_mend=may_mend)
@@ -59,7 +64,7 @@ def unchanged(example: str, output: str) -> OutputDiff:
 
 def alone(example: Example, output: str, actual: Value, banned: Callable[[], float]) -> OutputDiff | None:
     """For an output with no other side. None if it is finite. `banned` gives the share that may not be."""
-    if not (fraction := nonfinite_fraction(actual)):
+    if not (fraction := nonfinite_fraction(actual := example.visible(output, actual))):
         return None
     allowed = fraction if has_only_bans(actual, banned) else 0.0
     return OutputDiff(
@@ -83,7 +88,8 @@ def compare_with_sketch(
     may_mend: bool = False,
 ) -> OutputDiff:
     """For a private output, of whose accepted value the store has only a sketch."""
-    diff, rtol = partial(OutputDiff, "history", example.name, output), tolerances.rtol_for(actual, stated)
+    diff = partial(OutputDiff, "history", example.name, output, probe=example.probe)
+    rtol = tolerances.rtol_for(actual, stated)
     if isinstance(accepted, Format1Sketch):
         metrics = {"sqnr_db": Format1Sketch.of(actual).sqnr_db(accepted)}
         mean = diff(metrics, sketch_tolerance(rtol, format_1=True))

@@ -9,9 +9,10 @@ from assay.fidelity.metrics.sketches import Distance
 from assay.fidelity.metrics.tensors import ERROR_SIZES
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.results import Measurement
+from assay.formats.values import ProbeKind
 from assay.protocol.tolerances import Limit, Tolerance
 
-Check = Literal["reference", "history", "baseline", "device"]
+Check = Literal["reference", "history", "baseline", "device", "invariance"]
 """What is on the other side. It is the `comparison` column of the Parquet file."""
 
 Mismatch = Literal[
@@ -19,7 +20,7 @@ Mismatch = Literal[
 ]
 """A difference that has no size. It is "lost" when the store no longer has the other side."""
 
-Rerun = Literal["new session", "threads", "nudge", "optimizer", "redraw"]
+Rerun = Literal["new session", "threads", "nudge", "step", "optimizer", "redraw"]
 """A way to run a model again that should not matter: see `noise.py`."""
 
 
@@ -53,6 +54,9 @@ class OutputDiff:
     """The share that is NaN or infinite with neither a reference nor a ban to explain it."""
     has_floats: bool = True
     made_up: bool = False
+    probe: ProbeKind | None = None
+    masked: bool = False
+    """Hidden positions were left out."""
     private: bool = False
     distance: Distance | None = field(default=None, compare=False)
     """Where a sketch stood for the other side."""

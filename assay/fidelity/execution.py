@@ -8,9 +8,10 @@ from enum import Enum, auto
 from assay.errors import AssayError, RunError
 from assay.fidelity.blobs import Outbox
 from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.flaws import Flaw
 from assay.fidelity.messages import ASK_FOR_SAMPLES
 from assay.fidelity.results import ExampleResult, Measurement, Status, Verdict, verdict_for
-from assay.formats.values import Example, Outputs
+from assay.formats.values import Example, LeftOut, Outputs
 from assay.runtime.models.base import Model
 from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.sandbox.parent import SandboxError
@@ -27,12 +28,23 @@ class Phase(Enum):
     RUNNING_MADE_UP = auto()
 
 
+@dataclass(frozen=True)
+class Probing:
+    """The same for the probes. `name` is empty until one runs."""
+
+    name: str
+
+
 @dataclass
 class Execution:
     outbox: Outbox
     max_latency: float | None = None
     examples: list[ExampleResult] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
+    probes: list[Example] = field(default_factory=list)
+    left_out: dict[str, LeftOut] = field(default_factory=dict)
+    flaws: list[Flaw] = field(default_factory=list)
+    was_probed: bool = False
     _seconds: list[float] = field(default_factory=list)
 
     @property
@@ -63,6 +75,9 @@ class Execution:
             references=references,
             tolerances=dict(example.tolerances),
             outputs=stored,
+            probe=example.probe,
+            padding=example.padding,
+            order=example.order,
         )
         self.examples.append(result)
         private = {name for side in (references, stored) for name, value in side.items() if value.private}
@@ -79,7 +94,11 @@ def verdict_on_failure(example: Example, error: AssayError) -> Verdict:
 
 def verdict_on_crash(fault: SandboxError) -> Verdict:
     if fault.checkpoint is Phase.RUNNING_MADE_UP:
-        return Verdict(Status.SKIPPED, f"On made-up inputs the model {fault}. {ASK_FOR_SAMPLES}")
+        return Verdict(Status.ERROR, f"On made-up inputs the model {fault}. {fault.advice}")
+    if isinstance(fault.checkpoint, Probing):
+        return Verdict(
+            Status.ERROR, f"On {fault.checkpoint.name or 'its probes'} the model {fault}. {fault.advice}"
+        )
     doing = "Running" if fault.checkpoint is Phase.RUNNING else "Loading"
     return Verdict(Status.ERROR, f"{doing} the model {fault}. {fault.advice}")
 

@@ -1,11 +1,13 @@
 """The one judge: from the numbers of a comparison and a policy to a status. It runs and reads nothing."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from assay.fidelity.diffs import Noise, OutputDiff
 from assay.fidelity.results import Status
+from assay.protocol.tolerances import Limit, Tolerance
 
 QUIET_DB = 40.0
 """A difference or a noise with a lower SQNR is loud."""
@@ -14,6 +16,8 @@ QUIET_DB = 40.0
 _NOISE_MARGIN = 4.0
 NOISE_MARGIN_DB = 20 * math.log10(_NOISE_MARGIN)
 _ROUNDING_DB = 60.0
+_PROBE_ROUNDING_DB = 70.0
+_PROBE_MARGIN_DB = 12.0
 
 Finding = Literal["agrees", "no limit", "nonfinite", "random", "noise", "optimizer", "sensitive", "differs"]
 """Why an output has its status. Two of them qualify "differs": with "optimizer" it agrees once that is off,
@@ -46,13 +50,29 @@ class Ruling:
 
 
 def judge(diff: OutputDiff, policy: Policy) -> Ruling:
-    if diff.is_breach:
+    # A probe goes where a model is ill-conditioned, so a few elements may stray by rounding alone.
+    is_rounding = diff.probe and policy.excuses != "randomness" and diff.sqnr_db >= _PROBE_ROUNDING_DB
+    if diff.is_breach and not is_rounding:
         return _on_breach(diff, policy)
     if diff.faulty_nonfinite:  # Made-up inputs may be what is at fault.
         return Ruling(Status.INCONCLUSIVE if diff.made_up else Status.FAIL, "nonfinite")
     if not diff.tolerance.limits:
         return Ruling(Status.MEASURED, "no limit")
     return Ruling(Status.PASS, "agrees")
+
+
+def with_limits_for_probes(diffs: Sequence[OutputDiff]) -> list[OutputDiff]:
+    """A user sets limits with real inputs in mind. A probe that breaks them has only to be near those."""
+    figures: dict[str, float] = {}
+    for diff in (diff for diff in diffs if not diff.probe):
+        figures[diff.output] = min(figures.get(diff.output, _ROUNDING_DB), diff.sqnr_db)
+    least = {output: round(max(figure, -300) - _PROBE_MARGIN_DB, 1) for output, figure in figures.items()}
+    return [
+        replace(diff, tolerance=Tolerance((Limit("sqnr_db", False, least[diff.output]),)))
+        if diff.probe and diff.broken_limits and diff.output in least and "sqnr_db" in diff.metrics
+        else diff
+        for diff in diffs
+    ]
 
 
 def _on_breach(diff: OutputDiff, policy: Policy) -> Ruling:
@@ -92,8 +112,7 @@ def _explains(noise: Noise, diff: OutputDiff, policy: Policy) -> bool:
     ours, theirs = (side.metrics.get("max_abs") for side in (diff, moved))
     is_peak_alike = ours is None or theirs is None or ours <= _NOISE_MARGIN * theirs
     if policy.excuses == "randomness":  # A limit that the model breaks against itself cannot judge it.
-        # Nothing tells how a reference was drawn, and the distance between two sampled codes means nothing.
-        is_alike = is_peak_alike or diff.check == "reference" or not diff.has_floats
+        is_alike = is_peak_alike or not diff.has_floats  # The distance of two sampled codes means nothing.
         return noise.rerun == "redraw" and moved.is_breach and is_alike
     if diff.distance and moved.distance:
         # A difference beyond a sketch's reach may be of any size.

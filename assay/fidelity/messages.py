@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from assay.errors import AssayError
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.judge import Policy, Ruling, judge
 from assay.fidelity.metrics.tensors import ERROR_SIZES
 from assay.fidelity.metrics.tolerances import EXACT, RTOL_NEEDED
 from assay.fidelity.results import Status, Verdict
+from assay.formats.values import Example
 from assay.protocol.tolerances import Limit
 from assay.text import some
 
@@ -41,6 +43,13 @@ _ADVICE_UNDER_LIMITS = {
     "baseline": "Find what the variant lost, or loosen its fidelity limit.",
     "device": "Find what the target loses, or loosen its fidelity limit.",
 }
+_LIKELY_MISTAKES = {
+    "extents": "Look for an extent that the export fixed as it traced.",
+    "padding": "Look for a mask that the export dropped or changed.",
+    "branch": "Look in the branch that this input selects.",
+    "range": "Look for a value that overflows or is clipped on pixels.",
+    "magnitude": "Look for a changed epsilon, a clip or an overflow.",
+}
 _ADVICE_FOR_A_TARGET = {
     Status.FAIL: "Find the node with `assay compare --locate`.",
     Status.INCONCLUSIVE: "That is far more than the model's noise. "
@@ -68,7 +77,10 @@ def verdict_on(diff: OutputDiff, policy: Policy, *, other: str = "", note: str =
         advice = "Give samples that switch the noise off, or pass the noise in as an input."
         return Verdict(ruling.status, f"{_subject(diff)} {text} {advice}")
     cause = _difference(diff, other) + _REMARKS.get(ruling.finding, "")
-    return Verdict(ruling.status, f"{cause}. {_advice(diff, policy, ruling, note)}".rstrip())
+    hint = _LIKELY_MISTAKES[diff.probe] if diff.probe and ruling.status.is_bad else ""
+    return Verdict(
+        ruling.status, " ".join(filter(None, [f"{cause}.", hint, _advice(diff, policy, ruling, note)]))
+    )
 
 
 def noise_warning(diff: OutputDiff) -> str:
@@ -97,6 +109,12 @@ def precision_note(candidate: set[str], baseline: set[str]) -> str:
 def verdict_on_inputs(unpaired: Sequence[str]) -> Verdict:
     """A caller of one model could not call the other, whatever their outputs are."""
     return Verdict(Status.FAIL, f"Only one of the two has the input {some(map(repr, unpaired))}.")
+
+
+def verdict_on_refusal(probe: Example, error: AssayError) -> Verdict:
+    """For a candidate that declares a probe's shapes, and fails on it though its baseline does not."""
+    hint = _LIKELY_MISTAKES[probe.probe or "extents"]
+    return Verdict(Status.FAIL, f"{probe.name}: the baseline runs on it, and {error} {hint}")
 
 
 def verdicts_on_latency(seconds: float | None, limit: float | None) -> list[Verdict]:

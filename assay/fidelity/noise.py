@@ -12,6 +12,7 @@ from assay.fidelity.compare import compare
 from assay.fidelity.diffs import Noise, OutputDiff, Rerun
 from assay.fidelity.judge import Policy, judge
 from assay.formats.values import Example, Outputs, Value
+from assay.runtime.inputs.generators import uniform
 from assay.runtime.models.base import Model
 from assay.runtime.target import Target
 
@@ -77,9 +78,9 @@ def _runs(model: Model, rerun: Rerun, example: Example, redraws: int) -> Iterato
             for number in range(0 if model.is_steady else redraws):
                 if number == 0 or model.random_operators:  # Only a run tells whether a bundle has any.
                     yield model.draw(example)
-        elif rerun != "nudge":
+        elif rerun not in ("nudge", "step"):
             yield model.run(example)
-        elif nudged := _nudged(example):
+        elif nudged := _nudged(example) if rerun == "nudge" else _stepped(example):
             yield model.run(replace(example, inputs={**example.inputs, **nudged}))
 
 
@@ -89,4 +90,13 @@ def _nudged(example: Example) -> dict[str, Value]:
         name: np.where(value == np.round(value), value, np.nextafter(value, value.dtype.type(0)))
         for name, value in example.inputs.items()
         if isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    }
+
+
+def _stepped(example: Example) -> dict[str, Value]:
+    """The same inputs, each element moved by up to half a step of eight bits."""
+    return {
+        name: value + np.ptp(value) * uniform(value.shape, value.dtype, seed=0, lower=-1 / 512, upper=1 / 512)
+        for name, value in _nudged(example).items()
+        if isinstance(value, np.ndarray) and value.size and (value != np.round(value)).any()
     }

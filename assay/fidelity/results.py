@@ -9,6 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from assay.errors import AssayError, InvalidModelError, MissingValueError, UnsupportedModelError
+from assay.formats.padding import Padding
+from assay.formats.values import LeftOut, Order, ProbeKind
 from assay.outside_faults import raise_if_outside_fault
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
@@ -92,6 +94,8 @@ class StoredValue(Struct, frozen=True, kw_only=True):
     private: bool = False
     sketch: str | None = None
     """Of a private output, enough to measure its drift. Only the example's inputs unlock it."""
+    masked: bool = False
+    """The sketch leaves out the positions that the example's padding hides."""
 
 
 class ExampleResult(Struct, frozen=True, kw_only=True):
@@ -103,6 +107,10 @@ class ExampleResult(Struct, frozen=True, kw_only=True):
     references: dict[str, StoredValue] = {}
     tolerances: dict[str, str] = {}
     outputs: dict[str, StoredValue] = {}
+    probe: ProbeKind | None = None
+    """What it varies, if it is a probe."""
+    padding: Padding | None = None
+    order: Order | None = None
 
 
 class Provenance(Struct, frozen=True, kw_only=True):
@@ -124,6 +132,8 @@ class Agreement(Struct, frozen=True, kw_only=True):
     metric: Literal["sqnr_db", "mismatch_fraction"]
     value: float
     """Finite: decibels stop at 300 either way."""
+    masked: bool = False
+    """It leaves out hidden positions, so it says nothing of a figure that counted them."""
 
 
 class BaselineResult(Struct, frozen=True, kw_only=True):
@@ -228,6 +238,9 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     examples: tuple[ExampleResult, ...] = ()
     replays: tuple[ExampleResult, ...] = ()
     """The accepted inputs that are no longer among its examples, run again."""
+    probes_left_out: dict[str, LeftOut] = {}
+    properties: dict[str, str] | None = None
+    """What may be wrong with it and may be meant, each with its warning. None if it was not probed."""
     drift: str = ""
     """How its outputs have left the accepted ones, if they have."""
     baseline: BaselineResult | None = None

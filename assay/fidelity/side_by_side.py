@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple
 from assay.errors import AssayError, MissingValueError, RunError
 from assay.fidelity.compare import alone, compare, missing
 from assay.fidelity.diffs import Check, OutputDiff, Rerun
-from assay.fidelity.execution import verdict_on_failure
-from assay.fidelity.judge import NOISE_MARGIN_DB, QUIET_DB, Policy, judge
-from assay.fidelity.messages import verdict_on_inputs
+from assay.fidelity.execution import Probing, verdict_on_failure
+from assay.fidelity.judge import NOISE_MARGIN_DB, QUIET_DB, Policy, judge, with_limits_for_probes
+from assay.fidelity.messages import verdict_on_inputs, verdict_on_refusal
+from assay.fidelity.metrics.orders import in_order_of
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
-from assay.fidelity.ports import example_for, paired_ports
+from assay.fidelity.ports import example_for, paired_outputs
 from assay.fidelity.results import Verdict, verdict_for
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import parse_tolerance
@@ -82,6 +83,9 @@ class Compared:
 
 def side_by_side(baseline: Model | None, candidate: Model, calls: Sequence[Call], terms: Terms) -> Compared:
     """A baseline that only the store knows is None."""
+    if baseline and any(call.example.probe for call in calls) and baseline.precision != candidate.precision:
+        # Fewer bits cover a range, and nothing says that these magnitudes lie in it.
+        calls = [call for call in calls if call.example.probe != "magnitude"]
     seeded = baseline.seeded_alike(candidate) if baseline else None
     if seeded is None:
         return _compared({"baseline": baseline, "candidate": candidate}, calls, terms, ["redraw"])
@@ -114,6 +118,11 @@ def _compared(models: Models, calls: Sequence[Call], terms: Terms, reruns: list[
                 break
         if (theirs := runs.get("baseline")) and (ours := runs.get("candidate")):
             suspects += _suspects(models, call, theirs, ours, terms, compared)
+    if terms.limits:
+        for suspect, diff in zip(
+            suspects, with_limits_for_probes([one.diff for one in suspects]), strict=True
+        ):
+            suspect.diff = diff
     compared.running, compared.diffs = None, [suspect.diff for suspect in suspects]
     checkpoint(compared)
     if (baseline := models["baseline"]) and (policy := terms.policy) and reruns is not None:
@@ -145,6 +154,8 @@ def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compare
         if lent is None:
             return None
         example = lent
+    if example.probe and model and not model.has_shapes_for(example):
+        return None
     if stored := call.stored(role):
         return _Run(example, stored)
     if model is None:
@@ -152,7 +163,15 @@ def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compare
     model.load(example)
     # Once the baseline has run on some inputs, made up or not, they excuse no error of the candidate.
     with compared.blaming(role, example if role == "baseline" else None):
-        outputs = model.draw(example)
+        if example.probe:
+            checkpoint(Probing(example.name))
+        try:
+            outputs = model.draw(example)
+        except RunError as error:
+            if not example.probe:
+                raise
+            compared.problems |= {verdict_on_refusal(example, error): role} if role == "candidate" else {}
+            return None
         privacy = model.privacy(example, outputs) if role in terms.unsearched else Privacy()
         return _Run(example, outputs, privacy.among(outputs))
     return None
@@ -162,9 +181,11 @@ def _suspects(
     models: Models, call: Call, theirs: _Run, ours: _Run, terms: Terms, compared: Compared
 ) -> Iterator[Suspect]:
     baseline, labelled = models["baseline"], replace(call.example, name=call.label)
-    names = paired_ports(theirs.outputs, baseline, ours.outputs, models["candidate"], call.example)
+    names = paired_outputs(theirs.outputs, baseline, ours.outputs, models["candidate"], call.example)
     compared.baseline_names |= dict.fromkeys(ours.outputs) | {own: name for name, own in names.items()}
     private = {*terms.private, *theirs.private, *ours.private}
+    expected = {own: theirs.outputs[name] for name, own in names.items()}
+    actual = in_order_of(expected, ours.outputs, call.example.order)
     for name, value in theirs.outputs.items():
         if name not in names:
             yield Suspect(missing(terms.check, labelled, name), theirs.example, name, None)
@@ -173,8 +194,8 @@ def _suspects(
             tolerance = parse_tolerance(terms.limits)
         else:
             tolerance = default_tolerance(value, terms.stated) if terms.policy else NO_LIMITS
-        diff = compare(terms.check, labelled, names[name], ours.outputs[names[name]], value, tolerance)
-        diff = replace(diff, private=not private.isdisjoint({name, names[name]}))
+        diff = compare(terms.check, labelled, names[name], actual[names[name]], value, tolerance)
+        diff = replace(diff, private=bool(labelled.probe) or not private.isdisjoint({name, names[name]}))
         # Two sides that answer made-up inputs with the same NaN show nothing about each other.
         if baseline and terms.policy and labelled.made_up and not diff.is_breach:
             own = alone(labelled, name, value, partial(baseline.banned_share, theirs.example, name))

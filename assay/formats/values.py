@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from assay.formats.padding import Padding
 from assay.protocol.tolerances import Closeness
 
 Array: TypeAlias = NDArray[Any]
@@ -18,6 +19,14 @@ Value: TypeAlias = "Array | list[Value] | dict[Any, Value] | None"
 Strings are `str` in arrays of dtype `object`. Types that numpy lacks use the dtypes of `ml_dtypes`.
 """
 Outputs: TypeAlias = Mapping[str, Value]
+
+PROBE = "probe("
+"""How the name of every probe begins."""
+ProbeKind: TypeAlias = Literal["extents", "padding", "branch", "range", "magnitude"]
+LeftOut: TypeAlias = Literal["refused", "nonfinite", "cost", "limit"]
+"""Why a probe is not among a model's examples. With "limit", it broke the limit on time or memory."""
+Order: TypeAlias = Literal["ties", "any"]
+"""Which detections may change places: those with equal scores, or all."""
 
 MASK = -9900.0
 """A score this low is there to be ignored. Models write -1e4, -65504, -1e9 or the least float."""
@@ -35,6 +44,13 @@ class Example:
     made_up: bool = False
     private: bool = False
     """Its values stay out of the store whatever the settings say of samples."""
+    probe: ProbeKind | None = None
+    padding: Padding | None = None
+    order: Order | None = None
+
+    def visible(self, output: str, value: Value, fill: float = 0) -> Value:
+        """An output without the positions that the inputs hide."""
+        return self.padding.visible(self.inputs, output, value, fill) if self.padding else value
 
 
 def tensors_of(value: Value) -> Iterator[Array]:

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from assay.fidelity.history.trends import RECENT_RUNS, THINNED_RUNS, Night
 from assay.fidelity.metrics.profiles import ErrorProfile
 from assay.fidelity.results import Measurement, ModelResult, Status
+from assay.formats.values import PROBE
 from assay.report import wording
 from assay.report.records import Report
 
@@ -64,13 +65,21 @@ def page_data(
 
 
 def worst_outputs(rows: Iterable[Measurement]) -> dict[Place, dict[str, Measurement]]:
-    """Each compared output's rows by metric. Those that broke a limit come first, then the least alike."""
+    """Each compared output's rows by metric. Those that broke a limit come first, and probes last."""
     outputs: dict[Place, dict[str, Measurement]] = {}
     for row in rows:
         if row.comparison:
             comparison = f"{row.comparison} ({row.target})" if row.target else row.comparison
             outputs.setdefault((row.example, row.output, comparison), {})[row.metric] = row
-    return dict(sorted(outputs.items(), key=lambda item: (_passed(item[1]) is not False, _sqnr_db(item[1]))))
+
+    def rank(place: Place) -> tuple[bool, bool, float]:
+        return _passed(outputs[place]) is not False, _is_aside(place), _sqnr_db(outputs[place])
+
+    return {place: outputs[place] for place in sorted(outputs, key=rank)}
+
+
+def _is_aside(place: Place) -> bool:
+    return place[0].startswith(PROBE) or place[2] == "invariance"
 
 
 def _passed(metrics: Mapping[str, Measurement]) -> bool | None:
@@ -120,7 +129,8 @@ def _outputs(rows: Iterable[Measurement]) -> dict[str, Any]:
         }
         for place, metrics in list(outputs.items())[:_MOST_OUTPUTS]
     ]
-    worst = min(map(_sqnr_db, outputs.values()), default=None)
+    telling = (one for place, one in outputs.items() if not _is_aside(place) or _passed(one) is False)
+    worst = min(map(_sqnr_db, telling), default=None)
     return {"outputs": listed, "unlisted": len(outputs) - len(listed) or None, "sqnr": _figure(worst)}
 
 

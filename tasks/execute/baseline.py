@@ -1,9 +1,11 @@
 """Hold a variant to its baseline."""
 
 from contextlib import nullcontext
+from functools import partial
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
 from assay.fidelity.checks.baseline import check_baseline, labelled_examples
+from assay.fidelity.checks.probes import within_limits
 from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on
@@ -28,9 +30,12 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
     try:
         result = _usable_result(baseline)
         try:
-            compared = _compare(local, baseline, (result, outcome.result), limits)
+            compared, over = within_limits(
+                partial(_compare, local, baseline, (result, outcome.result), limits), True
+            )
+            outcome = outcome.warned(*over.values())
         except SandboxError as fault:
-            if (compared := fault.checkpoint) is None or compared.running:
+            if not isinstance(compared := fault.checkpoint, Compared) or compared.running:
                 raise
             outcome = outcome.transient(f"Measuring its baseline's noise {fault}.")
         for problem, role in compared.problems.items():
@@ -60,14 +65,18 @@ def _usable_result(baseline: Baseline) -> ModelResult:
 
 
 def _compare(
-    local: LocalModel, baseline: Baseline, results: tuple[ModelResult, ModelResult], limits: str | None
+    local: LocalModel,
+    baseline: Baseline,
+    results: tuple[ModelResult, ModelResult],
+    limits: str | None,
+    skipped: frozenset[str] | None,
 ) -> Compared:
     outputs = (one.outputs for result in results for one in labelled_examples(result).values())
     blobs = fetch(local, [*outputs, *(one.inputs for one in results[1].replays)])
     other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
     with require_unchanged(local.job, other.model) if other else nullcontext():
         models = other and other.open(), local.open()
-        return local.run(check_baseline, *models, results, blobs, limits, runs=_RUNS)
+        return local.run(check_baseline, *models, results, blobs, limits, skipped, runs=_RUNS)
 
 
 def _noted(outcome: Outcome, baseline: ModelResult, compared: Compared, limits: str | None) -> Outcome:

@@ -4,15 +4,18 @@ from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.blobs import Blobs
 from assay.fidelity.checks.drift import AcceptedExample, Drift, check_drift, drift_policy
 from assay.fidelity.compare import unchanged
+from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.history.causes import changes_between
-from assay.fidelity.history.twins import has_private_inputs, twins_tonight
+from assay.fidelity.history.twins import has_private_inputs, twin_of, twins_tonight
 from assay.fidelity.judge import Policy, judge
+from assay.fidelity.locate.tables import DigestTable, rewritten_weights
 from assay.fidelity.messages import first_of, noise_warning, verdict_on
 from assay.fidelity.results import ExampleResult, Status, Verdict
+from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.records import Outcome
-from assay.tasks.worker.blobs import deliver, empty_outbox, fetch
+from assay.tasks.worker.blobs import accepted_table, deliver, empty_outbox, fetch
 from assay.tasks.worker.local_model import LocalModel
 from assay.text import storable
 
@@ -26,8 +29,58 @@ def compare_with_history(local: LocalModel, outcome: Outcome) -> Outcome:
     has_run = outcome.result.status not in _DID_NOT_RUN or outcome.has_outputs
     if (accepted := local.model.accepted) is None or not has_run:
         return outcome
+    twins = list(twins_tonight(accepted.result, outcome.result))
+    is_whole = len(twins) == len(accepted.result.examples) > 0 and accepted.result.status is Status.PASS
+    outcome = _compare_outputs(
+        local, outcome, accepted, [one for one in twins if _is_due(local, outcome, accepted, *one)]
+    )
+    if is_whole and not (
+        outcome.result.drift or outcome.result.status.is_bad or _is_same_model(outcome, accepted)
+    ):
+        return _compare_weights(local, outcome, accepted)
+    return outcome
+
+
+def _is_due(
+    local: LocalModel, outcome: Outcome, accepted: Accepted, old: ExampleResult, twin: ExampleResult | None
+) -> bool:
+    """An accepted probe rests while probes are off, or while the same file meets a limit on its probes."""
+    if twin or not old.probe:
+        return True
+    result = outcome.result
+    has_met_a_limit = result.properties is None or "limit" in result.probes_left_out.values()
+    return local.job.settings.has_probes(result.model) and not (
+        has_met_a_limit and _is_same_model(outcome, accepted)
+    )
+
+
+def _compare_weights(local: LocalModel, outcome: Outcome, accepted: Accepted) -> Outcome:
+    """Where the user has loosened the tolerance, weights may differ as long as some example shows it."""
+    pairs = ((old, twin_of(old, outcome.result)) for old in accepted.result.examples)
+    is_equal = all(_digests(old).items() <= _digests(twin).items() for old, twin in pairs if twin)
+    if local.model.kind == "bundle" or (local.own_settings.stated_closeness and not is_equal):
+        return outcome
+    if (table := accepted_table(local)) is None:
+        return outcome
+    try:
+        names = local.own_work(_rewritten, table, local.open(), is_equal)
+    except SandboxError as fault:
+        return outcome.transient(f"Comparing its weights with the accepted ones {fault}.")
+    return outcome.noting(drift=storable(unnoticed_weights(names))) if names else outcome
+
+
+def _rewritten(table: DigestTable, model: OnnxFile, is_equal: bool) -> list[str]:
+    return rewritten_weights(table, model.structure, by_any_bit=is_equal)
+
+
+def _compare_outputs(
+    local: LocalModel,
+    outcome: Outcome,
+    accepted: Accepted,
+    twins: list[tuple[ExampleResult, ExampleResult | None]],
+) -> Outcome:
     moved = []
-    for old, twin in twins_tonight(accepted.result, outcome.result):
+    for old, twin in twins:
         if twin and _digests(old).items() <= _digests(twin).items():
             rows = (row for name in old.outputs for row in unchanged(old.name, name).rows())
             outcome = outcome.measured(rows)
@@ -81,7 +134,10 @@ def _is_same_model(outcome: Outcome, accepted: Accepted) -> bool:
 
 def _with_lost(outcome: Outcome, accepted: Accepted, lost: list[ExampleResult]) -> Outcome:
     """New inputs alone are no news. When what runs them has changed too, nothing vouches for the outputs."""
-    some_were_judged = len(lost) < len(accepted.result.examples)
+    # Made-up inputs do not vouch for what a sample showed, and private probes go with their sample.
+    if not (lost := [one for one in lost if not (one.probe and has_private_inputs(one))]):
+        return outcome
+    some_were_judged = any(one not in lost and not one.probe for one in accepted.result.examples)
     if some_were_judged and all(one.made_up and has_private_inputs(one) for one in lost):
         return outcome  # They only stood in for samples that were away.
     if blobless := [one.name for one in lost if not has_private_inputs(one)]:

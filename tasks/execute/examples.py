@@ -1,21 +1,26 @@
 """Run a model's own examples, and hold the outputs to their references."""
 
+from functools import partial
+
 from assay.errors import AssayError
 from assay.fidelity.checks.bundle_reference import run_bundle_examples
-from assay.fidelity.checks.reference import run_examples
+from assay.fidelity.checks.own_examples import check_own_examples
+from assay.fidelity.checks.probes import within_limits
 from assay.fidelity.execution import Execution, verdict_on_crash
 from assay.fidelity.history.targets import placement_of, placement_warnings
 from assay.fidelity.judge import QUIET_DB
 from assay.fidelity.messages import near_miss_warning, verdicts_on_latency
 from assay.fidelity.noise import on_other_threads
 from assay.fidelity.results import Status, Verdict
-from assay.runtime.engines.ort.placement import watched
+from assay.formats.values import Example
+from assay.runtime.engines.ort.placement import PlacementLog, watched
 from assay.runtime.machine import describe_device, with_peak_memory
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.tasks.records import Outcome
 from assay.tasks.worker.blobs import deliver, empty_outbox
 from assay.tasks.worker.local_model import LocalModel
+from assay.text import storable
 
 
 def execute(local: LocalModel, outcome: Outcome) -> Outcome:
@@ -28,44 +33,54 @@ def execute(local: LocalModel, outcome: Outcome) -> Outcome:
     local.log("execute")
     job, device = local.job, describe_device(local.job.target.device)
     outcome = outcome.with_provenance(runtime=f"ONNX Runtime {job.runtime_version}", device=device)
-    first = _attempt(local, outcome, job.target)
+    first, local.probes = _attempt(local, outcome, job.target)
     if job.target.device != "cpu" or not (missed := _near_misses(first)):
         return first
     for target in on_other_threads(job.target):
-        again = _attempt(local, outcome, target)
+        again, probes = _attempt(local, outcome, target)
         passed = {example.name for example in again.result.examples if example.status is Status.PASS}
-        if missed <= passed and not again.result.status.is_bad:
+        if missed <= passed and not any(one.status.is_bad for one in again.result.examples):
+            local.probes = probes
             return again.warned(near_miss_warning(min(missed), target.threads))
         if again.is_transient:
             first = first.transient()
     return first
 
 
-def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> Outcome:
-    work = run_bundle_examples if local.model.kind == "bundle" else run_examples
-    execution = Execution(empty_outbox(local), local.own_settings.max_latency)
+def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> tuple[Outcome, tuple[Example, ...]]:
+    """With the probes that ran."""
+
+    def run(skipped: frozenset[str] | None) -> tuple[tuple[Execution, int], PlacementLog]:
+        is_bundle, model = local.model.kind == "bundle", local.open().on(target)
+        work = run_bundle_examples if is_bundle else partial(check_own_examples, skipped=skipped)
+        execution = Execution(empty_outbox(local), local.own_settings.max_latency)
+        return local.run(watched, with_peak_memory, work, model, execution)
+
     try:
-        model = local.open().on(target)
-        (execution, peak), seen = local.run(watched, with_peak_memory, work, model, execution)
+        ((execution, peak), seen), over = within_limits(run, local.job.settings.has_probes(local.model.id))
     except SandboxError as fault:
-        return outcome.transient().judged(verdict_on_crash(fault))
+        return outcome.transient().judged(verdict_on_crash(fault)), ()
     except AssayError as error:
-        return outcome.ended_by(error)
+        return outcome.ended_by(error), ()
     deliver(local, execution.outbox)
     placement = placement_of(seen, target.provider_name)
+    meant = {flaw.key: storable(flaw.message) for flaw in execution.flaws if not flaw.is_wrong}
     outcome = outcome.noting(
         examples=tuple(execution.examples),
         compared=any(row.comparison == "reference" for row in execution.measurements),
         latency_seconds=execution.latency,
         peak_memory_bytes=peak,
         placement=placement,
+        probes_left_out=execution.left_out | {name: "limit" for name in over if name},
+        properties=meant if execution.was_probed else None,
     )
-    verdicts = [Verdict(example.status, example.message) for example in execution.examples]
+    verdicts = [Verdict(Status.FAIL, flaw.message) for flaw in execution.flaws if flaw.is_wrong]
+    verdicts += (Verdict(example.status, example.message) for example in execution.examples)
     slow = verdicts_on_latency(execution.latency, execution.max_latency)
     may_download = local.job.settings.fetch_urls and any(one.status is Status.SKIPPED for one in verdicts)
     outcome = outcome.transient() if slow or seen.has_faulted or may_download else outcome
     outcome = outcome.measured(execution.measurements).warned(*placement_warnings(placement))
-    return outcome.judged(*verdicts, *slow)
+    return outcome.warned(*meant.values(), *over.values()).judged(*verdicts, *slow), tuple(execution.probes)
 
 
 def _near_misses(outcome: Outcome) -> set[str]:

@@ -12,6 +12,7 @@ from assay.fidelity.history.causes import changes_between
 from assay.fidelity.history.twins import twin_of
 from assay.fidelity.judge import judge
 from assay.fidelity.messages import verdict_on
+from assay.fidelity.metrics.orders import in_order_of
 from assay.fidelity.metrics.tolerances import (
     RTOL_NEEDED,
     RTOL_NEEDED_ALONE,
@@ -43,6 +44,8 @@ def drift_from(
     policy = drift_policy(same_model=old.provenance.model == new.provenance.model)
     for example in old.examples:
         twin = twin_of(example, new)
+        if twin is None and example.probe and not new.drift:
+            continue  # Each run chooses its probes from its own graph.
         if twin is None:
             _note_unmatched(drift, example, old, new, run)
             continue
@@ -54,7 +57,7 @@ def drift_from(
                     f"{example.name}: the output {name!r} changed, and how far cannot be told, since {error}."
                 )
                 continue
-            diff = replace(diff, example=example.name)
+            diff = replace(diff, example=example.name, probe=example.probe)
             passes = is_excused or judge(diff, policy).status is Status.PASS
             drift.rows += diff.rows(excused=passes)
             drift.findings += [] if passes else [verdict_on(diff, policy, other=other).message]
@@ -92,7 +95,9 @@ def _diff(
     if own and against == before.digest and is_excused:
         return own, True
     try:
-        actual, expected = run.read(twin.outputs[name]), run.read(before)
+        unrun, actual, expected = run.example(twin), run.read(twin.outputs[name]), run.read(before)
+        if unrun.order:
+            actual = in_order_of(run.read_all(example.outputs), run.read_all(twin.outputs), unrun.order)[name]
     except MissingValueError:
         if own is None or against != before.digest or "mismatch_fraction" in own.metrics:
             raise

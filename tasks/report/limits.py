@@ -14,10 +14,11 @@ from assay.fidelity.compare import compare, missing
 from assay.fidelity.diffs import Noise, OutputDiff, stored_diffs
 from assay.fidelity.history.targets import verdicts_of
 from assay.fidelity.history.twins import is_bundle, twin_of
-from assay.fidelity.judge import Policy
+from assay.fidelity.judge import Policy, with_limits_for_probes
 from assay.fidelity.messages import verdict_on, verdicts_on_latency
+from assay.fidelity.metrics.orders import in_order_of
 from assay.fidelity.metrics.tolerances import NO_LIMITS
-from assay.fidelity.ports import paired_names
+from assay.fidelity.ports import paired_outputs
 from assay.fidelity.results import ExampleResult, Measurement, ModelResult, Status, Verdict, worst
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import Tolerance, parse_tolerance
@@ -63,7 +64,10 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
     before += verdicts_on_latency(result.latency_seconds, old.max_latency)
     after += verdicts_on_latency(result.latency_seconds, new.max_latency)
     try:
-        had, has = (list(_by_baseline(run, result, limits.fidelity, old.fidelity)) for limits in (old, new))
+        had, has = (
+            with_limits_for_probes([*_by_baseline(run, result, one.fidelity, old.fidelity)])
+            for one in (old, new)
+        )
     except MissingValueError as error:
         rejudged.untold.append(f"Its fidelity limit cannot be applied, since {error}.")
         after.append(Verdict(result.status, result.message))
@@ -118,11 +122,16 @@ def _by_baseline(
     is_same = other is not None and other.provenance.model == result.baseline.model_digest
     for name, ours in labelled_examples(result).items():
         recorded = stored_diffs(run.rows.get(result.model, ()), "baseline", name)
+        if ours.probe and not recorded:  # The baseline was not given that probe.
+            continue
         try:
             if not (is_same and (theirs := twin_of(ours, other))):
                 raise MissingValueError("the baseline's outputs are not stored")
             again = partial(
-                _compared, Example(name, {}), run.read_all(ours.outputs), run.read_all(theirs.outputs)
+                _compared,
+                replace(run.example(ours), name=name),
+                run.read_all(ours.outputs),
+                run.read_all(theirs.outputs),
             )
             if not all(
                 math.isclose(one.sqnr_db, recorded.get(one.output, one).sqnr_db) for one in again(own)
@@ -132,7 +141,7 @@ def _by_baseline(
         except MissingValueError:
             if counts_anew or not recorded:
                 raise
-            diffs = [replace(diff, tolerance=tolerance) for diff in recorded.values()]
+            diffs = [replace(diff, tolerance=tolerance, probe=ours.probe) for diff in recorded.values()]
         for diff in diffs:
             # A model that broke its own limit and did not fail was excused for drawing random numbers.
             then = replace(recorded.get(diff.output, diff), tolerance=own)
@@ -143,7 +152,8 @@ def _by_baseline(
 def _compared(
     example: Example, actual: Outputs, expected: Outputs, tolerance: Tolerance
 ) -> Iterator[OutputDiff]:
-    names = paired_names(list(expected), list(actual))
+    names = paired_outputs(expected, None, actual, None, example)
+    actual = in_order_of({own: expected[name] for name, own in names.items()}, actual, example.order)
     for output, value in expected.items():
         if output in names:
             yield compare("baseline", example, names[output], actual[names[output]], value, tolerance)

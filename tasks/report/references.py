@@ -11,7 +11,6 @@ from assay.errors import MissingValueError
 from assay.fidelity.checks.reference import compare_references, verdict_of
 from assay.fidelity.diffs import stored_diffs
 from assay.fidelity.results import ExampleResult, Measurement, Status, Verdict
-from assay.formats.values import Example
 from assay.protocol.tolerances import Closeness, elementwise, parse_tolerance
 from assay.tasks.report.stored_run import StoredRun
 
@@ -29,7 +28,10 @@ def rejudge_example(
     verdict, rows = Verdict(example.status, example.message), None
     if is_tighter or example.status is not Status.PASS:
         try:
-            unrun = Example(example.name, {}, run.read_all(example.references), tolerances, example.made_up)
+            references = run.read_all(example.references)
+            unrun = replace(
+                run.example(example), references=references, tolerances=tolerances, made_up=example.made_up
+            )
             banned = partial(_banned_share, run, model, example)
             diffs = compare_references(unrun, run.read_all(example.outputs), banned)
             verdict, rows = verdict_of(diffs), [row for diff in diffs for row in diff.rows()]

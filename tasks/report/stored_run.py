@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from assay.errors import DamagedError, InvalidModelError, MissingValueError, NotFoundError
+from assay.fidelity.blobs import replayed
 from assay.fidelity.history.accepted import Accepted
-from assay.fidelity.results import ModelResult, Run, StoredValue
+from assay.fidelity.results import ExampleResult, ModelResult, Run, StoredValue
 from assay.formats.tensor_files import Encoded, decode_value
-from assay.formats.values import Value
+from assay.formats.values import Example, Value
 from assay.storage.ledger import ledger_left_by
 from assay.storage.metrics_reading import Rows, read_measurements
 from assay.storage.store import Store, blob_key
@@ -58,6 +59,11 @@ class StoredRun:
         except (DamagedError, InvalidModelError) as error:
             self.damaged.append(str(error))
         raise MissingValueError(f"the store has lost {value.digest}")
+
+    def example(self, result: ExampleResult) -> Example:
+        """With only the input that a comparison needs: the mask or lengths, if they hide positions."""
+        names = [result.padding.input] if result.padding else []
+        return replayed(result, self.read_all({name: result.inputs[name] for name in names}))
 
     def read_all(self, values: dict[str, StoredValue]) -> dict[str, Value]:
         return {name: self.read(value) for name, value in values.items()}

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from assay.errors import DamagedError
+import msgspec
+
+from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.blobs import Blobs, Outbox
 from assay.fidelity.history.twins import has_private_inputs
+from assay.fidelity.locate.tables import DigestTable
 from assay.fidelity.results import StoredValue
 from assay.tasks.worker.local_model import LocalModel
 
@@ -21,6 +24,15 @@ def fetch(local: LocalModel, sides: Iterable[Mapping[str, StoredValue]]) -> Blob
             if content := (local.blobs and local.blobs.waiting(digest)) or next(files, None):
                 contents[digest] = content
     return Blobs(contents)
+
+
+def accepted_table(local: LocalModel) -> DigestTable | None:
+    """The digests of the accepted model's weights and nodes, if the store has them."""
+    accepted = local.model.accepted
+    with suppress(DamagedError, NotFoundError, msgspec.DecodeError):
+        if (store := local.job.history) and accepted and accepted.result.digests:
+            return msgspec.json.decode(store.read_blob(accepted.result.digests), type=DigestTable)
+    return None
 
 
 def empty_outbox(local: LocalModel) -> Outbox:

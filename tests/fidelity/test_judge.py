@@ -44,7 +44,7 @@ def measured(value, tolerance=CLOSE, example=SAMPLE, check="baseline", **reruns)
         (measured(25, LIMIT, redraw=35), "fail", "differs"),
         (measured(20, LIMIT, redraw=25), "inconclusive", "random"),
         (measured(5, LIMIT, redraw=25), "fail", "differs"),
-        (measured(5, LIMIT, check="reference", redraw=25), "inconclusive", "random"),
+        (measured(5, LIMIT, check="reference", redraw=25), "fail", "differs"),
         (measured(SIGNAL[None], LIMIT, redraw=SHORT), "fail", "differs"),
         (measured(NAN, NO_LIMITS), "fail", "differs"),
         (measured(NAN, LIMIT, redraw=NAN), "fail", "differs"),

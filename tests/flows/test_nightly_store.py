@@ -42,7 +42,7 @@ def test_parquet_has_a_row_for_each_measurement_and_each_model(two_nights):
     assert {row["run_id"] for row in rows} == {first.run_id, second.run_id}
     rows = {(row["model"], row["metric"]): row for row in rows if row["run_id"] == first.run_id}
     assert rows["empty.onnx", None]["status"] == "invalid"
-    assert rows["no-samples/model.onnx", None]["compared"] is False
+    assert rows["no-samples/model.onnx", "sqnr_db"]["compared"] is False
     assert rows["off-by-half/model.onnx", "max_abs"]["value"] == 0.5
     expected = {
         "started_at": first.started_at,

@@ -56,7 +56,7 @@ EXPECTED = {
     "empty/model.onnx": ("invalid", False, "empty"),
     "stray-sample/model.onnx": ("invalid", False, "output_1.pb matches nothing"),
     "endless/model.onnx": ("error", False, "timed out after 1 s"),
-    "endless-made-up/model.onnx": ("skipped", False, "add samples"),
+    "endless-made-up/model.onnx": ("error", False, "On made-up inputs the model timed out"),
     "hungry/model.onnx": ("error", False, "memory limit"),
     "rejects/model.onnx": ("error", False, "could not run"),
     "future/model.onnx": ("unsupported", False, "opset 99"),

@@ -181,7 +181,8 @@ def test_samples_that_are_replaced_every_night_do_not_pile_up(shell, fleet, stor
     for scale in (3, 5, 7, 9):
         save(fleet, linear(), x=scale * X)
         run = shell.night(fleet)[1]
-    assert len(run["models"][0]["replays"]) == 2
+    replays = run["models"][0]["replays"]
+    assert len(replays) == 2 * len(run["models"][0]["examples"])
     shell.gc("--keep-runs", 1)
     assert all(map(is_stored, (3, 5, 7, 9)))
 

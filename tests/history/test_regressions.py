@@ -54,7 +54,7 @@ CHANGES = {
     "output-renamed": (linear(), linear(text=MATMUL.replace("y", "z")), {}, "regressed", "drift"),
     "now-nan": (linear(), linear(W * np.nan), {}, "fail", "status"),
     "now-rejects": (linear(), linear(text=PICKED, s=np.array([0, 1, 7])), {}, "error", "status"),
-    "always-nan": (linear(W * np.nan), linear(W * np.nan), {}, "inconclusive", None),
+    "always-nan": (linear(W * np.nan), linear(W * np.nan), {}, "fail", None),
     "now-unsupported": (
         linear(),
         model("(float[N,3] x) => (float[N,3] y) { y = my.Op(x) }", imports=', "my" : 1'),
@@ -142,7 +142,10 @@ def test_the_accepted_inputs_judge_a_model_that_came_with_new_samples(night):
         {"m": "drift"},
         "model",
     )
-    assert [replay.name for replay in run.models[0].replays] == ["samples.npz (earlier)", "samples.npz"]
+    assert [one.name for one in run.models[0].replays if not one.probe] == [
+        "samples.npz (earlier)",
+        "samples.npz",
+    ]
 
 
 def test_the_blame_goes_to_what_changed_since_the_last_good_night(night):
@@ -212,7 +215,7 @@ def test_a_variant_is_held_to_its_own_history_against_its_baseline(night, tmp_pa
     save(folder, linear(1.1 * W), name="model_rough.onnx")
     save(folder, model(HALF, w=np.float16(W)), name="model_fp16.onnx")
     results = {result.model: result for result in night(linear(), settings=settings, x=X).models}
-    (rough,), (half,) = (results[f"m/model_{name}.onnx"].baseline.agreements for name in ("rough", "fp16"))
+    rough, half = (results[f"m/model_{name}.onnx"].baseline.agreements[0] for name in ("rough", "fp16"))
     assert (rough.value, half.value > 50) == (pytest.approx(20, abs=0.01), True)
     assert results["m/model.onnx"].baseline is None
     assert not night(settings=settings).regressions

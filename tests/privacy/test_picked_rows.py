@@ -39,7 +39,8 @@ def test_neither_a_guard_nor_pooling_nor_a_broken_export_lets_them_out(tmp_path)
     healthy = save(fleet / "replaced", model(GATHER, w=TABLE), x=IDS, y=TABLE[IDS])
     assay.nightly(fleet, store, settings=ONE)
     comparison = assay.compare(healthy, fleet / "zeroed/model.onnx")
-    (error,) = (row.value for row in comparison.metrics if row.metric == "max_abs")
+    error, *of_probes = (row.value for row in comparison.metrics if row.metric == "max_abs")
+    assert of_probes == [float(f"{one:.3g}") for one in of_probes]
     assert error == float(f"{np.abs(TABLE[IDS]).max():.3g}")
 
     save(fleet / "replaced", model(MIXED, w=TABLE[::-1].copy(), v=TABLE[100:104]))

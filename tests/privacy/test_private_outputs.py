@@ -191,7 +191,7 @@ def nights(tmp_path_factory):
 def test_an_output_that_holds_weights_is_private_and_its_inputs_are_not(nights, name):
     result = by_name(nights.first)[name]
     assert result.status == "pass", result.message
-    (example,) = result.examples
+    example = result.examples[0]
     assert sum(value.private for value in example.outputs.values()) == 1
     assert not any(value.private for value in example.inputs.values())
 

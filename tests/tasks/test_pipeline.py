@@ -130,7 +130,7 @@ def test_history_judges_and_only_the_sink_is_written(tmp_path, has_sink):
 
     drifted, compared = first.result, second.result
     assert "differs from the accepted one" in drifted.drift
-    assert [one.value for one in compared.baseline.agreements] == [300]
+    assert {one.value for one in compared.baseline.agreements} == {300}
     assert files_of(tmp_path / "history") == before
     assert (drifted.version, (tmp_path / "sink/blobs").exists()) == (
         ("r1", True) if has_sink else (None, False)

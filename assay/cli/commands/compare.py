@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> bool:
         )
     has_looked = arguments.locate or bool(arguments.reproducer)
     print_result(comparison, _lines(comparison, has_looked), as_json=arguments.json)
-    return comparison.status.is_bad
+    return comparison.is_bad
 
 
 def _lines(comparison: "assay.Comparison", has_looked: bool) -> Iterator[str]:

@@ -1,14 +1,15 @@
 """A variant against its baseline, in the nightly. The user's limits judge it, or else its history does."""
 
+from collections.abc import Collection
 from functools import partial
 
 from assay.errors import MissingValueError
-from assay.fidelity.blobs import Blobs
+from assay.fidelity.blobs import Blobs, replayed
 from assay.fidelity.history.twins import private_outputs
 from assay.fidelity.judge import Policy
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
-from assay.formats.values import Example, Outputs
+from assay.formats.values import Outputs
 from assay.runtime.models.base import Model
 
 
@@ -25,14 +26,19 @@ def check_baseline(
     results: tuple[ModelResult, ModelResult],
     blobs: Blobs,
     limits: str | None,
+    skipped: Collection[str] | None,
 ) -> Compared:
     """`results` are the baseline's and the variant's. `blobs` has what the store holds of them."""
     theirs, examples = map(labelled_examples, results)
     known = {inputs_key(one.inputs): one for one in theirs.values()}
     own, calls = {one.name: one for one in variant.examples()}, []
     for label, ours in examples.items():
-        replayed = blobs.read_all(ours.inputs) if label != ours.name else None
-        if (example := own.get(label) if replayed is None else Example(ours.name, replayed)) is None:
+        inputs = blobs.read_all(ours.inputs) if label != ours.name else None
+        if ours.probe and (skipped is None or ours.name in skipped):
+            continue
+        if ours.probe and not (baseline and baseline.is_steady and variant.is_steady):
+            continue  # Each would cost a random model and its baseline two more loads.
+        if (example := own.get(label) if inputs is None else replayed(ours, inputs)) is None:
             raise MissingValueError(f"The inputs of {label} could not be read again.")
         sides = {"baseline": known.get(inputs_key(ours.inputs)), "candidate": ours}
         calls.append(Call(label, example, stored=partial(_stored_outputs, blobs, sides)))

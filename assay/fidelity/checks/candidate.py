@@ -1,19 +1,29 @@
 """A candidate against a baseline, for `assay compare`. No history is there to judge a difference."""
 
+import math
+from collections.abc import Collection
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from assay.errors import AssayError, MissingValueError
+from assay.errors import AssayError, InvalidModelError, MissingValueError, RunError, UnsupportedModelError
+from assay.fidelity.checks.own_examples import flaws_in_graph
+from assay.fidelity.checks.probes import run_probes
 from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.judge import Policy, judge
 from assay.fidelity.locate.regression import side_for
 from assay.fidelity.locate.search import locate
+from assay.fidelity.locate.tables import rewritten_weights, table_of
 from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import example_for
 from assay.fidelity.results import Located, Measurement, Status, Verdict, worst
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
+from assay.formats.values import Example
 from assay.runtime.models.base import Model
+from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.child import checkpoint
 from assay.settings import ModelSettings
 
@@ -32,8 +42,9 @@ def check_candidate(
     same_model: bool,
     scratch: Path | None,
     reproducer: Path | None,
+    skipped: Collection[str] | None,
 ) -> Judged:
-    """With a `scratch` folder to work in, it also locates the difference."""
+    """With a `scratch` folder, it also locates the difference. With `skipped` None, no probe runs."""
     judged, reading, precision = Judged(), Compared(), dict[Role, set[str]]()
     calls = _calls(models, reading, judged.warnings)
     for role, model in models.items():
@@ -41,6 +52,8 @@ def check_candidate(
             precision[role] = model.precision
     if reading.problems:
         return replace(judged, verdicts=_problems_in(reading)[:1])
+    if skipped is not None and calls:
+        calls += _probes(models, calls[0], skipped, judged.warnings)
     policy, theirs, ours = Policy(), precision["baseline"], precision["candidate"]
     if not settings.fidelity:
         status = Status.MEASURED if ours - theirs else Status.FAIL  # No fixed limit suits a narrower model.
@@ -51,8 +64,13 @@ def check_candidate(
     judged.warnings += (f"Only the candidate has the output {name!r}." for name in names if not names[name])
     for diff in (replace(one, output=names.get(one.output) or one.output) for one in compared.diffs):
         judged.verdicts.append(verdict := verdict_on(diff, policy, note=precision_note(ours, theirs)))
-        is_decided = settings.fidelity or not diff.is_breach or verdict.status is Status.FAIL
-        judged.measurements += (diff if is_decided else replace(diff, tolerance=NO_LIMITS)).rows()
+        is_decided = settings.fidelity or verdict.status in (Status.PASS, Status.FAIL)
+        shown = diff if is_decided or not diff.is_breach else replace(diff, tolerance=NO_LIMITS)
+        judged.measurements += shown.rows(excused=verdict.status is Status.PASS)
+    if compared.diffs and worst(judged.verdicts).status is Status.PASS:
+        judged.verdicts += _unnoticed_weights(models, compared.diffs, settings)
+    if compared.diffs and skipped is not None:
+        judged.verdicts += _new_flaws(models)
     if scratch:
         checkpoint(judged)  # Nothing that happens from here on changes the verdict.
         _locate(models, _worst_call(calls, compared.diffs, policy), scratch, reproducer, judged)
@@ -79,11 +97,61 @@ def _calls(models: dict[Role, Model], reading: Compared, warnings: list[str]) ->
     return []
 
 
+def _probes(
+    models: dict[Role, Model], first: Call, skipped: Collection[str], warnings: list[str]
+) -> list[Call]:
+    """The baseline's, since they rest on what the model should do."""
+    baseline, candidate, probes = models["baseline"], models["candidate"], list[Example]()
+    if not (isinstance(baseline, OnnxFile) and isinstance(candidate, OnnxFile)):
+        return []
+    with suppress(InvalidModelError, RunError, UnsupportedModelError):  # The comparison meets it again.
+        own = (
+            first.example if first.owner == "baseline" else example_for(baseline, first.example, candidate)[0]
+        )
+        if own:
+            run_probes(baseline, [(own, baseline.run(own))], skipped, lambda probe, _: probes.append(probe))
+    lent = ((probe, example_for(candidate, probe, baseline)[0]) for probe in probes)
+    if unfit := [probe.name for probe, ours in lent if ours and not candidate.has_shapes_for(ours)]:
+        warnings.append(
+            f"The candidate declares fewer extents than its baseline, and lacks those of {unfit[0]}."
+        )
+    return [Call(probe.name, probe, "baseline") for probe in probes]
+
+
+def _new_flaws(models: dict[Role, Model]) -> list[Verdict]:
+    """Those that the candidate's graph shows and the baseline's does not, whatever their outputs are."""
+    baseline, candidate = models["baseline"], models["candidate"]
+    if not (isinstance(candidate, OnnxFile) and (flaws := list(flaws_in_graph(candidate.structure)))):
+        return []
+    known = {one.key for one in flaws_in_graph(baseline.structure)} if isinstance(baseline, OnnxFile) else ()
+    return [of_side("candidate", Verdict(Status.FAIL, one.message)) for one in flaws if one.key not in known]
+
+
+def _unnoticed_weights(
+    models: dict[Role, Model], diffs: list[OutputDiff], settings: ModelSettings
+) -> list[Verdict]:
+    """Where the user has loosened the comparison, weights may differ as long as some example shows it."""
+    baseline, candidate = models["baseline"], models["candidate"]
+    is_equal = all(diff.sqnr_db == math.inf for diff in diffs)
+    if (
+        not (isinstance(baseline, OnnxFile) and isinstance(candidate, OnnxFile))
+        or baseline.path == candidate.path
+    ):
+        return []
+    if not is_equal and (settings.fidelity or settings.stated_closeness):
+        return []
+    table = table_of(deepcopy(baseline.structure), public=True)
+    names = rewritten_weights(table, deepcopy(candidate.structure), by_any_bit=is_equal)
+    return [Verdict(Status.FAIL, unnoticed_weights(names))] if names else []
+
+
 def _worst_call(calls: list[Call], diffs: list[OutputDiff], policy: Policy) -> Call | None:
-    def badness(call: Call) -> tuple[int, float]:
+    def badness(call: Call) -> tuple[int, bool, float]:
         own = [diff for diff in diffs if diff.example == call.label]
-        rank = min((judge(diff, policy).status.rank for diff in own), default=0)
-        return rank, min((diff.sqnr_db for diff in own), default=0.0)
+        rank = min(
+            (judge(diff, policy).status.rank for diff in own), default=len(Status) * bool(call.example.probe)
+        )
+        return rank, bool(call.example.probe), min((diff.sqnr_db for diff in own), default=0.0)
 
     return min(calls, key=badness, default=None)
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from assay.errors import AssayError
-from assay.fidelity.blobs import Blobs, Outbox, key_of
+from assay.fidelity.blobs import Blobs, Outbox, key_of, replayed
 from assay.fidelity.compare import compare, compare_with_sketch, missing
 from assay.fidelity.diffs import Noise, OutputDiff, Rerun
 from assay.fidelity.judge import Policy
 from assay.fidelity.metrics.format1_sketches import Format1Sketch
+from assay.fidelity.metrics.orders import in_order_of
 from assay.fidelity.metrics.sketches import Sketch, is_format_1
 from assay.fidelity.metrics.tolerances import default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
@@ -47,11 +48,20 @@ class AcceptedExample:
         if name not in outputs:
             return missing("history", labelled, name)
         if sketch := self.sketch_of(example, name):
-            return compare_with_sketch(labelled, name, outputs[name], sketch, self.stated, may_mend=may_mend)
+            shown = self.as_sketched(example, name, outputs[name])
+            return compare_with_sketch(labelled, name, shown, sketch, self.stated, may_mend=may_mend)
         if (accepted := self.blobs.read_all({name: old})) is None:
             return OutputDiff("history", labelled.name, name, {}, mismatch="lost")
         tolerance = default_tolerance(accepted[name], self.stated)
         return compare("history", labelled, name, outputs[name], accepted[name], tolerance, may_mend=may_mend)
+
+    def as_sketched(self, example: Example, name: str, value: Value) -> Value:
+        is_masked = self.result.outputs[name].masked
+        return replayed(self.result, example.inputs).visible(name, value) if is_masked else value
+
+    def in_order(self, example: Example, outputs: Outputs) -> Outputs:
+        public = {name: one for name, one in self.result.outputs.items() if example.order and not one.private}
+        return in_order_of(self.blobs.read_all(public) or {}, outputs, example.order)
 
     def sketch_of(self, example: Example, name: str) -> Sketch | Format1Sketch | None:
         if (sealed := self.result.outputs[name].sketch) is None:
@@ -78,7 +88,8 @@ class _Drifted(Suspect):
         moved = compare("history", self.example, self.output, again, self.value, tolerance)
         sketch = self.accepted.sketch_of(self.example, self.output)
         if isinstance(sketch, Sketch) and self.diff.distance and moved.sqnr_db > -math.inf:
-            moved = replace(moved, distance=sketch.between(again, self.value))
+            sides = (self.accepted.as_sketched(self.example, self.output, one) for one in (again, self.value))
+            moved = replace(moved, distance=sketch.between(*sides))
         agrees = not self.accepted.diff_of(self.example, self.output, {self.output: again}).is_breach
         return Noise(rerun, moved, agrees)
 
@@ -95,12 +106,14 @@ def check_drift(model: Model, examples: Sequence[AcceptedExample], policy: Polic
         privacy = model.privacy(example, outputs)
         if accepted.twin is None:
             *_, stored = outbox.add_example(example, outputs, privacy)
-            replay = ExampleResult(
-                name=old.name, status=Status.MEASURED, made_up=old.made_up, inputs=old.inputs
+            drift.replays.append(
+                structs.replace(
+                    old, status=Status.MEASURED, message="", references={}, tolerances={}, outputs=stored
+                )
             )
-            drift.replays.append(structs.replace(replay, outputs=stored))
+        ordered = accepted.in_order(example, outputs)
         for name in old.outputs:
-            diff = replace(accepted.diff_of(example, name, outputs), private=name in privacy.among(outputs))
+            diff = replace(accepted.diff_of(example, name, ordered), private=name in privacy.among(outputs))
             value = outputs.get(name) if diff.is_breach else None  # The others need not stay in memory.
             suspects.append(_Drifted(diff, example, name, value, accepted))
     checkpoint(replace(drift, diffs=[one.diff for one in suspects]))  # After a crash, they stand unexcused.
@@ -115,4 +128,4 @@ def _with_inputs(
         yield from ((accepted, example) for accepted in examples if accepted.twin == example.name)
     for accepted in examples:
         if accepted.twin is None and (inputs := accepted.blobs.read_all(accepted.result.inputs)) is not None:
-            yield accepted, Example(accepted.result.name, inputs)
+            yield accepted, replayed(accepted.result, inputs)

@@ -10,6 +10,7 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.execution import Execution, Phase, verdict_on_failure
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import CONTESTED, verdict_on
+from assay.fidelity.metrics.orders import in_order_of
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.noise import Suspect, measure_noise
 from assay.fidelity.results import Status, Verdict, worst
@@ -20,14 +21,17 @@ from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.child import checkpoint
 
 POLICY = Policy()
+_MOST_CALLS_KEPT = 2
 
 
-def run_examples(model: OnnxFile, execution: Execution) -> Execution:
+def run_examples(model: OnnxFile, execution: Execution) -> list[tuple[Example, Outputs]]:
+    """Returns the first few examples with their outputs, for the probes to start from."""
+    calls: list[tuple[Example, Outputs]] = []
     checkpoint(Phase.LOADING)
     model.load()
     checkpoint(Phase.RUNNING)
     contested = {use.samples.name for use in model.uses if use.contested}
-    for example in model.examples():
+    for example in (example for example in model.examples() if not example.probe):
         outputs: Outputs = {}
         try:
             model.load(example)
@@ -41,7 +45,8 @@ def run_examples(model: OnnxFile, execution: Execution) -> Execution:
             if unaided.status is not Status.FAIL:
                 verdict = Verdict(Status.INCONCLUSIVE, f"{example.name}: {CONTESTED}")
         execution.note(model, example, outputs, verdict, diffs)
-    return execution
+        calls += [(example, outputs)] if len(calls) < _MOST_CALLS_KEPT else []
+    return calls
 
 
 def check_references(model: Model, example: Example, outputs: Outputs) -> tuple[Verdict, list[OutputDiff]]:
@@ -61,7 +66,7 @@ def compare_references(
 ) -> list[OutputDiff]:
     """An output with no reference only has to be finite, or banned."""
     diffs = []
-    for name, value in outputs.items():
+    for name, value in in_order_of(example.references, outputs, example.order).items():
         if name in example.references:
             tolerance = parse_tolerance(example.tolerances[name]) if name in example.tolerances else NO_LIMITS
             diffs.append(compare("reference", example, name, value, example.references[name], tolerance))

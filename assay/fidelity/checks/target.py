@@ -28,8 +28,9 @@ def check_target(
     limits: str | None,
     stated: Mapping[str, float],
 ) -> Compared:
-    """On the examples that gave outputs tonight. `stated` has the user's rtol and atol, if any."""
-    cpu, names = model.on(Target(threads=target.threads)), {one.name for one in tonight if one.outputs}
+    """On tonight's examples that gave outputs, without probes. `stated` has the user's rtol and atol."""
+    cpu = model.on(Target(threads=target.threads))
+    names = {one.name for one in tonight if one.outputs and not one.probe}
     if not (calls := [Call(one.name, one, "baseline") for one in cpu.examples() if one.name in names]):
         raise RunError("None of its examples could be loaded again.")
     terms = Terms("device", limits, target_policy(limits), stated, private_outputs(tonight), unsearched=())

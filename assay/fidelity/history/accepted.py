@@ -88,6 +88,9 @@ def carried_on(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted
         examples=examples,
         baseline=_baseline_on(examples, result.baseline, old.baseline),
         targets=carried(old.targets, result.targets),
+        properties=old.properties
+        if result.properties is None
+        else (old.properties or {}) | result.properties,
     )
     return Accepted(run_id=accepted.run_id, result=old, last_good=result.provenance, added=added)
 
@@ -105,6 +108,8 @@ def _still_of_use(accepted: ModelResult, result: ModelResult) -> list[ExampleRes
             kept.append(_with_new_outputs(example, twin))
         elif is_bundle(result) and all(one.name != example.name for one in result.examples):
             continue  # Its weights have left with it.
+        elif example.probe and result.properties is None:
+            kept.append(example)  # This night ran no probes.
         elif not (has_private_inputs(example) and (example.made_up or has_new_samples)):
             kept.append(example)  # Its lost blob, or its private sample, may come back.
     return kept
@@ -117,7 +122,7 @@ def _with_new_outputs(accepted: ExampleResult, twin: ExampleResult) -> ExampleRe
         for name, value in twin.outputs.items()
         if (old := accepted.outputs.get(name)) is None or old.digest == value.digest
     }
-    return replace(accepted, outputs=accepted.outputs | renewed)
+    return replace(accepted, outputs=accepted.outputs | renewed, padding=twin.padding or accepted.padding)
 
 
 def _with_arrivals(
@@ -157,7 +162,7 @@ def _baseline_on(
         return accepted
     first = accepted if accepted and accepted.model == tonight.model else tonight
     keys = {inputs_key(example.inputs) for example in examples}
-    known = {(one.inputs, one.output) for one in first.agreements}
-    later = [one for one in tonight.agreements if (one.inputs, one.output) not in known]
+    known = {(one.inputs, one.output, one.masked) for one in first.agreements}
+    later = [one for one in tonight.agreements if (one.inputs, one.output, one.masked) not in known]
     agreements = tuple(one for one in (*first.agreements, *later) if one.inputs in keys)
     return replace(first, agreements=agreements, decline="")

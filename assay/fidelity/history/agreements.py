@@ -23,7 +23,19 @@ def agreement_of(diff: OutputDiff, inputs: str) -> Agreement:
     """`inputs` is the key of the example's inputs."""
     metric: Literal["sqnr_db", "mismatch_fraction"] = "sqnr_db" if diff.has_floats else "mismatch_fraction"
     value = max(-_MOST_DB, min(_MOST_DB, diff.metrics.get(metric, -math.inf)))
-    return Agreement(example=diff.example, inputs=inputs, output=diff.output, metric=metric, value=value)
+    return Agreement(
+        example=diff.example,
+        inputs=inputs,
+        output=diff.output,
+        metric=metric,
+        value=value,
+        masked=diff.masked,
+    )
+
+
+def key_of(agreement: Agreement) -> tuple[str, str, str, bool]:
+    """Equal for two figures that measure the same."""
+    return agreement.inputs, agreement.output, agreement.metric, agreement.masked
 
 
 def limit_from(accepted: Agreement) -> Limit | None:
@@ -38,9 +50,9 @@ def history_limits(
     agreements: Iterable[Agreement], accepted: Iterable[Agreement]
 ) -> Iterator[tuple[Agreement, Agreement, Limit]]:
     """Each agreement that history sets a limit for, with the accepted one and that limit."""
-    known = {(old.inputs, old.output, old.metric): old for old in accepted}
+    known = {key_of(old): old for old in accepted}
     for agreement in agreements:
-        old = known.get((agreement.inputs, agreement.output, agreement.metric))
+        old = known.get(key_of(agreement))
         if old and (limit := limit_from(old)):
             yield agreement, old, limit
 

@@ -119,12 +119,22 @@ def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[Regress
         return "status", f"It went from {accepted.status} to {result.status}. {result.message}"
     if result.drift:
         return "drift", result.drift
+    if acquired := _acquired(accepted, result):
+        return "drift", f"This is new. {acquired[0]}"
     if result.baseline and result.baseline.decline:
         return "fidelity", result.baseline.decline
     for target in result.targets:
         if target.decline:
             return "fidelity", target.decline
     return None, ""
+
+
+def _acquired(accepted: ModelResult, result: ModelResult) -> list[str]:
+    """What the same file shows on the same runtime, it had before, whether or not a probe reached it."""
+    before, now = accepted.provenance, result.provenance
+    if accepted.properties is None or (before.model, before.runtime) == (now.model, now.runtime):
+        return []
+    return [text for key, text in (result.properties or {}).items() if key not in accepted.properties]
 
 
 def _loss_of_samples(accepted: Accepted, result: ModelResult) -> str:

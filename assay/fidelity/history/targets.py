@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from assay.fidelity.history.agreements import decline_of
+from assay.fidelity.history.agreements import decline_of, key_of
 from assay.fidelity.results import Agreement, Cause, Placement, Status, TargetResult, Verdict
 from assay.runtime.engines.ort.placement import PlacementLog
 
@@ -44,7 +44,7 @@ def held_to(target: TargetResult, accepted: Iterable[TargetResult]) -> TargetRes
 def is_vouched_for(agreement: Agreement, past: TargetResult | None) -> bool:
     """Whether history can judge this output: it once agreed, or someone accepted its decline."""
     is_sound = past is not None and past.status in (Status.PASS, Status.MEASURED)
-    return bool(past and is_sound and _key(agreement) in map(_key, past.agreements))
+    return bool(past and is_sound and key_of(agreement) in map(key_of, past.agreements))
 
 
 def carried(accepted: Sequence[TargetResult], tonight: Sequence[TargetResult]) -> tuple[TargetResult, ...]:
@@ -52,8 +52,8 @@ def carried(accepted: Sequence[TargetResult], tonight: Sequence[TargetResult]) -
     kept = []
     for target in tonight:
         past = target_named(target.name, accepted)
-        known = {_key(one): one for one in past.agreements} if past and not target.limits else {}
-        agreements = tuple(known.get(_key(one), one) for one in target.agreements)
+        known = {key_of(one): one for one in past.agreements} if past and not target.limits else {}
+        agreements = tuple(known.get(key_of(one), one) for one in target.agreements)
         kept.append(replace(target, agreements=agreements) if agreements or not past else past)
     return tuple(kept)
 
@@ -77,7 +77,3 @@ def target_changes(accepted: Collection[TargetResult], tonight: Iterable[TargetR
         if not past or (past.settings, past.limits) != (target.settings, target.limits):
             changes["settings"] = f"the settings changed (targets.{target.name})"
     return changes
-
-
-def _key(agreement: Agreement) -> tuple[str, str, str]:
-    return agreement.inputs, agreement.output, agreement.metric

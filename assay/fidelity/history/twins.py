@@ -43,7 +43,8 @@ def is_bundle(result: ModelResult) -> bool:
 
 
 def private_outputs(examples: Iterable[ExampleResult]) -> set[str]:
-    return {name for example in examples for name, value in example.outputs.items() if value.private}
+    own = (example for example in examples if not example.probe)
+    return {name for example in own for name, value in example.outputs.items() if value.private}
 
 
 def has_private_inputs(example: ExampleResult) -> bool:

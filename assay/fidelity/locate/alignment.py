@@ -37,11 +37,20 @@ def has_same_wiring(candidate: GraphIndex, baseline: GraphIndex) -> bool:
 def align(candidate: Side, baseline: Side) -> dict[str, str]:
     """The baseline's name for each input and result of the candidate that has a counterpart."""
     ours, theirs = candidate.index, baseline.index
-    inputs, outputs = paired_names(ours.inputs, theirs.inputs), paired_names(ours.outputs, theirs.outputs)
+
+    def fits(name: str, other: str) -> bool:
+        return _fixed_extents(ours, name) == _fixed_extents(theirs, other)
+
+    inputs = paired_names(ours.inputs, theirs.inputs, fits)
+    outputs = paired_names(ours.outputs, theirs.outputs, fits)
     outputs = {name: other for name, other in outputs.items() if other in theirs.producers}
     if has_same_wiring(ours, theirs):
         return inputs | {name: name for step in ours.steps for name in step.writes} | outputs
     return _Aligner(candidate, baseline, inputs).pairs(outputs)
+
+
+def _fixed_extents(index: GraphIndex, port: str) -> list[int]:
+    return [dim.dim_value for dim in index.declared[port].tensor_type.shape.dim]
 
 
 class _Aligner:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from assay.errors import AssayError
-from assay.fidelity.blobs import Blobs
+from assay.fidelity.blobs import Blobs, replayed
 from assay.fidelity.checks.drift import AcceptedExample
 from assay.fidelity.checks.reference import check_references
 from assay.fidelity.locate.search import locate
@@ -79,7 +79,7 @@ def side_for(model: Model, example: Example, scratch: Path) -> Side:
 
 def _example(model: Model, evidence: Evidence) -> Example | None:
     if evidence.accepted and (inputs := evidence.blobs.read_all(evidence.accepted.inputs)) is not None:
-        return Example(evidence.accepted.name, inputs)
+        return replayed(evidence.accepted, inputs)
     named = (example for example in model.examples() if example.name == evidence.example)
     return next(named, None) or next(iter(model.examples()), None)
 

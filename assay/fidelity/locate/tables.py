@@ -3,10 +3,13 @@
 A digest gives away a value that can be guessed. Such a tensor is listed by its type and shape alone.
 """
 
+import math
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
+import numpy as np
 import onnx
 from msgspec import Struct
 
@@ -16,7 +19,9 @@ from assay.fidelity.results import Located
 from assay.formats.graph_index import GraphIndex, Step, tensor_of
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import stored_tensor
+from assay.formats.values import Array
 from assay.onnx_walk import subgraphs_of, within
+from assay.runtime.inputs.generators import uniform
 from assay.runtime.randomness import seed_random_operators
 from assay.text import some
 
@@ -26,6 +31,10 @@ _LEAST_VARIETY = 16
 # Deflate spells each of them at least once, and no code spells this many in fewer bytes than the above.
 _AMPLE_VARIETY = 48
 _WINDOW = 2048
+# A smaller constant is a setting of its node, such as a shape or the score of a mask.
+_LEAST_ELEMENTS = 8
+_WIDTH = 1024
+_ROUNDING = 2e-3
 _SETTINGS = frozenset({"axis", "axes", "perm", "to", "keepdims", "epsilon", "block_size", "bits"})
 
 
@@ -36,13 +45,37 @@ class DigestTable(Struct, frozen=True, kw_only=True):
     """Of each node's operator, attributes and wiring."""
     public: bool
     """Whether even the values that can be guessed were digested."""
+    directions: dict[str, list[float]] = {}
+    """Of each large float32 weight, by name: four sums that tell a change from rounding."""
 
 
 def table_of(model: OnnxModel, *, public: bool) -> DigestTable:
     index = _seeded_index(model)
     digester = _Digester(index, public)
     weights = {name: digest for name in index.weights if (digest := digester.weight(name))}
-    return DigestTable(weights=weights, nodes=sorted(map(digester.step, index.steps)), public=public)
+    directions = {name: found for name in weights if (found := digester.direction(name))}
+    nodes = sorted(map(digester.step, index.steps))
+    return DigestTable(weights=weights, nodes=nodes, public=public, directions=directions)
+
+
+def rewritten_weights(old: DigestTable, model: OnnxModel, *, by_any_bit: bool) -> list[str]:
+    """Those with other values that a node reads as it did. Without `by_any_bit`, rounding is no change."""
+    index = _seeded_index(model)
+    digester, known = _Digester(index, old.public), set(old.nodes)
+    now = {name: digester.weight(name) for name in index.weights}
+    # Exporters number their weights, so a name can pass to another weight.
+    kept = {digest for digest in now.values() if digest.isalnum()}
+    gone = {name for name, digest in old.weights.items() if name in now and digest not in kept}
+    readers = (step for step in index.steps if gone.intersection(step.reads) and digester.step(step) in known)
+    changed = []
+    for name in dict.fromkeys(name for step in readers for name in step.reads if name in gone):
+        tensor = tensor_of(index.weights[name])
+        if now[name] == old.weights[name] or tensor is None or math.prod(tensor.dims) < _LEAST_ELEMENTS:
+            continue
+        before, after = old.directions.get(name), digester.direction(name)
+        if by_any_bit or (before and (not after or math.dist(before, after) > _ROUNDING)):
+            changed.append(name)
+    return changed
 
 
 def changes_since(old: DigestTable, model: OnnxModel) -> Located | None:
@@ -100,6 +133,14 @@ class _Digester:
             return self._digests.weight(name)[:8].hex()
         return f"{weight.data_type}{list(weight.dims)}" if isinstance(weight, onnx.TensorProto) else ""
 
+    def direction(self, name: str) -> list[float] | None:
+        tensor = tensor_of(self._index.weights[name])
+        if tensor is None or tensor.data_type != onnx.TensorProto.FLOAT or math.prod(tensor.dims) < _WIDTH:
+            return None
+        return (
+            _direction(stored_tensor(self._index.model, tensor).chunks()) if self._is_safe(tensor) else None
+        )
+
     def step(self, step: Step) -> str:
         if self._public:
             parts: list[bytes | str] = [
@@ -130,6 +171,29 @@ class _Digester:
             return self._public
         chunks = stored_tensor(self._index.model, tensor).chunks()
         return any(_is_unguessable(bytes(chunk)) for chunk in chunks)
+
+
+def _direction(chunks: Iterable[bytes]) -> list[float] | None:
+    """Four random sums of a weight's elements, over its norm. They move by about its relative change."""
+    across, sums, power, rest = _random((_WIDTH, 4), seed=0), [], 0.0, np.zeros(0, np.float32)
+    with np.errstate(all="ignore"):
+        for chunk in chunks:
+            values = np.frombuffer(chunk, "<f4")
+            values = np.concatenate([rest, values]) if rest.size else values
+            rows, rest = np.split(values, [values.size - values.size % _WIDTH])
+            sums.append(rows.reshape(-1, _WIDTH) @ across)
+            power += float(np.vdot(rows, rows))
+        sums.append(rest[None] @ across[: rest.size])
+        by_row = np.concatenate(sums).astype(np.float64)
+        found = (
+            3 * (by_row * _random(by_row.shape, seed=1)).sum(axis=0) / np.sqrt(power + np.vdot(rest, rest))
+        )
+    return [round(number, 5) for number in found.tolist()] if np.isfinite(found).all() else None
+
+
+@lru_cache(maxsize=16)
+def _random(shape: tuple[int, ...], seed: int) -> Array:
+    return uniform(shape, np.dtype(np.float32), seed=seed, lower=-1, upper=1)
 
 
 def _has_unguessable_numbers(attribute: onnx.AttributeProto) -> bool:

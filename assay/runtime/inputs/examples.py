@@ -93,16 +93,20 @@ def made_up_example(model: OnnxModel, model_id: str, settings: Settings) -> Exam
     # It imports onnx-ir, which a model with samples is spared.
     from assay.runtime.inputs.made_up import make_up_inputs
 
-    # A table for many models offers its names to those that have them. A model's own table must be right.
+    chosen = made_up_settings(model, model_id, settings)
+    made = make_up_inputs(model, dimensions=chosen.dimensions, inputs=chosen.inputs)
+    private = made.quotes_model and not settings.publish_weights
+    return Example("made-up", made.values, made_up=True, private=private)
+
+
+def made_up_settings(model: OnnxModel, model_id: str, settings: Settings) -> ModelSettings:
+    """A table for many models offers its names to those that have them. A model's own table must be right."""
     chosen, own = settings.for_model(model_id), settings.models.get(model_id, ModelSettings())
     inputs = {declared.name for declared in model.required_inputs}
     dimensions = {dim.dim_param for one in model.required_inputs for dim in one.type.tensor_type.shape.dim}
-    made = make_up_inputs(
-        model,
+    return ModelSettings(
         dimensions={
             key: size for key, size in chosen.dimensions.items() if key in {*dimensions, *own.dimensions}
         },
         inputs={key: entry for key, entry in chosen.inputs.items() if key in {*inputs, *own.inputs}},
     )
-    private = made.quotes_model and not settings.publish_weights
-    return Example("made-up", made.values, made_up=True, private=private)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from assay.formats.values import Example, Outputs
+from assay.formats.values import Example, Outputs, Value
 from assay.runtime.target import Target
 
 InputTypes = Mapping[str, np.dtype[Any] | None]
@@ -24,6 +24,8 @@ class Privacy:
     """Those that hold private values whoever has the inputs, and their references."""
     stated: Mapping[str, float] = field(default_factory=dict)
     """The user's rtol and atol, which a sketch is made to suit."""
+    sketched: bool = False
+    """The outputs hold no weight, but together with others they would let one be worked out."""
 
     def among(self, outputs: Iterable[str]) -> frozenset[str]:
         """The private ones of these outputs."""
@@ -36,7 +38,7 @@ class Model(Protocol):
     target: Target
 
     def examples(self) -> Iterable[Example]:
-        """Its samples, or else made-up inputs."""
+        """Its samples, or else made-up inputs; and then the probes that it was given."""
 
     def samples(self, warnings: list[str]) -> Iterable[Example] | None:
         """The inputs of the samples beside it, if any, whether or not their references fit."""
@@ -64,6 +66,13 @@ class Model(Protocol):
 
     def input_types(self, example: Example | None = None) -> InputTypes:
         """The inputs that a call like that example needs, in order, with the element type of each tensor."""
+
+    def has_shape_for(self, name: str, value: Value) -> bool:
+        """Whether that input's declared shape allows the value."""
+        return True
+
+    def has_shapes_for(self, example: Example) -> bool:
+        return all(self.has_shape_for(name, value) for name, value in example.inputs.items())
 
     @property
     def optional_inputs(self) -> Collection[str]:

@@ -1,26 +1,37 @@
 """An ONNX file as a `Model`."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+import numpy as np
 import onnx
 
-from assay.errors import InvalidModelError
+from assay.errors import InvalidModelError, MissingValueError, UsageError
+from assay.formats.fitting import shape_fits
 from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.origins.models import OnnxOrigins
-from assay.formats.values import Example, Outputs
+from assay.formats.values import Example, Order, Outputs, Value
 from assay.onnx_walk import SEEDED
 from assay.runtime.engines import Session, load, load_edited
-from assay.runtime.inputs.examples import Claim, Samples, SampleUse, made_up_example
+from assay.runtime.inputs.examples import Claim, Samples, SampleUse, made_up_example, made_up_settings
 from assay.runtime.models.base import InputTypes, Model, Privacy
 from assay.runtime.models.precision import narrow_forms
+from assay.runtime.models.traits import open_order, weight_count
 from assay.runtime.randomness import random_operators, seed_random_operators
 from assay.runtime.target import Target
 from assay.settings import Settings
+
+if TYPE_CHECKING:
+    from assay.runtime.inputs.probes.study import Study
+
+# A model with fewer might be solved from the inputs and outputs of its probes.
+_SOLVABLE_WEIGHTS = 2**17
 
 
 @dataclass
@@ -43,11 +54,35 @@ class OnnxFile(Model):
     def structure(self) -> OnnxModel:
         return open_model(self.path)
 
+    @cached_property
+    def study(self) -> "Study | None":
+        """What the graph says of its inputs. None if no values can be made up for them."""
+        # It imports onnx-ir, which takes a while.
+        from assay.runtime.inputs.probes.study import Study
+
+        with suppress(MissingValueError, UsageError):
+            settings = made_up_settings(self.structure, self.model_id, self.settings)
+            study = Study(self.structure, settings, is_public=self.settings.publish_weights)
+            return study if study.plans else None
+        return None
+
     def examples(self) -> Iterable[Example]:
         if any(use.inputs for use in self.uses):
-            return self.beside.examples(self.structure, self.uses, self.settings.for_model(self.model_id))
-        made_up = self.made_up and self.made_up()
-        return [made_up or made_up_example(self.structure, self.model_id, self.settings)]
+            own = self.beside.examples(self.structure, self.uses, self.settings.for_model(self.model_id))
+        else:
+            made_up = self.made_up and self.made_up()
+            own = iter([made_up or made_up_example(self.structure, self.model_id, self.settings)])
+        return chain(map(self.described, own), self.probes)
+
+    def described(self, example: Example) -> Example:
+        """With what of its outputs is no part of the answer: hidden positions, and the order of ties."""
+        example = replace(example, order=self._order)
+        if example.made_up or not _may_hide(example) or self.study is None:
+            return example
+        from assay.runtime.inputs.probes.masks import find_mask
+
+        mask = find_mask(self.study)
+        return replace(example, padding=mask.padding_in(example) if mask else None)
 
     def samples(self, warnings: list[str]) -> Iterable[Example] | None:
         uses = replace(self.beside, claim=Claim.BORROWER).uses_by(self.structure)
@@ -90,11 +125,15 @@ class OnnxFile(Model):
             for name, kind in elements.items()
         }
 
+    def has_shape_for(self, name: str, value: Value) -> bool:
+        declared = next(one.type for one in self.structure.proto.graph.input if one.name == name)
+        return not isinstance(value, np.ndarray) or shape_fits(value, declared.tensor_type)
+
     @property
     def optional_inputs(self) -> set[str]:
         return {one.name for one in self.structure.proto.graph.input} - self.input_types().keys()
 
-    @property
+    @cached_property
     def precision(self) -> set[str]:
         return narrow_forms(self.structure.proto)
 
@@ -111,7 +150,9 @@ class OnnxFile(Model):
         if self.settings.publish_weights:
             return Privacy(self._is_private(example), stated=stated)
         weights = self._origins.weight_inputs(example), self._origins.holding_weights(example, outputs)
-        return Privacy(self._is_private(example), *weights, stated)
+        # A sketch holds detections to their order, and those tell little of the weights.
+        is_telling = example.probe == "magnitude" or (bool(example.probe) and self._is_small)
+        return Privacy(self._is_private(example), *weights, stated, is_telling and not example.order)
 
     def banned_share(self, example: Example, output: str) -> float:
         return self._origins.banned_share(example, output)
@@ -130,5 +171,21 @@ class OnnxFile(Model):
         return example.private or not self.settings.publish_samples
 
     @cached_property
+    def _is_small(self) -> bool:
+        return weight_count(self.structure.proto) < _SOLVABLE_WEIGHTS
+
+    @cached_property
+    def _order(self) -> Order | None:
+        return open_order(self.structure.proto)
+
+    @cached_property
     def _origins(self) -> OnnxOrigins:
         return OnnxOrigins(self.structure)
+
+
+def _may_hide(example: Example) -> bool:
+    """Whether some input looks like lengths, or like a mask. That spares most models the study."""
+    tensors = [value for value in example.inputs.values() if isinstance(value, np.ndarray) and value.size]
+    masks = (one for one in tensors if one.ndim == 2 and one.dtype.kind in "biuf")
+    has_lengths = any(one.ndim == 1 and one.dtype.kind in "iu" for one in tensors)
+    return len(tensors) > 1 and (has_lengths or any(len(np.unique(one[:64, :4096])) == 2 for one in masks))

@@ -23,6 +23,12 @@ def logits(then="y = Add(p, b)", w=W, **constants):
     return model(f"{HEAD} {{ p = MatMul(x, w) {then} }}", w=w, **constants or {"b": bans(2)})
 
 
+def spoilt(*classes, w=W, b=None):
+    """With NaN for those classes, though no weight holds one."""
+    then = "n = Sqrt(c) s = Add(p, b) y = Add(s, n)"
+    return logits(then, w, b=bans() if b is None else b, c=bans(*classes, by=-1))
+
+
 OVERFLOW = "a = Abs(p) m = Mul(a, big) o = Mul(m, huge)"
 BIG = {"big": bans(5, by=-1e30), "huge": np.float32(1e30)}
 HEALTHY = {
@@ -32,7 +38,7 @@ HEALTHY = {
     "cooled": logits("s = Add(p, b) y = Div(s, t)", b=bans(2), t=np.float32(0.7)),
 }
 FAULTY = {
-    "nan": logits(b=bans(2) + bans(3, by=np.nan)),
+    "nan": spoilt(3, b=bans(2)),
     "plus-infinity": logits(b=bans(2, by=np.inf)),
     "whole-rows": logits(b=bans(*range(8))),
     "overflow": logits(f"{OVERFLOW} y = Add(o, p)", **BIG),
@@ -40,7 +46,7 @@ FAULTY = {
     "infinite-weight": logits("a = Abs(p) y = Mul(a, b)", b=bans(2) + 1),
     "log-of-zero": logits("r = Relu(p) y = Log(r)", w=np.hstack([W[:, :4], -W[:, :4]])),
 }
-SPOILT = logits(b=bans(2, by=np.nan))
+SPOILT = spoilt(2)
 # The first night's model, the second's, and whether that is a regression.
 CHANGES = {
     "rounded": (logits(), logits(w=np.nextafter(W, 9)), False),
@@ -50,8 +56,8 @@ CHANGES = {
     "garbage-beside-a-mask": (logits(b=bans(2, by=-1e9)), logits(w=W[::-1], b=bans(2, by=-1e9)), True),
     "nan-mended": (SPOILT, logits(b=bans()), False),
     "nan-mended-and-retrained": (SPOILT, logits(w=W[::-1], b=bans()), True),
-    "nan-stays-and-retrained": (SPOILT, logits(w=W[::-1], b=bans(2, by=np.nan)), True),
-    "nan-spreads": (SPOILT, logits(b=bans(2, 3, by=np.nan)), True),
+    "nan-stays-and-retrained": (SPOILT, spoilt(2, w=W[::-1]), True),
+    "nan-spreads": (SPOILT, spoilt(2, 3), True),
 }
 ALONE = Settings(workers=1)
 

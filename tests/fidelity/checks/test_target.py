@@ -124,7 +124,9 @@ def test_the_users_limits_take_the_place_of_noise_and_history(tmp_path, limit, s
     }
     outcome = assay.run(path, settings=Settings(targets=targets))
     assert (outcome.status, statuses(outcome)) == (status, {"fast": status})
-    assert [row.passed for row in outcome.metrics if row.limit is not None] == [status == "pass"]
+    assert [row.passed for row in outcome.metrics if row.limit is not None and row.target] == [
+        status == "pass"
+    ]
 
 
 def test_looser_tolerances_do_not_cure_a_target_that_fails(tmp_path):

@@ -35,9 +35,15 @@ def test_a_model_is_judged_again_once_its_lost_inputs_are_back(fleet, store, tmp
     blob = store / blob_key(assay.nightly(fleet, store).models[0].examples[0].inputs["x"].digest)
     blob.rename(tmp_path / "backup")
     save(fleet, linear(2 * W), x=X + 1)
-    assert "no longer at hand" in assay.nightly(fleet, store).regressions[0].message
+    assert (
+        "no longer at hand"
+        in assay.nightly(fleet, store, settings=assay.Settings(probes=False)).regressions[0].message
+    )
     (tmp_path / "backup").rename(blob)
-    assert "differs from the accepted one" in assay.nightly(fleet, store).regressions[0].message
+    assert (
+        "differs from the accepted one"
+        in assay.nightly(fleet, store, settings=assay.Settings(probes=False)).regressions[0].message
+    )
 
 
 def test_an_upload_whose_blobs_are_lost_does_not_go_on_passing(fleet, store):

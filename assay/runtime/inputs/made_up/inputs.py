@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
+import onnx_ir as ir
+
 from assay.errors import MissingValueError
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Value
@@ -46,21 +48,30 @@ def make_up_inputs(
     `dimensions` binds named dimensions, and `inputs` sets shapes and ranges. Raises UsageError when these do
     not fit the model, and MissingValueError when a value cannot be made or would be too large.
     """
+    plans = plan_inputs(size_inputs(*study_inputs(model, dimensions, inputs)))
+    values = {name: plan.value() for name, plan in plans.items()}
+    return MadeUpInputs(values, any(plan.quoted for plan in plans.values()))
+
+
+def study_inputs(
+    model: OnnxModel, dimensions: Mapping[str, int], inputs: Mapping[str, InputSettings]
+) -> tuple[ir.Graph, list[Subject], dict[str, int]]:
+    """The graph, what it does with each input, and the extents that the settings decide."""
     declared = [read_port(info) for info in {info.name: info for info in model.required_inputs}.values()]
     bound = bound_dimensions(declared, dimensions, inputs)
     graph = load_graph(model.proto, model.array)
-    subjects = study(graph, [with_extents(port, bound, inputs.get(port.name)) for port in declared], inputs)
-    sizing = size_inputs(graph, subjects, bound)
-    plans = {subject.port.name: _plan(subject, sizing) for subject in subjects}
+    ports = [with_extents(port, bound, inputs.get(port.name)) for port in declared]
+    return graph, study(graph, ports, inputs), bound
+
+
+def plan_inputs(sizing: Sizing) -> dict[str, "InputPlan"]:
+    plans = {subject.port.name: _plan(subject, sizing) for subject in sizing.subjects}
     _refuse_oversized(list(plans.values()))
-    return MadeUpInputs(
-        {name: plan.make(derive_seed(GROUP_SEED, name)) for name, plan in plans.items()},
-        any(plan.quoted for plan in plans.values()),
-    )
+    return plans
 
 
 @dataclass(frozen=True)
-class _Plan:
+class InputPlan:
     subject: Subject
     shape: Shape
     recipe: Recipe
@@ -76,6 +87,9 @@ class _Plan:
         tensor = elements * (_STRING_BYTES if dtype.kind == "O" else dtype.itemsize)
         return math.prod(map(len, self.members)) * (tensor + _TENSOR_BYTES) if self.members else tensor
 
+    def value(self) -> Value:
+        return self.make(derive_seed(GROUP_SEED, self.subject.port.name))
+
     def make(self, seed: int, depth: int = 0) -> Value:
         if depth == len(self.members):
             return self.recipe.make(self.shape, self.subject.port.dtype, seed)
@@ -83,14 +97,14 @@ class _Plan:
         return list(made.values()) if self.subject.port.containers[depth] == "sequence" else made
 
 
-def _plan(subject: Subject, sizing: Sizing) -> _Plan:
+def _plan(subject: Subject, sizing: Sizing) -> InputPlan:
     containers = subject.port.containers
     shape = tuple(sizing.number(dim) or 0 for dim in sizing.inputs[subject.port])
     by_key = any(container != "sequence" for container in containers)
     keys = vocabulary(subject.uses, text="text map" in containers) if by_key else ()
     recipe = choose_recipe(subject, sizing, shape)
     members = [_members(container, subject, keys) for container in containers]
-    return _Plan(subject, shape, recipe, members, bool(keys) or quotes_model(recipe))
+    return InputPlan(subject, shape, recipe, members, bool(keys) or quotes_model(recipe))
 
 
 def _members(container: Container, subject: Subject, keys: Sequence[str | int]) -> Sequence[str | int]:
@@ -103,7 +117,7 @@ def _members(container: Container, subject: Subject, keys: Sequence[str | int]) 
     return range(int(min(max([SEQUENCE_LENGTH, *needed]), MAX_BYTES)))
 
 
-def _refuse_oversized(plans: Sequence[_Plan]) -> None:
+def _refuse_oversized(plans: Sequence[InputPlan]) -> None:
     if (total := sum(plan.size for plan in plans)) > MAX_BYTES:
         largest = max(plans, key=lambda plan: plan.size)
         raise MissingValueError(

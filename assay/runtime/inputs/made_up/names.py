@@ -22,11 +22,13 @@ class Hint:
 # Inputs
 MASK = Hint(r"\w*masks?")
 INVERTED_MASK = Hint(r"padding mask|pad mask|masked pos")
+PADDING_MASK = Hint(r"(?<!global )(?:attention|attn|padding|pad|input|src) mask|^masks?$")
 POSITIONS = Hint(r"positions?|pos ids")
 SEGMENTS = Hint(r"token types?|type ids|segments?")
 TOKENS = Hint(r"input ids|tokens|token ids|inputs? embeds|^ids$|^input$|^x$")
 LENGTHS = Hint(r"\w*lengths?|lens?|seqlens?|num (?:frames|samples|tokens)")
 CACHE = Hint(r"past|\w*cache|kv")
+PRESENT = Hint(r"presents?|past|\w*cache|kv")
 CACHE_SWITCH = Hint(r"use (?:cache|past)")
 TRAINING_SWITCH = Hint(r"train(?:ing)?")
 SAMPLE_RATE = Hint(r"sr|sampl(?:e|ing) rate")

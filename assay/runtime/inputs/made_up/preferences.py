@@ -43,16 +43,20 @@ class Axis:
         return len(self.port.dims or ()), self.index
 
 
-def prefer(axes: Sequence[Axis], lineage: Lineage) -> dict[str, Preference]:
+def kinds_of(axes: Sequence[Axis], lineage: Lineage) -> dict[str, Kind]:
+    has_batch = any(axis.index == 0 and axis.place[0] > 1 for axis in axes)
+    kinds: dict[str, Kind] = {}
+    for axis in sorted(axes, key=lambda axis: not axis.label):
+        kinds.setdefault(axis.symbol, _kind(axis, lineage, has_batch))
+    return kinds
+
+
+def prefer(axes: Sequence[Axis], kinds: Mapping[str, Kind], lineage: Lineage) -> dict[str, Preference]:
     """Different extents for different names, so that swapped axes show.
 
     Dimensions that may have to agree take the same: those without a name, and those that the analysis lost.
     """
-    has_batch = any(axis.index == 0 and axis.place[0] > 1 for axis in axes)
     axes = sorted(axes, key=lambda axis: not axis.label)
-    kinds: dict[str, Kind] = {}
-    for axis in axes:
-        kinds.setdefault(axis.symbol, _kind(axis, lineage, has_batch))
     unsure = {kind for name, kind in kinds.items() if name in lineage.opaque}
     extents: dict[str, int] = {}
     by_place: dict[tuple[Kind, int, int], int] = {}

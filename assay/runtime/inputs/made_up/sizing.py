@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -18,7 +18,7 @@ from assay.runtime.inputs.made_up import names, roles
 from assay.runtime.inputs.made_up.caches import Decoding, find_decoding
 from assay.runtime.inputs.made_up.lengths import length_from_graph, length_from_name
 from assay.runtime.inputs.made_up.ports import Port
-from assay.runtime.inputs.made_up.preferences import Axis, prefer
+from assay.runtime.inputs.made_up.preferences import Axis, Kind, kinds_of, prefer
 from assay.runtime.inputs.made_up.recipes import GROUP_SEED
 from assay.runtime.inputs.made_up.uses import Subject
 
@@ -38,6 +38,23 @@ class Sizing:
     lengths: Mapping[Subject, Dim]
     """What each length input describes."""
     solution: Mapping[str, int]
+    subjects: Sequence[Subject]
+    axes: Sequence[Axis]
+    kinds: Mapping[str, Kind]
+    problem: Problem
+
+    def near(self, extents: Mapping[str, int]) -> "Sizing":
+        """As near to those extents as the graph allows, and otherwise as it is."""
+        wishes = {name: Preference(max(1, extents.get(name, old))) for name, old in self.solution.items()}
+        # One row or one token is a real input. A picture that shrinks to nothing on its way is not.
+        lineage = self.shapes.lineage
+        signals = {axis.symbol for axis in self.axes if not axis.port.is_integer} & lineage.windowed.keys()
+        wanted = [self.problem.wanted[0], [one for one in lineage.wanted if one.symbols & signals]]
+        return replace(self, solution=solve(replace(self.problem, preferences=wishes, wanted=wanted)))
+
+    def forced(self, extents: Mapping[str, int]) -> "Sizing":
+        """With those extents, whatever the graph demands."""
+        return replace(self, solution={**self.solution, **extents})
 
     def number(self, dim: Dim | None) -> int | None:
         if dim is None or isinstance(dim, int):
@@ -88,7 +105,8 @@ class _Sizer:
         decoding = find_decoding(self._shapes, cache_is_read=is_read)
         lengths = dict(self._lengths(shapes, decoding))
         spelled = list(self._spelled(shapes))
-        preferences = prefer(self._axes, shapes.lineage) | self._entry_preferences
+        kinds = kinds_of(self._axes, shapes.lineage)
+        preferences = prefer(self._axes, kinds, shapes.lineage) | self._entry_preferences
         parts = sorted(frozenset().union(*(relation.symbols for relation in spelled)) - preferences.keys())
         described = [
             Relation(entries[0], "equals", lengths[subject])
@@ -104,7 +122,8 @@ class _Sizer:
                 [*shapes.lineage.wanted, *(Relation(symbol(a.symbol), "is at least", 2) for a in self._axes)],
             ],
         )
-        return Sizing(self._shapes, shapes, decoding, self._entries, lengths, solve(problem))
+        found = self._shapes, shapes, decoding, self._entries, lengths, solve(problem)
+        return Sizing(*found, self._subjects, self._axes, kinds, problem)
 
     def _shape(self, subject: Subject) -> Shape:
         shape: list[Dim] = []

@@ -1,0 +1,151 @@
+"""Find the input that hides padding, and make it hide some."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from msgspec import structs
+
+from assay.formats.padding import Padding
+from assay.formats.values import MASK, Array, Example
+from assay.graph.extents import symbols_of
+from assay.runtime.inputs.made_up import masks, names
+from assay.runtime.inputs.probes.study import Study, is_structural
+
+TRAILING = 2
+"""A probe that is padded on the right hides at least this many positions in every row."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    input: str
+    shown: int | None
+    """Its value at a real position. None if it holds each row's length."""
+    study: Study
+
+    def padding_in(self, example: Example) -> Padding | None:
+        """None if it hides nothing in that example, or holds what no mask does."""
+        value = example.inputs.get(self.input)
+        if not isinstance(value, np.ndarray) or not (extent := self._extent(example)):
+            return None
+        current = self.study.extents_of(example).get(str(self._current_symbol), extent)
+        padding = Padding(input=self.input, shown=self.shown, extent=extent, current=min(current, extent))
+        hidden = padding.hidden(example.inputs)
+        if self.shown is not None and not (np.isin(value, (0, 1)) | (value <= MASK)).all():
+            return None
+        if not hidden.any() or hidden.all():
+            return None
+        return structs.replace(padding, other_axes=self._other_axes(padding))
+
+    def padded(self, example: Example, *, left: bool) -> Example | None:
+        """With more hidden in each row than in the one before. None if its rows are too short."""
+        value, extent = example.inputs[self.input], self._extent(example)
+        if not isinstance(value, np.ndarray) or extent < 2 * TRAILING or (left and self.shown is None):
+            return None
+        hidden = TRAILING + np.arange(len(value)) * max(1, extent // 4) % (extent - TRAILING - 1)
+        if self.shown is None:
+            new = (extent - hidden).reshape(value.shape)
+        else:
+            is_hidden = np.arange(extent) < hidden[:, None]
+            # A float mask whose real positions are 0 is added to the scores.
+            off = -1e4 if value.dtype.kind == "f" and self._is_added else 1 - self.shown
+            new = np.where(is_hidden if left else is_hidden[:, ::-1], off, self.shown)
+        example = replace(example, inputs={**example.inputs, self.input: new.astype(value.dtype)})
+        return replace(example, padding=self.padding_in(example))
+
+    def with_other_padding(self, example: Example, padding: Padding) -> Example:
+        """The same real positions, beside other content in the hidden ones."""
+        inputs, hidden = dict(example.inputs), padding.hidden(example.inputs)
+        for name, (value, rows, axis) in self._masked(example, padding).items():
+            view = np.moveaxis(changed := value.copy(), (rows, axis), (0, 1))
+            view[hidden] = np.roll(view, padding.extent // 2, axis=1)[hidden]
+            inputs[name] = changed
+        return replace(example, inputs=inputs)
+
+    def trimmed(self, example: Example, padding: Padding) -> Example:
+        """Without the last positions, which are hidden in every row."""
+        inputs = dict(example.inputs)
+        for name, (value, _, axis) in self._masked(example, padding, structural=True).items():
+            inputs[name] = np.ascontiguousarray(np.delete(value, range(-TRAILING, 0), axis))
+        example = replace(example, inputs=inputs)
+        return replace(example, padding=self.padding_in(example))
+
+    def opened(self, example: Example) -> Example:
+        """The same inputs, with nothing hidden."""
+        shown = self._extent(example) if self.shown is None else self.shown
+        value = np.full_like(np.asarray(example.inputs[self.input]), shown)
+        return replace(example, inputs={**example.inputs, self.input: value})
+
+    @property
+    def _is_added(self) -> bool:
+        return self.shown == 0 and self.input not in names.INVERTED_MASK
+
+    @property
+    def _current_symbol(self) -> str | None:
+        """For a decoder's own mask, the symbol of the new tokens."""
+        decoding, shape = (
+            self.study.usual.decoding,
+            self.study.usual.inputs[self.study.plans[self.input].subject.port],
+        )
+        is_decoders = decoding.current is not None and shape[-1] in decoding.masks
+        return min(symbols_of(decoding.current or 0), default=None) if is_decoders else None
+
+    def _extent(self, example: Example) -> int:
+        value, usual = example.inputs[self.input], self.study.usual
+        if self.shown is not None:
+            return value.shape[1] if isinstance(value, np.ndarray) and value.ndim == 2 else 0
+        sizing = usual.forced(self.study.extents_of(example))
+        return sizing.number(usual.lengths[self.study.plans[self.input].subject]) or 0
+
+    def _masked(
+        self, example: Example, padding: Padding, *, structural: bool = False
+    ) -> dict[str, tuple[Array, int, int]]:
+        """The inputs that have its positions, each with the axes of its rows and of those positions."""
+        found, rows = dict[str, tuple[Array, int, int]](), len(padding.hidden(example.inputs))
+        whole = structs.replace(padding, current=padding.extent)
+        for name, plan in self.study.plans.items():
+            value = example.inputs[name]
+            if isinstance(value, np.ndarray) and (structural or not is_structural(plan, self.study.usual)):
+                row_axis, axes = whole.axes_of(name, value.shape, rows)
+                # Of two axes with that extent, an open one is the likelier.
+                axes.sort(key=lambda axis: isinstance((plan.subject.port.dims or ())[axis], int))
+                found |= {name: (value, row_axis, axes[0])} if axes else {}
+        return found
+
+    def _other_axes(self, padding: Padding) -> dict[str, tuple[int, ...]]:
+        """Those that are fixed while the positions are open, and those that another axis names."""
+        subject, usual = self.study.plans[self.input].subject, self.study.usual
+        own = usual.lengths[subject] if self.shown is None else usual.inputs[subject.port][-1]
+        ours = usual.number(own), usual.solution.get(str(self._current_symbol))
+        others = {axis.name for axis in self.study.axes if usual.solution[axis.symbol] not in ours}
+        found = {}
+        for output in self.study.model.proto.graph.output:
+            found[output.name] = tuple(
+                axis
+                for axis, dim in enumerate(output.type.tensor_type.shape.dim)
+                if dim.dim_param in others
+                or (dim.dim_value in (padding.extent, padding.current) and not isinstance(own, int))
+            )
+        return {name: axes for name, axes in found.items() if set(axes) - {0}}
+
+
+def find_mask(study: Study) -> Mask | None:
+    """A mask of rows by positions, or else a length for each row."""
+    found = []
+    for name, plan in study.plans.items():
+        port, uses = plan.subject.port, plan.subject.uses
+        if plan.members or plan.subject.settled is not None or port.dtype.kind == "O":
+            continue
+        shown = masks.open_value_from_graph(port, uses)
+        if shown is None and name in names.PADDING_MASK:
+            shown = masks.open_value_from_name(port)
+        if shown is not None and len(plan.shape) == 2 and is_structural(plan, study.usual):
+            found.append((name not in names.PADDING_MASK, Mask(name, shown, study)))
+        elif plan.subject in study.usual.lengths and _holds_row_lengths(study, name):
+            found.append((True, Mask(name, None, study)))
+    return min(found, key=lambda one: one[0])[1] if found else None
+
+
+def _holds_row_lengths(study: Study, name: str) -> bool:
+    plan = study.plans[name]
+    is_decoders = study.usual.decoding.current is not None
+    return plan.subject.port.is_integer and len(plan.shape) == 1 and not is_decoders

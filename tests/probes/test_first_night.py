@@ -1,0 +1,156 @@
+"""What a model shows of itself, with no reference and no history."""
+
+import numpy as np
+import pytest
+
+import assay
+from assay import ModelSettings, Settings
+from tests.fleets import save
+from tests.probes.networks import CNN, DECODER, ENCODER, NO_MASK, SWITCHED, WEIGHTS, ints, network
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+WITH_NAN = WEIGHTS["words"].copy()
+WITH_NAN[1999, 3] = -np.nan
+LENGTHS = """(float[batch,time,6] frames, int64[batch] lengths) => (float[batch,6] total) {
+    n = Shape<start=1, end=2>(frames) last = Squeeze(n) first = Squeeze(zero) step = Squeeze(one)
+    times = Range(first, last, step) column = Unsqueeze(lengths, one) real = Less(times, column)
+    weights = Cast<to=1>(real) each = Unsqueeze(weights, two) kept = Mul(frames, each)
+    total = ReduceSum<keepdims=0>(kept, one)
+}"""
+QUANTIZED = """(float[1,3,8,8] x) => (float[1,4,6,6] y) {
+    c = Conv(x, kernel)
+    q = QuantizeLinear(c, first, middle) d = DequantizeLinear(q, first, middle)
+    r = QuantizeLinear(d, second, middle) e = DequantizeLinear(r, second, middle)
+    y = Tanh(e)
+}"""
+STEPS = {"second": np.float32(0.02), "middle": np.uint8(128)}
+
+HEALTHY = {
+    "encoder": network(ENCODER),
+    "decoder": network(DECODER),
+    "cnn": network(CNN),
+    "switched": network(SWITCHED),
+    "lengths": network(LENGTHS),
+    "quantized": network(QUANTIZED, first=np.float32(0.02), **STEPS),
+    "NaN as a filler": network(
+        "(float[N,3] x) => (bool[N,3] y) { p = Less(x, half) f = Where(p, x, gap) y = IsNaN(f) }",
+        gap=np.float32("nan"),
+    ),
+}
+FAULTY = {
+    "mask ignored": (network(ENCODER, *NO_MASK), "fail", "'attention_mask' has no effect"),
+    "mask times infinity": (
+        network(ENCODER, ("Mul(off, low)", "Div(off, keys)")),
+        "fail",
+        "Look for an infinity",
+    ),
+    "mean over padding": (network(ENCODER, ("Mul(hidden, real)", "Identity(hidden)")), "pass", "a mean"),
+    "mean by the padded length": (
+        network(ENCODER, ("ReduceSum<keepdims=0>(real, one)", "Cast<to=1>(length)")),
+        "pass",
+        "Padding on the right",
+    ),
+    "lengths unused": (
+        network(LENGTHS, ("Mul(frames, each)", "Identity(frames)")),
+        "fail",
+        "'lengths' has no",
+    ),
+    "NaN in a rare row": (network(ENCODER, words=WITH_NAN), "fail", "The weight 'words'"),
+    "length baked": (
+        network(ENCODER, ("e = Add(w, p)", "v = Add(w, p) e = Reshape(v, baked)"), baked=ints(0, 10, 8)),
+        "pass",
+        "'sequence' is declared open, and the model runs only when it is 10",
+    ),
+    "batch baked": (
+        network(
+            CNN,
+            ("features = GlobalAveragePool(r)", "g = GlobalAveragePool(r) features = Reshape(g, s)"),
+            s=ints(1, 4, 1, 1),
+        ),
+        "pass",
+        "'batch' is declared open",
+    ),
+    "softmax over the batch": (
+        network(CNN, ("Relu(n)", "Softmax<axis=0>(n)")),
+        "pass",
+        "alone than in a batch",
+    ),
+    "BatchNormalization training": (
+        network(CNN, ("n = BatchNormalization(", "n, mean, var = BatchNormalization<training_mode=1>(")),
+        "pass",
+        "is in training mode",
+    ),
+    "Dropout training": (
+        network(CNN, ("Relu(n)", "Dropout(n, half, yes)")),
+        "pass",
+        "drops values at random",
+    ),
+    "positions restart": (
+        network(DECODER, ("Slice(places, before, after", "Slice(places, zero, length")),
+        "fail",
+        "with the cache than without",
+    ),
+    "causal mask lost": (
+        network(DECODER, ("GreaterOrEqual(column, all)", "GreaterOrEqual(last, all)")),
+        "pass",
+        "depends on later tokens",
+    ),
+    "quantizers merged": (network(QUANTIZED, first=np.float32(0.7), **STEPS), "pass", "optimizer off"),
+    "dead": (network(CNN, ("Relu(n)", "Mul(n, nought)")), "pass", "empty or constant"),
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_model_passes_in_silence(tmp_path, name):
+    run = assay.run(save(tmp_path, HEALTHY[name]))
+    assert (run.status, run.warnings, run.compared) == ("pass", (), False)
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_fault_is_named_and_only_what_cannot_be_meant_fails(tmp_path, name):
+    proto, status, words = FAULTY[name]
+    run = assay.run(save(tmp_path, proto))
+    assert run.status == status, run.message
+    assert words in (run.message if status == "fail" else " ".join(run.warnings))
+
+
+@pytest.mark.parametrize(
+    ("name", "checks"),
+    [
+        (
+            "encoder",
+            {"a row alone", "other padding on the right", "other padding on the left", "less padding"},
+        ),
+        ("decoder", {"a row alone", "cache"}),
+    ],
+)
+def test_each_invariance_that_held_has_a_row(tmp_path, name, checks):
+    rows = assay.run(save(tmp_path, HEALTHY[name])).metrics
+    assert {row.example for row in rows if row.comparison == "invariance" and row.passed} == {
+        f"invariance({check})" for check in (*checks, "optimizer off")
+    }
+
+
+def test_a_sample_of_one_short_row_excuses_nothing(tmp_path):
+    path = save(
+        tmp_path, FAULTY["mask ignored"][0], input_ids=ints([5, 9, 11]), attention_mask=ints([1, 1, 1])
+    )
+    assert assay.run(path).status == "fail"
+
+
+@pytest.mark.parametrize(
+    "settings", [Settings(probes=False), Settings(models={"*": ModelSettings(probes=False)})]
+)
+def test_without_probes_there_is_no_invariance(tmp_path, settings):
+    run = assay.run(save(tmp_path, FAULTY["mask ignored"][0]), settings=settings)
+    assert (run.status, run.metrics) == ("pass", ())
+
+
+def test_nan_from_weights_fails_even_without_probes(tmp_path):
+    path = save(
+        tmp_path, network(CNN, kernel=np.full((4, 3, 3, 3), np.nan, np.float32), gain=WEIGHTS["gain"])
+    )
+    assert assay.run(path).status == "fail"
+    path = save(tmp_path, network(ENCODER, wq=np.full((8, 8), np.nan, np.float32)))
+    assert assay.run(path, settings=Settings(probes=False)).status == "fail"
