@@ -1,6 +1,7 @@
 """What a user can set. `docs/settings.md` describes each key."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
@@ -133,6 +134,8 @@ class Settings:
     """Whether a run downloads the files that have a `url` location."""
     allow_inline_source: bool = False
     """Whether a run executes the Python source that a Torch graph carries."""
+    operator_libraries: tuple[str, ...] = ()
+    """The absolute paths of libraries of custom operators, which every session loads."""
     webhook: str | None = field(default=None, repr=False)
     """A URL that the nightly tells of new regressions. It is a secret."""
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
@@ -148,6 +151,13 @@ class Settings:
             raise UsageError("A fleet's name must be printable text, and cannot be empty.")
         if not self.reuse_days >= 0:
             raise UsageError("reuse_days must be a number, 0 or more.")
+        if not isinstance(self.operator_libraries, tuple | list):
+            raise UsageError("operator_libraries must be a list of paths.")
+        object.__setattr__(self, "operator_libraries", tuple(map(os.fspath, self.operator_libraries)))
+        if not all(Path(path).is_absolute() for path in self.operator_libraries):
+            raise UsageError(
+                "operator_libraries needs absolute paths, since each worker has a folder of its own."
+            )
         if self.cache_size < 0:
             raise UsageError("cache_size cannot be negative.")
 

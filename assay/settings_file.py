@@ -43,6 +43,7 @@ _EXPECTED = {
     "provider": 'a name, such as "cuda"',
     "optimizer": '"off", "basic", "extended" or "all"',
     "python": 'a path, such as "/opt/ort-1.20/bin/python"',
+    "operator_libraries": 'a list of paths, such as ["/opt/lib/libortextensions.so"]',
     "models": 'a list of patterns, such as ["vision/*"]',
     "options": "a table of plain values, such as { use_tf32 = true }",
     "session_options": 'a table with its keys in quotes, such as { "session.disable_prepacking" = 1 }',
@@ -127,6 +128,8 @@ def _typed(key: str, written: Any, kind: Any) -> Any:
     if key in _SIZE_KEYS and isinstance(written, str) and (size := _SIZE.fullmatch(written)):
         power = " kmgt".index((size[2] or " ").lower())
         written = int(float(size[1]) * (1024 if size[3] else 1000) ** power)
+    if key == "operator_libraries" and isinstance(written, str):
+        written = list(filter(None, written.split(os.pathsep)))
     if isinstance(written, str) and key not in _TEXT_KEYS:
         written = _SWITCHES.get(written.strip().lower(), written.strip().lower())
     value = msgspec.convert(written, kind, strict=False)

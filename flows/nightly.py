@@ -28,9 +28,10 @@ from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
 from assay.tasks.pipeline import Due
-from assay.tasks.plan import check_all, plan, plan_unjudged, with_history, with_rivals
+from assay.tasks.plan import check_all, plan, plan_unjudged, with_history
 from assay.tasks.record import record
 from assay.tasks.records import Job, Outcome
+from assay.tasks.rivals import with_rivals
 from assay.tasks.spread import Spread, Work
 from assay.text import storable
 

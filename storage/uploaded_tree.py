@@ -11,7 +11,7 @@ from assay.storage.backends.locations import open_backend
 from assay.storage.backends.payload import OnBytes, uncounted
 from assay.storage.manifests import TAG_PREFIX, Blob, is_reference, read_manifest, resolve
 from assay.storage.private_places import is_private_place
-from assay.storage.store import Store
+from assay.storage.store import Store, blob_key
 
 
 class UploadedTree(Source):
@@ -34,9 +34,10 @@ class UploadedTree(Source):
         return Entry(key, blob.size, blob.digest) if blob else None
 
     def read(self, key: str) -> bytes:
-        if (entry := self.stat(key)) is None:
-            raise NotFoundError(f"{self.location} has no file {shown(key)}.")
-        return self._store.read_blob(entry.version)
+        return self._store.read_blob(self._digest_of(key))
+
+    def read_part(self, key: str, start: int, size: int) -> bytes:
+        return self._store.backend.read_part(blob_key(self._digest_of(key)), start, size)
 
     def read_start(self, key: str, size: int) -> bytes:
         # Only the whole blob can be verified.
@@ -48,6 +49,11 @@ class UploadedTree(Source):
 
     def local_path(self, key: str) -> None:
         return None
+
+    def _digest_of(self, key: str) -> str:
+        if (entry := self.stat(key)) is None:
+            raise NotFoundError(f"{self.location} has no file {shown(key)}.")
+        return entry.version
 
     def _files(self) -> Mapping[str, Blob]:
         return _files_of(self._store.location, self.manifest)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from assay.errors import AssayError, OutsideFaultError
+from assay.errors import AssayError
 from assay.outside_faults import as_outside_fault
 from assay.tasks.cache.resume import save_progress
-from assay.tasks.convert.workloads import convert, try_samples
+from assay.tasks.convert.workloads import convert
 from assay.tasks.execute.baseline import compare_with_baseline
 from assay.tasks.execute.drift import compare_with_history
 from assay.tasks.execute.examples import execute
@@ -46,19 +46,6 @@ def check_batch(job: Job, batch: list[Due], needed: list[Outcome]) -> list[Outco
         save_progress(job, publisher.store, outcomes.values(), known)
     # The coordinator has the accepted results already.
     return [replace(one, model=replace(one.model, accepted=None)) for one in outcomes.values()]
-
-
-def try_batch(job: Job, models: list[FleetModel], _needed: object) -> list[list[str] | AssayError]:
-    """The names of the samples whose references fit each model, or the outside fault that hides them."""
-    fitting: list[list[str] | AssayError] = []
-    for model in models:
-        with ExitStack() as stack:
-            result = run_stages(
-                local := LocalModel(job, model, stack), first_outcome(job, model), try_samples
-            ).result
-        names = [use.samples.name for use in local.uses if use.references]
-        fitting.append(OutsideFaultError(result.message) if result.outside_fault else names)
-    return fitting
 
 
 def checking_stages(baseline: Baseline | None) -> list[Stage]:

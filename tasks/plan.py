@@ -1,16 +1,15 @@
 """Plan: what each model is held against, what memory it needs, and which must come after which."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from assay.errors import AssayError, OutsideFaultError
+from assay.errors import AssayError
 from assay.storage.ledger import Ledger
 from assay.tasks.ingest.baselines import baseline_ids, baseline_of, named_baseline
 from assay.tasks.ingest.listing import is_unread_companion
-from assay.tasks.pipeline import Due, check_batch, try_batch
+from assay.tasks.pipeline import Due, check_batch
 from assay.tasks.provenance import first_outcome
-from assay.tasks.records import Baseline, FleetModel, Job, Outcome, Problem
+from assay.tasks.records import Baseline, FleetModel, Job, Outcome
 from assay.tasks.spread import Spread, Work
 from assay.topological import reachable
 
@@ -24,28 +23,6 @@ def with_history(job: Job, ledger: Ledger, models: Iterable[FleetModel]) -> list
     models = [model for model in models if model.id in ledger.models or not is_unread_companion(model)]
     baselines = baseline_ids(job.settings, [model.id for model in models])
     return [replace(one, accepted=ledger.models.get(one.id), baseline=baselines[one.id]) for one in models]
-
-
-def with_rivals(job: Job, spread: Spread, models: Sequence[FleetModel]) -> list[FleetModel]:
-    """Each model that shares its folder's samples learns which of them fit another model there."""
-    peers = [model for model in models if model.samples.are_shared]
-    work = [Work(one.id, replace(one, accepted=None), one.size, _expected_memory(one)) for one in peers]
-    takers, unread = Counter[tuple[str, str]](), dict[str, str]()
-    fitting = dict(zip((peer.id for peer in peers), spread(try_batch, job, work), strict=True))
-    for peer in peers:
-        if isinstance(names := fitting[peer.id], OutsideFaultError):
-            unread.setdefault(peer.place, f"{peer.id}. {names}")
-        elif isinstance(names, list):
-            takers.update((peer.place, name) for name in names)
-
-    def settled(peer: FleetModel) -> FleetModel:
-        if isinstance(own := fitting[peer.id], AssayError):
-            return replace(peer, problem=Problem.of(own))
-        names = (one.name for one in peer.samples.sets)
-        rivalled = frozenset(name for name in names if takers[peer.place, name] > (name in own))
-        return replace(peer, rivalled_samples=rivalled, unread_peer=unread.get(peer.place, ""))
-
-    return [settled(model) if model.id in fitting else model for model in models]
 
 
 def plan(due: Sequence[FleetModel], reused: Mapping[str, Outcome]) -> list[Work[Due]]:
@@ -81,11 +58,11 @@ def _work(
 ) -> Work[Due]:
     """A task loads one model at a time, and the baseline is among those."""
     other = baseline.outcome.model if baseline and baseline.outcome else other
-    memory = max(_expected_memory(model), _expected_memory(other or model))
+    memory = max(expected_memory(model), expected_memory(other or model))
     return Work(model.id, Due(model, baseline), model.size, memory, needs)
 
 
-def _expected_memory(model: FleetModel) -> int:
+def expected_memory(model: FleetModel) -> int:
     measured = (model.accepted and model.accepted.result.peak_memory_bytes) or 0
     return max(_COPIES_OF_A_MODEL * model.size, int(_HEADROOM * measured))
 

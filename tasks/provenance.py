@@ -12,6 +12,7 @@ from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes, digest_file
 from assay.protocol.workload import stated_digests
 from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.worker.libraries import described_libraries
 from assay.text import storable
 
 _LARGEST_SEARCHED = 16 << 20
@@ -23,6 +24,7 @@ def first_outcome(job: Job, model: FleetModel) -> Outcome:
         model=model.id,
         status=Status.ERROR,
         message="No stage reached a verdict. Please report this.",
+        warnings=tuple(map(storable, model.samples.notes)),
         provenance=Provenance(settings=_settings_of(job, model)),
     )
     return Outcome(model, result).ended_by(model.problem) if model.problem else Outcome(model, result)
@@ -102,6 +104,8 @@ def _settings_of(job: Job, model: FleetModel) -> dict[str, str]:
     stated = {key.name: getattr(own, key.name) for key in fields(own)}
     if model.kind == "bundle":
         stated |= {key: getattr(job.settings, key) for key in ("allow_inline_source", "fetch_urls")}
+    if libraries := described_libraries(job.run_id, job.settings.operator_libraries):
+        stated["operator_libraries"] = ", ".join(libraries)
     if job.target.device == "cuda":
         stated |= {key: getattr(job.settings, key) for key in ("tf32", "repeatable")}
     return {

@@ -11,7 +11,7 @@ from assay.errors import AssayError
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Measurement, ModelResult, Status, Verdict, verdict_for, worst
 from assay.outside_faults import outside_fault_in
-from assay.runtime.inputs.examples import Samples
+from assay.runtime.inputs.examples import Claim, Samples
 from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.backends.base import Entry, Source
@@ -62,13 +62,15 @@ class FleetModel:
     """A worker's input: a model, the files beside it, and what it is held against."""
 
     id: str
-    kind: Literal["onnx", "neataptic", "bundle", "archive"]
+    kind: Literal["onnx", "ort", "neataptic", "bundle", "archive"]
     key: str
     """Its path in the source, or in its archive."""
     archive: Entry | None = None
     files: tuple[Entry, ...] = ()
     """The model's own file first, then those that it needs."""
     samples: Samples = field(default_factory=Samples)
+    candidates: tuple[Entry, ...] = ()
+    """The files beside it that are samples if they fit its ports. Empty once they have been tried."""
     data_keys: tuple[str, ...] = ()
     """The external data that it names, whether or not the source has it. Only reading the model tells."""
     problem: Problem | None = None
@@ -77,7 +79,11 @@ class FleetModel:
     """The id of the model that its name or the settings make its baseline."""
     accepted: Accepted | None = None
     rivalled_samples: frozenset[str] = frozenset()
-    """The names of its folder's samples whose references fit another model there."""
+    """The names of its samples whose references fit another model in its folder."""
+    contested_samples: frozenset[str] = frozenset()
+    """Those of them that such a model agrees with, or cannot be run on here."""
+    taken_files: frozenset[str] = frozenset()
+    """The candidates that another model in its folder takes as its samples."""
     unread_peer: str = ""
     """Why some such model could not be read."""
     cache_key: str = ""
@@ -92,6 +98,11 @@ class FleetModel:
     def place(self) -> str:
         """The folder of its id. Unlike `folder`, it tells one archive from another."""
         return self.id.rpartition("/")[0]
+
+    @property
+    def shares_samples(self) -> bool:
+        """Whether only the folder's models together can tell whose the samples are."""
+        return self.samples.claim is Claim.PEER and bool(self.samples.sets or self.candidates)
 
     @property
     def size(self) -> int:

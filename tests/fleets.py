@@ -48,6 +48,18 @@ def save_with_data(folder, proto, location="weights/all.bin"):
     return folder / "model.onnx"
 
 
+def save_ort(path, proto=None):
+    """The model in ONNX Runtime's own format, as ONNX Runtime writes it."""
+    import onnxruntime
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession((proto or model()).SerializeToString(), options, ["CPUExecutionProvider"])
+    return path
+
+
 def data_set(folder, inputs=(), outputs=(), number=0):
     """A zoo test_data_set. A value is an array, a (name, array) pair, or an ONNX message."""
     for side, values in (("input", inputs), ("output", outputs)):

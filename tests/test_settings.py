@@ -68,12 +68,19 @@ def test_flags_beat_variables_and_variables_beat_the_file(tmp_path, monkeypatch)
         ('device = "gpu"', "auto, cpu or cuda"),
         ("[models.a]\natol = inf", "finite"),
         ("[models.a.inputs.x]\nrange = [2, 1]", "the lesser first"),
+        ('operator_libraries = ["ops.so"]', "absolute paths"),
+        ("operator_libraries = true", "a list of paths"),
         ("timeout: 5", r"not valid TOML.*line 1"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_repair(tmp_path, text, words):
     with pytest.raises(UsageError, match=words):
         load(tmp_path, text)
+
+
+def test_the_variable_for_libraries_is_a_search_path(monkeypatch):
+    monkeypatch.setenv("ASSAY_OPERATOR_LIBRARIES", "/opt/Ops.so:/opt/more ops.so")
+    assert load_settings().operator_libraries == ("/opt/Ops.so", "/opt/more ops.so")
 
 
 def test_a_wrong_variable_is_named(monkeypatch):

@@ -47,14 +47,20 @@ def import_model(
         with require_unchanged(one.job, local.model):
             found, settings, opened = local.model, local.settings, open_model(local.onnx.path)
             uses = found.samples.uses_by(opened)
-            warnings = [*local.onnx.warnings, *(use.misfit for use in uses if use.misfit)]
+            warnings = [
+                *local.onnx.warnings,
+                *found.samples.notes,
+                *(use.misfit for use in uses if use.misfit),
+            ]
             examples = list(found.samples.examples(opened, uses, local.own_settings))
             try:
                 examples = examples or [made_up_example(opened, found.id, settings)]
             except MissingValueError as error:
                 warnings.append(str(error))
             conversion = convert_onnx(opened, name=found.id, examples=examples, **settings.publishing)
-            conversion = with_source_evidence(conversion, examples, digest, local.own_work, found.kind)
+            conversion = with_source_evidence(
+                conversion, examples, digest, settings, local.own_work, found.kind
+            )
             conversion.named_for_content().write(folder)
     report = check(folder)
     return Imported(

@@ -1,29 +1,35 @@
 """Find the one model that a command names, and bring it here. No cluster starts, and nothing is stored."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from assay.errors import AssayError, OutsideFaultError, StorageError, UsageError
 from assay.formats.archives import is_archive
 from assay.formats.neataptic.recognition import Content
+from assay.formats.samples.polygraphy import FIRST_ITERATION_FILE, is_iteration_file
 from assay.outside_faults import raise_if_outside_fault
 from assay.protocol.bundle_layout import REQUEST_FILE
+from assay.runtime.target import Target
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Backend, Entry, Source
 from assay.storage.backends.locations import open_backend
 from assay.storage.runs import new_run_id
+from assay.tasks.convert.samples import find_samples
 from assay.tasks.convert.workloads import convert
 from assay.tasks.ingest.discovery import content_of, is_model_name, may_be_neataptic, may_hold_parts
 from assay.tasks.ingest.listing import ingest, is_unread_companion
 from assay.tasks.pipeline import Stage, run_stages
-from assay.tasks.plan import with_rivals
 from assay.tasks.provenance import first_outcome
 from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.rivals import with_rivals
 from assay.tasks.spread import Item, Result, Step, Work
+from assay.tasks.worker.libraries import probe_libraries
 from assay.tasks.worker.local_model import LocalModel
 from assay.tasks.worker.workspace import close_workspace
 from assay.text import some
@@ -49,15 +55,22 @@ class OneModel:
 
 
 @contextmanager
-def one_model(location: str, settings: Settings) -> Iterator[OneModel]:
+def one_model(location: str, settings: Settings, *, judges_references: bool = False) -> Iterator[OneModel]:
+    """With `judges_references`, other models of its folder may be run, to learn whose the references are."""
     started_at = datetime.now(UTC)
     source, entry = _source_of(location)
-    job = Job(run_id=new_run_id(started_at), started_at=started_at, source=source, settings=settings)
+    run_id, target = new_run_id(started_at), Target.of(settings, "cpu")
+    job = Job(run_id=run_id, started_at=started_at, source=source, settings=settings, target=target)
     try:
         with ExitStack() as stack:
+            probe_libraries(job.run_id, settings)
             model, group = _choose(job, location, entry)
+            spread = partial(_each_here, source)
+            group = with_rivals(
+                job, spread, group, may_run=lambda one: judges_references and one.id != model.id
+            )
             job = replace(job, settings=_settings_for(settings, source, model.id))
-            yield OneModel(job, with_rivals(job, _here, group)[group.index(model)], stack)
+            yield OneModel(job, _with_samples(job, next(one for one in group if one.id == model.id)), stack)
     except StorageError:
         raise
     except (AssayError, OSError) as error:
@@ -75,6 +88,25 @@ def require_no_outside_fault(*outcomes: Outcome) -> None:
 
 def _here(step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]) -> list[Result | AssayError]:
     return [*step(job, [one.item for one in work], [])]
+
+
+def _each_here(
+    source: Backend, step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]
+) -> list[Result | AssayError]:
+    """For work on models, each of which has settings of its own."""
+    jobs = (replace(job, settings=_settings_for(job.settings, source, one.name)) for one in work)
+    return [step(own, [one.item], [])[0] for own, one in zip(jobs, work, strict=True)]
+
+
+def _with_samples(job: Job, model: FleetModel) -> FleetModel:
+    """Whatever is wrong with the model itself is for the command to report."""
+    with ExitStack() as stack:
+        local = LocalModel(job, model, stack)
+        try:
+            find_samples(local)
+        except AssayError as error:
+            raise_if_outside_fault(error)
+    return local.model
 
 
 def _source_of(location: str) -> tuple[Backend, Entry | None]:
@@ -109,15 +141,20 @@ def _near(source: Source) -> Iterator[Entry]:
     """The files that can belong to a model at the top of a folder, which may be as large as a home."""
     root = source.local_path(REQUEST_FILE)
     if root is None:
-        yield from (
-            one for one in source.list() if "/" not in one.key or may_hold_parts(one.key.split("/")[0])
-        )
+        for one in source.list():
+            folder, _, rest = one.key.partition("/")
+            if not rest or may_hold_parts(folder) or is_iteration_file(rest):
+                yield one
         return
     for child in sorted(root.parent.iterdir()):
         if entry := source.stat(child.name):
             yield entry
         elif may_hold_parts(child.name):
             yield from source.list(child.name)
+        elif os.path.exists(child / FIRST_ITERATION_FILE):  # noqa: PTH110  (`Path.exists` raises if it is denied)
+            yield from (
+                one for one in source.list(child.name) if is_iteration_file(one.key.partition("/")[2])
+            )
 
 
 def _choose(job: Job, location: str, entry: Entry | None) -> tuple[FleetModel, list[FleetModel]]:
@@ -132,7 +169,7 @@ def _choose(job: Job, location: str, entry: Entry | None) -> tuple[FleetModel, l
     if len(named) > 1:
         ids = some(model.id for model in named)
         raise UsageError(f"{location} holds {len(named)} models ({ids}). Name one, or use `assay nightly`.")
-    peers = [model for model in models if model.samples.are_shared]
+    peers = [model for model in models if model.shares_samples]
     return named[0], peers if named[0] in peers else named
 
 

@@ -45,7 +45,7 @@ def run(
     `record` writes the result into a new revision of a bundle, in place. `store` has its `stored` files.
     """
     history = None if store is None else Store.open(os.fspath(store), create=False)
-    with one_model(os.fspath(path), settings or Settings()) as one:
+    with one_model(os.fspath(path), settings or Settings(), judges_references=True) as one:
         job, model = one.job, one.model
         request_file = file_to_record(job, model) if record else None
         device, runtime_version, reason = probe_device(job.run_id, job.settings.device)

@@ -8,7 +8,6 @@ from assay.errors import AssayError, UsageError
 from assay.fidelity.execution import verdict_on_crash
 from assay.fidelity.results import Status, Verdict, verdict_for
 from assay.runtime.sandbox.parent import SandboxError
-from assay.runtime.target import Target
 from assay.runtime.tracing.context import KernelSource, require_kernels
 from assay.runtime.tracing.events import Event
 from assay.settings import Settings
@@ -56,10 +55,12 @@ def trace(
     settings = settings or Settings()
     require_kernels(kernels, "cpu" if settings.device == "auto" else settings.device)
     with one_model(os.fspath(path), settings) as one:
+        if one.model.kind == "ort":
+            raise UsageError(f"{path} has no ONNX graph to trace. Trace the file that it was made from.")
         device, runtime_version, _ = probe_device(
             one.job.run_id, "cpu" if kernels == "reference" else settings.device
         )
-        job = replace(one.job, target=Target(device), runtime_version=runtime_version)
+        job = replace(one.job, target=replace(one.job.target, device=device), runtime_version=runtime_version)
         local, outcome = one.converted(job, validate) if one.model.kind == "bundle" else one.converted(job)
         request = TraceRequest(local.scratch(), example, kernels, record_values)
         traced = Traced(outcome.verdict) if outcome.is_judged else _contained(local, request)

@@ -292,10 +292,15 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def exit_code(self) -> int:
-        """1 for a bad status or a regression; otherwise 2 if an outside fault left a model unjudged."""
+        """1 for a bad status or a regression; otherwise 2 if a model was left unjudged, or none ran."""
         if self.regressions or any(model.status.is_bad for model in self.models):
             return 1
-        return 2 if any(model.outside_fault for model in self.models) else 0
+        has_run = (
+            model.status not in (Status.UNSUPPORTED, Status.SKIPPED)
+            or any(one.outputs for one in model.examples)
+            for model in self.models
+        )
+        return 0 if any(has_run) and not any(model.outside_fault for model in self.models) else 2
 
 
 def inputs_key(inputs: Mapping[str, StoredValue]) -> str:

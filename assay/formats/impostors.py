@@ -5,6 +5,8 @@ from pathlib import Path
 
 from assay.errors import InvalidModelError
 
+HEAD_BYTES = 1024
+
 _BYTE_ORDER_MARKS = {b"\xef\xbb\xbf": "utf-8-sig", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _AGAIN = "Download the raw file again."
 
@@ -27,10 +29,10 @@ _CONTAINERS = [
 
 def refuse_placeholder(path: Path, label: str) -> None:
     """Raise if the file is empty, or is text that a failed download leaves behind."""
-    _refuse_placeholder(_head(path), label)
+    refuse_placeholder_in(_head(path), label)
 
 
-def _refuse_placeholder(head: bytes, label: str) -> None:
+def refuse_placeholder_in(head: bytes, label: str) -> None:
     if not head:
         raise InvalidModelError(f"{label} is empty (0 bytes). Upload or export it again.")
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), "utf-8")
@@ -42,16 +44,25 @@ def _refuse_placeholder(head: bytes, label: str) -> None:
 
 def refuse_other_format(path: Path, label: str) -> None:
     """Raise if a file that should hold protobuf is plainly something else."""
-    _refuse_placeholder(head := _head(path), label)
+    refuse_placeholder_in(head := _head(path), label)
     for magic, cause in _CONTAINERS:
         if head.startswith(magic):
             raise InvalidModelError(f"{label} {cause}")
+    if is_ort_format(head):
+        raise InvalidModelError(
+            f"{label} is in ONNX Runtime's own format, which Assay can only run and compare, and only under "
+            "a name that ends in .ort. For anything else, use the ONNX file that it was made from."
+        )
     if not head.strip(b"\0"):
         raise InvalidModelError(f"{label} starts with zeros, as an incomplete download does. {_AGAIN}")
     if re.fullmatch(rb"(\xef\xbb\xbf)?[\t\n\r\x20-\x7e]+", head):
         raise InvalidModelError(f"{label} is a text file, not binary ONNX. {_AGAIN}")
 
 
+def is_ort_format(head: bytes) -> bool:
+    return head[4:8] == b"ORTM"
+
+
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(1024)
+        return file.read(HEAD_BYTES)

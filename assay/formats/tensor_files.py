@@ -4,9 +4,10 @@ import io
 import math
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -63,19 +64,34 @@ def decode_value(encoded: Encoded) -> Value:
     raise InvalidModelError(f"Assay reads no values of the format {encoded.format}.")
 
 
-def read_npz(path: Path) -> dict[str, Array]:
-    impostors.refuse_placeholder(path, "It")
+def npz_sizes(file: IO[bytes]) -> dict[str, int]:
+    """The expanded bytes of each array. Only the list at the end of the file is read."""
+    with _members_of(file) as (_, members):
+        return {key: member.file_size for key, member in members.items()}
+
+
+def read_npz(file: IO[bytes], keys: Iterable[str] | None = None) -> dict[str, Array]:
+    """The arrays with those keys, or all."""
+    with _members_of(file) as (archive, members):
+        wanted = members if keys is None else {key: members[key] for key in keys}
+        if sum(member.file_size for member in wanted.values()) > MAX_NPZ_BYTES:
+            raise InvalidModelError(f"It expands beyond the limit of {MAX_NPZ_BYTES >> 30} GiB.")
+        arrays = {}
+        for key, member in wanted.items():
+            with archive.open(member) as content:
+                arrays[key] = read_npy(content, member.file_size)
+        return arrays
+
+
+@contextmanager
+def _members_of(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
-            if sum(member.file_size for member in members) > MAX_NPZ_BYTES:
-                raise InvalidModelError(f"It expands beyond the limit of {MAX_NPZ_BYTES >> 30} GiB.")
-            arrays = {}
-            for member in members:
-                with archive.open(member) as file:
-                    arrays[member.filename.removesuffix(".npy")] = read_npy(file, member.file_size)
-            return arrays
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
+        with zipfile.ZipFile(file) as archive:
+            files = (member for member in archive.infolist() if not member.is_dir())
+            yield archive, {member.filename.removesuffix(".npy"): member for member in files}
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError):
+        file.seek(0)
+        impostors.refuse_placeholder_in(file.read(impostors.HEAD_BYTES), "It")
         raise InvalidModelError("It is truncated, or not an npz file. Write it with numpy.savez.") from None
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from assay.fidelity.history.causes import group_by_event
-from assay.fidelity.results import Cause, Regression, Run, Status
+from assay.fidelity.results import Cause, ModelResult, Regression, Run, Status
 
 ReportVerdict = Literal["good", "bad", "unknown"]
 
@@ -83,7 +83,7 @@ class Report(Run, frozen=True, kw_only=True):
 
 def report_of(run: Run, **more: Any) -> Report:
     """`more` has the report's own fields, but for the two that follow from the rest."""
-    causes = (Unjudged(model=one.model, message=one.message) for one in run.models if one.outside_fault)
+    causes = (Unjudged(model=one.model, message=one.message) for one in unjudged_models(run))
     more["unjudged"] = (*causes, *more.get("unjudged", ()))
     verdicts: set[ReportVerdict] = {
         verdict_of(run),
@@ -92,6 +92,13 @@ def report_of(run: Run, **more: Any) -> Report:
     verdicts |= {other.verdict for other in more["other_fleets"]} if more.get("whole_store") else set()
     return Report(
         **asdict(run), verdict=min(verdicts, key=VERDICTS.index), events=events_of(run.regressions), **more
+    )
+
+
+def unjudged_models(run: Run) -> list[ModelResult]:
+    """Those that met an outside fault; or all, on a night in which none ran."""
+    return [one for one in run.models if one.outside_fault] or (
+        list(run.models) if run.exit_code == 2 else []
     )
 
 

@@ -2,11 +2,12 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Protocol
 
 from assay.fidelity.results import ModelResult, Placement, Run, Status, TargetResult
-from assay.report.records import AcceptedRegression, Event, FleetSummary, Report, count_bad
+from assay.report.records import AcceptedRegression, Event, FleetSummary, Report, count_bad, unjudged_models
 from assay.text import counted, some
 
 UNCOMPARED = "pass with nothing to compare"
@@ -37,8 +38,28 @@ def _headline_of_run(report: Report) -> str:
     if report.unread_runs:
         return "The latest run cannot be read" + (f"; the one before has {found}" if found else "")
     if report.unjudged and not found:
-        return f"{counted(len({note.model for note in report.unjudged}), 'model')} could not be judged"
+        return _lack_of_verdict(report, {note.model for note in report.unjudged})
     return found or "No regression and no bad model"
+
+
+def _lack_of_verdict(run: Run, unjudged: Collection[str]) -> str:
+    if all(
+        one.status in (Status.UNSUPPORTED, Status.SKIPPED) and not one.outside_fault for one in run.models
+    ):
+        return "No model ran"
+    return f"{counted(len(unjudged), 'model')} could not be judged"
+
+
+def why_incomplete(run: Run) -> str:
+    """For a night that leaves models unjudged."""
+    unjudged = unjudged_models(run)
+    lead = _lack_of_verdict(run, [one.model for one in unjudged])
+    return f"{lead}. {unjudged[0].model}: {unjudged[0].message}"
+
+
+def why_no_verdict(report: Report) -> str:
+    causes = report.damaged if report.unread_runs else unjudged_lines(report) or caveats(report)
+    return " ".join([f"{headline(report)}, so there is no verdict.", *causes[:1]])
 
 
 def _faults(regressions: int, bad_models: int) -> str:

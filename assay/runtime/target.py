@@ -28,10 +28,19 @@ class Target:
     session_options: tuple[tuple[str, str], ...] = ()
     python: Path | None = None
     """The interpreter of another environment, whose ONNX Runtime then runs the models."""
+    libraries: tuple[str, ...] = ()
+    """The paths of libraries of custom operators."""
 
     @classmethod
     def of(cls, settings: Settings, device: Hardware, threads: int = 1, optimizer: Optimizer = "all") -> Self:
-        return cls(device, threads, optimizer, settings.tf32, settings.repeatable)
+        return cls(
+            device,
+            threads,
+            optimizer,
+            settings.tf32,
+            settings.repeatable,
+            libraries=settings.operator_libraries,
+        )
 
     @classmethod
     def named(cls, settings: Settings, stated: TargetSettings, threads: int = 1) -> Self:
@@ -47,6 +56,7 @@ class Target:
             _as_text(stated.options),
             _as_text(stated.session_options),
             Path(stated.python) if stated.python else None,
+            settings.operator_libraries,
         )
 
     @property

@@ -6,7 +6,8 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed, Failed
 
 from assay.fidelity.results import Run
-from assay.report.records import Report
+from assay.report.records import Report, unjudged_models
+from assay.report.wording import why_incomplete, why_no_verdict
 from assay.tasks.upload.results import Upload
 from assay.text import counted, some
 
@@ -26,10 +27,9 @@ def state_of(result: object) -> State[Any]:
     if others := [other.fleet for other in fleets if other.regressions]:
         return Failed(name="Regressed", message=f"Regressions in other fleets: {some(others)}")
     if isinstance(result, Report) and result.verdict == "unknown":
-        return Failed(name="NoVerdict", message="A part of the run could not be read or judged.")
-    if not isinstance(result, Report) and (unjudged := [one for one in result.models if one.outside_fault]):
-        message = f"{counted(len(unjudged), 'model')} could not be judged. {unjudged[0].message}"
-        return Failed(name=COULD_NOT, message=message)
+        return Failed(name="NoVerdict", message=why_no_verdict(result))
+    if not isinstance(result, Report) and unjudged_models(result):
+        return Failed(name=COULD_NOT, message=why_incomplete(result))
     if bad := [model.model for model in result.models if model.status.is_bad]:
         return Completed(name="BadModels", message=f"{counted(len(bad), 'bad model')}: {some(bad)}")
     if result.is_bad:

@@ -60,8 +60,12 @@ class Source(ABC):
         """The whole file, or `NotFoundError`."""
 
     @abstractmethod
+    def read_part(self, key: str, start: int, size: int) -> bytes:
+        """At most `size` bytes from a place within the file, or `NotFoundError`."""
+
     def read_start(self, key: str, size: int) -> bytes:
         """At most the first `size` bytes of a file that is not empty, or `NotFoundError`."""
+        return self.read_part(key, 0, size)
 
     @abstractmethod
     def download(self, entry: Entry, target: Path, on_read: OnBytes = uncounted) -> bool:

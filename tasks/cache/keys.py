@@ -79,19 +79,21 @@ def software_stamp() -> str:
 def setup_keys(job: Job, environment: str, models: Sequence[FleetModel]) -> dict[str, str]:
     """By id: all that decides how a model runs, except its external data, which only its bytes name."""
     own = {
-        one.id: stamp_of(one.id, one.kind, one.key, one.archive, one.files, one.samples, one.problem)
+        one.id: stamp_of(
+            one.id, one.kind, one.key, one.archive, one.files, one.samples, one.candidates, one.problem
+        )
         for one in models
     }
     peers = defaultdict[str, list[str]](list)
     for model in models:
-        if model.samples.are_shared:
+        if model.shares_samples:
             peers[model.place].append(own[model.id])
     shared = {place: stamp_of(group) for place, group in peers.items()}
     return {
         model.id: stamp_of(
             environment,
             own[model.id],
-            shared[model.place] if model.samples.are_shared else None,
+            shared[model.place] if model.shares_samples else None,
             job.settings.for_model(model.id),
             job.settings.models.get(model.id),
         )

@@ -65,8 +65,8 @@ class Reuse:
         spoiled = self._spoiled_in_store(carried)
         due = (whole.keys() - carried.keys()) | spoiled | self._without_their_blobs(carried)
         # Whose samples are whose is settled among all the peers of a folder, so they run together.
-        places = {model.place for model in models if model.samples.are_shared and model.id in due}
-        due |= {model.id for model in models if model.samples.are_shared and model.place in places}
+        places = {model.place for model in models if model.shares_samples and model.id in due}
+        due |= {model.id for model in models if model.shares_samples and model.place in places}
         self._earlier = {model: self._earlier[model] for model in carried.keys() - due}
         doubted = due if self.job.full else spoiled
         models = [
@@ -133,7 +133,8 @@ class Reuse:
         return {model for model, need in needs.items() if not need.items() <= sizes.items()}
 
     def _blobs_read_by(self, outcome: Outcome) -> dict[str, int]:
-        entries = (outcome.model.archive,) if outcome.model.archive else outcome.model.files
+        model = outcome.model
+        entries = (model.archive,) if model.archive else (*model.files, *model.candidates)
         uploaded = entries if isinstance(self.job.source, UploadedTree) else ()
         return dict(outcome.stored_files) | {entry.version: entry.size for entry in uploaded}
 

@@ -16,8 +16,9 @@ import msgspec
 from assay.errors import AssayError, ConversionError, MissingValueError, RunError
 from assay.fidelity.locate.tables import table_of
 from assay.formats.neataptic.importer import read_neataptic
-from assay.formats.onnx_file import open_model
+from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.onnx_import import convert_onnx
+from assay.formats.ort_file import read_ort
 from assay.formats.values import Example
 from assay.protocol.bundle import Bundle, read_bundle
 from assay.protocol.file_bytes import Lookup
@@ -97,11 +98,15 @@ class WrittenBundle:
         return Workload(replace(bundle, request=without_content(bundle.request, withheld)), withheld)
 
 
+def structure_of(path: Path, kind: str) -> OnnxModel:
+    return read_ort(path).ports if kind == "ort" else open_model(path)
+
+
 def make_draft(
     folder: Path, path: Path, found: FleetModel, digest: str | None, settings: Settings, wants_table: bool
 ) -> Draft:
     """In the sandbox. `folder` is for the parts that are too large for memory."""
-    model = open_model(path)
+    model = structure_of(path, found.kind)
     draft = Draft(found.samples.uses_by(model))
     examples = list(found.samples.examples(model, draft.uses, settings.for_model(found.id)))
     checkpoint(draft)  # Whatever happens from here on, the model can still be run.
@@ -109,11 +114,13 @@ def make_draft(
         with suppress(MissingValueError):  # The model's run reports it.
             examples = [made_up_example(model, found.id, settings)]
             draft = replace(draft, _made_up=_packed(examples[0], folder / "made-up"))
+    if found.kind == "ort":  # It has no ONNX graph to state.
+        return draft
     try:
         conversion = convert_onnx(model, name=found.id, examples=examples, **settings.publishing)
     except ConversionError as error:
         return replace(draft, warnings=(f"The model has no workload. {error}",))
-    conversion = with_source_evidence(conversion, examples, digest, kind=found.kind)
+    conversion = with_source_evidence(conversion, examples, digest, settings, kind=found.kind)
     if has_files := any(isinstance(content, Path) for content in conversion.bundle.objects.values()):
         folder.mkdir(exist_ok=True)
     # A large file is temporary, and lasts only as long as the conversion.
@@ -146,14 +153,18 @@ class Repaired:
 def repaired(model: FleetModel, source: Path, folder: Path, contain: Callable[..., Repaired]) -> Repaired:
     """A NeatapticTS model as an ONNX file in `folder`, with its samples. `contain` runs work in a sandbox."""
     folder.mkdir()
-    for name in (entry.key.removeprefix(model.folder) for entry in model.files[1:]):
-        (link := path_under(folder, name)).parent.mkdir(exist_ok=True)
-        if (source.parent / name).exists():
-            link.symlink_to(source.parent / name)
+    link_samples(model, source, folder)
     try:
         return contain(_repair, source, folder / "repaired.onnx")
     except SandboxError as fault:
         raise RunError(f"Reading the model {fault}.") from None
+
+
+def link_samples(model: FleetModel, source: Path, folder: Path) -> None:
+    for name in (entry.key.removeprefix(model.folder) for entry in model.files[1:]):
+        (link := path_under(folder, name)).parent.mkdir(exist_ok=True)
+        if (source.parent / name).exists() and not link.is_symlink():
+            link.symlink_to(source.parent / name)
 
 
 def _repair(source: Path, target: Path) -> Repaired:

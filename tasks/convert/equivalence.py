@@ -21,6 +21,7 @@ from assay.runtime.inputs.examples import tolerance_for
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.target import Target
 from assay.scratch import ScratchFolder
+from assay.settings import Settings
 
 ENTRY = "source_equivalence"
 
@@ -46,6 +47,7 @@ def with_source_evidence(
     conversion: Conversion,
     examples: Sequence[Example],
     model_digest: str | None,
+    settings: Settings,
     contain: Callable[..., Tally] = lambda function, *arguments: function(*arguments),
     kind: str = "onnx",
 ) -> Conversion:
@@ -72,7 +74,7 @@ def with_source_evidence(
     }
     warnings = conversion.warnings
     if difference := structural_difference(conversion.source, conversion, workload):
-        tally = _test(conversion, examples, contain)
+        tally = _test(conversion, examples, Target.of(settings, "cpu"), contain)
         evidence |= {
             "kind": "tested",
             "outcome": tally.outcome,
@@ -89,20 +91,22 @@ def with_source_evidence(
     return replace(conversion, bundle=replace(conversion.bundle, request=request), warnings=warnings)
 
 
-def _test(conversion: Conversion, examples: Sequence[Example], contain: Callable[..., Tally]) -> Tally:
+def _test(
+    conversion: Conversion, examples: Sequence[Example], target: Target, contain: Callable[..., Tally]
+) -> Tally:
     with ScratchFolder("export") as scratch:
         bundle, exported = scratch / "bundle", scratch / "model.onnx"
         try:
             conversion.write(bundle)
             export_onnx(read_bundle(bundle), exported)
-            return contain(_run_both, conversion.model.path, exported, examples)
+            return contain(_run_both, conversion.model.path, exported, examples, target)
         except AssayError as error:
             raise_if_outside_fault(error)
             return Tally()
 
 
-def _run_both(source: Path, exported: Path, examples: Sequence[Example]) -> Tally:
-    original, copy, statuses = OnnxFile(source, Target()), OnnxFile(exported, Target()), []
+def _run_both(source: Path, exported: Path, examples: Sequence[Example], target: Target) -> Tally:
+    original, copy, statuses = OnnxFile(source, target), OnnxFile(exported, target), []
     original.load()
     for example in (replace(one, private=True) for one in examples):
         try:

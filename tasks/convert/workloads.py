@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from assay.errors import AssayError, InvalidModelError, OutsideFaultError, RunError
 from assay.formats import external_data
-from assay.formats.onnx_file import open_model, read_structure
+from assay.formats.onnx_file import read_structure
+from assay.formats.samples.sets import SampleSet
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
 from assay.runtime.inputs.examples import Claim, Samples, SampleUse
 from assay.runtime.sandbox.parent import SandboxError
-from assay.tasks.convert.drafts import Draft, make_draft
+from assay.tasks.convert.drafts import Draft, make_draft, structure_of
+from assay.tasks.convert.samples import find_samples
 from assay.tasks.provenance import samples_digest, scanned
 from assay.tasks.records import Outcome
 from assay.tasks.worker.checkout import entries_beside, is_unverified, require_unchanged
@@ -26,11 +29,14 @@ def convert(local: LocalModel, outcome: Outcome) -> Outcome:
         return replace(outcome, has_workload=not outcome.is_judged)
     try:
         try:
-            outcome = outcome.with_provenance(samples=samples_digest(local.model, local.path.parent))
+            outcome = _with_samples_digest(local, outcome)
             digest = find_data_files(local)
             outcome = outcome.noting(model_digest=digest).with_provenance(model=digest)
             digest = digest_with_data(local, digest)
             outcome = outcome.noting(model_digest=digest).with_provenance(model=digest)
+            if local.model.candidates:
+                find_samples(local)
+                outcome = _with_samples_digest(local, outcome).warned(*local.model.samples.notes)
             outcome = _drafted(local, outcome.warned(*local.onnx.warnings))
         except AssayError:
             with require_unchanged(local.job, local.model):  # A file that is being replaced is not invalid.
@@ -40,26 +46,39 @@ def convert(local: LocalModel, outcome: Outcome) -> Outcome:
     return replace(outcome, model=local.model, is_unverified=is_unverified(local.job, local.model))
 
 
-def try_samples(local: LocalModel, outcome: Outcome) -> Outcome:
+class Fit(NamedTuple):
+    """How a model takes the samples that it shares with others."""
+
+    referenced: tuple[SampleSet, ...] = ()
+    """Those whose references fit it."""
+    whole_files: frozenset[str] = frozenset()
+    """The candidates of which it uses all that they hold."""
+
+
+def try_samples(local: LocalModel) -> Fit:
     """Only learn which of its folder's samples fit the model. `convert` reports what is wrong with it."""
     local.log("samples")
-    try:
-        find_data_files(local)
-        local.uses = local.own_work(_uses, local.onnx.path, local.model.samples)
-    except AssayError as error:
-        return outcome.ended_by(error)
-    return outcome
+    find_data_files(local)
+    doubted = {path for note in find_samples(local) for path in note.files}
+    model = local.model
+    local.uses = local.own_work(_uses, local.onnx.path, model.kind, model.samples)
+    found = {path for samples in model.samples.sets if samples.is_found for path in samples.files}
+    return Fit(tuple(use.samples for use in local.uses if use.references), frozenset(found - doubted))
 
 
 def _claim_samples(local: LocalModel, outcome: Outcome, uses: tuple[SampleUse, ...]) -> Outcome:
     model, rivalled = local.model, local.model.rivalled_samples
     local.uses = tuple(
-        replace(use, contested=use.references and use.samples.name in rivalled) for use in uses
+        replace(use, contested=use.references and use.samples.name in model.contested_samples) for use in uses
     )
     for use in uses:
         if model.samples.claim is Claim.BORROWER and use.misfit:
             outcome = outcome.warned(f"It does not run on the samples of its folder. {use.misfit}")
-        elif model.samples.claim is not Claim.PEER or use.samples.name in rivalled:
+        elif (
+            model.samples.claim is not Claim.PEER
+            or use.samples.name in rivalled
+            or (use.samples.is_found and not use.references)
+        ):
             continue
         elif model.unread_peer:  # That model may be their owner.
             raise OutsideFaultError(f"Whether the samples are its own depends on {model.unread_peer}")
@@ -72,7 +91,7 @@ def _claim_samples(local: LocalModel, outcome: Outcome, uses: tuple[SampleUse, .
 def find_data_files(local: LocalModel) -> str:
     """Add the model's external data to its files. Returns the digest of its own file."""
     model, (digest, may_have_data) = local.model, scanned(local.path, _EXTERNAL_DATA_KEY)
-    if model.kind == "neataptic" or not may_have_data:
+    if model.kind != "onnx" or not may_have_data:
         return digest
     try:
         locations = local.own_work(_data_locations, local.path)
@@ -111,8 +130,16 @@ def _drafted(local: LocalModel, outcome: Outcome) -> Outcome:
     return _claim_samples(local, outcome, draft.uses)
 
 
-def _uses(path: Path, samples: Samples) -> tuple[SampleUse, ...]:
-    return samples.uses_by(open_model(path))
+def _with_samples_digest(local: LocalModel, outcome: Outcome) -> Outcome:
+    """A model that is too broken to try its candidates has samples that nobody knows."""
+    is_known = not local.model.candidates
+    return outcome.with_provenance(
+        samples=samples_digest(local.model, local.path.parent) if is_known else None
+    )
+
+
+def _uses(path: Path, kind: str, samples: Samples) -> tuple[SampleUse, ...]:
+    return samples.uses_by(structure_of(path, kind))
 
 
 def _data_locations(path: Path) -> list[str]:

@@ -7,7 +7,7 @@ from assay.settings import Settings
 from assay.storage.history import every_ledger
 from assay.tasks.records import Baseline, Job, Outcome
 
-_VARIANT = re.compile(r"model_.+\.onnx", re.IGNORECASE)
+_VARIANT = re.compile(r"model_.+\.onnx|model([._].+)?\.ort", re.IGNORECASE)
 
 
 def baseline_ids(settings: Settings, models: Collection[str]) -> dict[str, str | None]:

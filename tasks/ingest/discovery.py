@@ -2,13 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import IO, NamedTuple
 
 from assay.formats.archives import is_archive
 from assay.formats.neataptic.recognition import HEAD_BYTES, Content, is_json_name, recognise
-from assay.formats.samples import TOLERANCE_FILE, is_data_set_file, is_sample_npz, sample_sets
+from assay.formats.ort_file import is_ort_name
+from assay.formats.samples import polygraphy
+from assay.formats.samples.names import is_named_as_sample, may_be_sample, stem_of, words_of
+from assay.formats.samples.sets import is_data_set, is_data_set_file, is_sample_npz
+from assay.formats.samples.tolerance_file import MAX_TOLERANCE_BYTES, TOLERANCE_FILE
 from assay.protocol.bundle_layout import (
     OBJECTS_FOLDER,
     PRIVATE_FOLDER,
@@ -18,15 +22,14 @@ from assay.protocol.bundle_layout import (
     leads_to_private,
     owner_of,
 )
-from assay.runtime.inputs.examples import Claim, Samples
 from assay.storage.backends.base import Entry, Source
+from assay.tasks.ingest.claims import Folder, models_of
 from assay.tasks.records import FleetModel
 from assay.text import storable
 
 # .no_exist is where a Hugging Face cache notes, as empty files, the models that a repository lacks.
 _LITTER_FOLDERS = {".git", ".ipynb_checkpoints", ".no_exist", "__MACOSX"}
 _BUNDLE_FOLDERS = (OBJECTS_FOLDER, PRIVATE_FOLDER)
-_LIKE_A_SAMPLE = re.compile(r".*(sample|test|input|output|expected|reference).*\.(npz|npy|pb)", re.IGNORECASE)
 _COMPANION = re.compile(
     r"tokenizer|(config|tokens|tokens_map|vocab|labels|classes|metadata|index|template|^data)\.json$",
     re.IGNORECASE,
@@ -40,17 +43,6 @@ class Discovery:
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass
-class _Folder:
-    models: list[Entry] = field(default_factory=list)
-    samples: list[Entry] = field(default_factory=list)
-    tolerances: Entry | None = None
-    unreadable: list[Entry] = field(default_factory=list)
-    """JSON files that are too damaged to say whether they were models."""
-    misnamed: list[Entry] = field(default_factory=list)
-    """Tensor files that were probably meant as samples."""
-
-
 class _Listing(NamedTuple):
     bundles: list[tuple[Entry, ...]]
     """The files that each bundle reads, with its request first."""
@@ -61,7 +53,7 @@ class _Listing(NamedTuple):
 
 
 def is_model_name(key: str) -> bool:
-    return (key.lower().endswith(".onnx") or key.rpartition("/")[2] == REQUEST_FILE) and not _is_litter(key)
+    return (_is_model_file(key) or key.rpartition("/")[2] == REQUEST_FILE) and not _is_litter(key)
 
 
 def may_be_neataptic(key: str) -> bool:
@@ -80,7 +72,7 @@ def json_files(entries: Iterable[Entry]) -> list[Entry]:
 
 def may_hold_parts(folder: str) -> bool:
     """Whether a folder of this name can hold files of a model that lies beside it, external data aside."""
-    return folder in _BUNDLE_FOLDERS or is_data_set_file(folder, ".pb")
+    return folder in _BUNDLE_FOLDERS or is_data_set(folder)
 
 
 def discover(
@@ -89,7 +81,7 @@ def discover(
     """The models in a source, or in the unpacked `archive`."""
     contents = contents or {}
     discovery = Discovery()
-    folders: defaultdict[str, _Folder] = defaultdict(_Folder)
+    folders: defaultdict[str, Folder] = defaultdict(Folder)
     bundles, loose, linked = _split_bundles(list(entries))
     discovery.warnings += [
         f"{_id(entry.key, archive)} is also a file of a bundle's private/ folder, by a link, "
@@ -105,68 +97,45 @@ def discover(
     for entry in loose:
         folder, name = _split(entry.key)
         above, parent = _split(folder.removesuffix("/"))
-        if name.lower().endswith(".onnx") or contents.get(entry) is Content.MODEL:
+        if _is_model_file(name) or contents.get(entry) is Content.MODEL:
             folders[folder].models.append(entry)
+        elif contents.get(entry) is Content.SAMPLES:
+            folders[above if parent and polygraphy.is_iteration_file(name) else folder].others.append(entry)
         elif contents.get(entry) is Content.UNREADABLE and not is_companion(name):
             folders[folder].unreadable.append(entry)
         elif is_data_set_file(parent, name):
             folders[above].samples.append(entry)
         elif is_sample_npz(name):
             folders[folder].samples.append(entry)
-        elif name.lower() == TOLERANCE_FILE:
+        elif name.lower() == TOLERANCE_FILE and entry.size <= MAX_TOLERANCE_BYTES:
             folders[folder].tolerances = entry
         elif is_archive(name):
             discovery.archives.append(entry)
-        elif _LIKE_A_SAMPLE.fullmatch(name):
-            folders[folder].misnamed.append(entry)
+        elif not is_json_name(name):
+            folders[above if is_data_set(parent) else folder].others.append(entry)
     for path, content in folders.items():
         discovery.warnings += [
             f"{_id(entry.key, archive)} is empty, cut short or not readable as JSON. "
             "If it is a NeatapticTS model, upload it again."
             for entry in _settle_unreadable(content)
         ]
-        discovery.models.extend(_models_of(path, content, archive))
+        discovery.models += (
+            replace(one, id=_id(one.key, archive), archive=archive) for one in models_of(path, content)
+        )
         if content.samples and not content.models:
             sample = _id(content.samples[0].key, archive)
             discovery.warnings.append(f"{sample} has no model in its folder, so it judges nothing.")
-        if content.misnamed and content.models and not content.samples:
-            discovery.warnings.append(
-                f"{_id(content.misnamed[0].key, archive)} is not read, so it judges nothing. "
-                "Samples are samples*.npz, or test_data_set_N/input_K.pb and output_K.pb."
-            )
     return discovery
 
 
-def _settle_unreadable(folder: _Folder) -> list[Entry]:
+def _settle_unreadable(folder: Folder) -> list[Entry]:
     """Count as models those that stand where one is expected, and return those that remain in doubt."""
     named = [entry for entry in folder.unreadable if _split(entry.key)[1].lower() == "model.json"]
-    if _has_onnx(folder):
+    if folder.has_onnx:
         return named
     expected = named or (folder.unreadable if folder.samples and not folder.models else [])
     folder.models += expected
     return [entry for entry in folder.unreadable if entry not in expected]
-
-
-def _has_onnx(folder: _Folder) -> bool:
-    return not all(is_json_name(entry.key) for entry in folder.models)
-
-
-def _models_of(path: str, folder: _Folder, archive: Entry | None) -> Iterator[FleetModel]:
-    samples = sample_sets(entry.key.removeprefix(path) for entry in folder.samples)
-    tolerances = folder.tolerances if samples else None
-    owner = "model.onnx" if _has_onnx(folder) else "model.json"
-    owners = [entry for entry in folder.models if entry.key.removeprefix(path).lower() == owner]
-    for entry in folder.models:
-        others = Claim.BORROWER if owners else Claim.PEER
-        claim = Claim.OWNER if entry in owners or len(folder.models) == 1 else others
-        yield FleetModel(
-            id=_id(entry.key, archive),
-            kind="neataptic" if is_json_name(entry.key) else "onnx",
-            key=entry.key,
-            archive=archive,
-            files=(entry, *folder.samples, *filter(None, [tolerances])),
-            samples=Samples(samples, tolerances.key.removeprefix(path) if tolerances else None, claim),
-        )
 
 
 def _split_bundles(entries: list[Entry]) -> _Listing:
@@ -226,9 +195,14 @@ def _would_be_read(key: str) -> bool:
     folder, name = _split(key)
     parent = _split(folder.removesuffix("/"))[1]
     is_sample = is_sample_npz(name) or is_data_set_file(parent, name)
+    is_sample |= may_be_sample(name) and is_named_as_sample(words_of(stem_of(name)))
     return (
         is_sample or is_model_name(key) or is_archive(name) or is_json_name(name) or parent == OBJECTS_FOLDER
     )
+
+
+def _is_model_file(name: str) -> bool:
+    return name.lower().endswith(".onnx") or is_ort_name(name)
 
 
 def _split(key: str) -> tuple[str, str]:
@@ -247,7 +221,8 @@ def _id(key: str, archive: Entry | None) -> str:
 
 
 def content_of(source: Source, entry: Entry) -> Content:
-    return recognise(source.read_start(entry.key, HEAD_BYTES) if entry.size else b"")
+    head = source.read_start(entry.key, HEAD_BYTES) if entry.size else b""
+    return Content.SAMPLES if polygraphy.side_of(head) else recognise(head)
 
 
 def is_model_member(name: str, open_member: Callable[[], IO[bytes] | None]) -> bool:

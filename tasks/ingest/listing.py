@@ -76,8 +76,8 @@ def ingest(
         warnings += inner_warnings
     if not models:
         raise UsageError(
-            f"{job.source.location} holds no model: no .onnx file, NeatapticTS JSON or workload.json, "
-            f"even in an archive. {' '.join(warnings[:1])}".rstrip()
+            f"{job.source.location} holds no model: no .onnx or .ort file, NeatapticTS JSON or "
+            f"workload.json, even in an archive. {' '.join(warnings[:1])}".rstrip()
         )
     return models, warnings + idle_patterns(job.settings, [model.id for model in models])
 

@@ -80,6 +80,7 @@ def trace_examples(model: Model, request: TraceRequest) -> Traced:
                     record_values=request.record_values,
                     kernels=request.kernels,
                     device=model.target.device,
+                    operator_libraries=model.target.libraries,
                 )
             context.trail, context.private = trail, example.private
             checkpoint(Phase.RUNNING_MADE_UP if example.made_up else Phase.RUNNING)

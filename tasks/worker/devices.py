@@ -9,6 +9,7 @@ from assay.runtime.machine import describe_device
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.settings import Device, ModelSettings, Settings
+from assay.tasks.worker.libraries import probe_libraries
 from assay.tasks.worker.workspace import workspace_of
 
 
@@ -24,7 +25,8 @@ def probe_device(run_id: str, wanted: Device) -> Choice:
 
 
 def probe_targets(run_id: str, settings: Settings) -> tuple[str, ...]:
-    """What this worker would run them on. Raises `UsageError` for one that cannot run here."""
+    """What this worker would run them on, and with. Raises `UsageError` for one that cannot run here."""
+    libraries = probe_libraries(run_id, settings)
     targets = {name: Target.named(settings, stated) for name, stated in settings.targets.items()}
     for name, target in targets.items():
         try:
@@ -33,7 +35,7 @@ def probe_targets(run_id: str, settings: Settings) -> tuple[str, ...]:
             obstacle = Obstacle(f"Starting it {fault}.", "Check its driver and its options.")
         if obstacle:
             raise UsageError(f"The target {name!r} is not usable. {obstacle.cause} {obstacle.repair}")
-    return tuple(device_of(run_id, target) for target in targets.values())
+    return (*(device_of(run_id, target) for target in targets.values()), *libraries)
 
 
 @lru_cache(maxsize=64)

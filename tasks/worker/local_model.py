@@ -15,11 +15,12 @@ from assay.runtime.inputs.examples import SampleUse
 from assay.runtime.models.base import Model
 from assay.runtime.models.bundle import BundleModel
 from assay.runtime.models.onnx import OnnxFile
+from assay.runtime.models.ort import OrtFile
 from assay.runtime.target import Target
 from assay.settings import ModelSettings, Settings
 from assay.storage.private_places import is_private_place
 from assay.storage.store import BlobBatch
-from assay.tasks.convert.drafts import Draft, Repaired, WrittenBundle, repaired
+from assay.tasks.convert.drafts import Draft, Repaired, WrittenBundle, link_samples, repaired
 from assay.tasks.records import FleetModel, Job
 from assay.tasks.worker.checkout import checkout, require_unchanged, stored_files
 from assay.tasks.worker.workspace import limits_for, workspace_of
@@ -58,7 +59,7 @@ class LocalModel:
 
     @cached_property
     def onnx(self) -> Repaired:
-        """The model as an ONNX file. Only NeatapticTS needs repairs."""
+        """The model as a file that ONNX Runtime loads. Only NeatapticTS needs repairs."""
         if self.model.kind != "neataptic":
             return Repaired(self.path)
         return repaired(self.model, self.path, self.scratch(), self.own_work)
@@ -81,9 +82,11 @@ class LocalModel:
         return replace(settings, publish_weights=False) if is_withheld else settings
 
     def add_files(self, model: FleetModel) -> None:
-        """For the same model, now that its external data is known."""
+        """For the same model, now that its external data or more of its samples are known."""
         self.model = model
         self.stack.enter_context(checkout(self.job, model))
+        if model.kind == "neataptic":
+            link_samples(model, self.path, self.onnx.path.parent)
 
     def open(self) -> Model:
         job, model = self.job, self.model
@@ -92,7 +95,7 @@ class LocalModel:
                 self.path, self.bundle.lookup, self._downloads, job.settings, job.target, model.id
             )
         made_up = self.draft.made_up if self.draft and not any(use.inputs for use in self.uses) else None
-        return OnnxFile(
+        return (OrtFile if model.kind == "ort" else OnnxFile)(
             self.onnx.path,
             job.target,
             self.settings,

@@ -71,6 +71,11 @@ EXPECTED = {
     "pair/decoder.onnx": ("pass", False, ""),
     "twins/a.onnx": ("pass", True, ""),
     "twins/b.onnx": ("inconclusive", True, "fit several models"),
+    "both-wrong/a.onnx": ("fail", True, "differs"),
+    "both-wrong/b.onnx": ("fail", True, "differs"),
+    "rival-unsupported/a.onnx": ("inconclusive", True, "fit several models"),
+    "rival-unsupported/b.onnx": ("unsupported", False, "opset 99"),
+    "other-json/model.onnx": ("pass", True, ""),
     "orphans/a.onnx": ("invalid", False, "fits none of the models"),
     "orphans/b.onnx": ("invalid", False, "fits none of the models"),
     "odd name [1] é+&/model.onnx": ("pass", True, ""),
@@ -116,6 +121,11 @@ def fleet(tmp_path_factory):
     save(root / "pair", model(OTHER), name="decoder.onnx")
     save(root / "twins", name="a.onnx", x=X, y=2 * X)
     save(root / "twins", model(TRIPLE), name="b.onnx")
+    for name, rival in (("both-wrong", model(TRIPLE)), ("rival-unsupported", model(opset=99))):
+        save(root / name, name="a.onnx", x=X, y=-X)
+        save(root / name, rival, name="b.onnx")
+    save(root / "other-json", x=X, y=2 * X)
+    write(root / "other-json/data.json", '["cat", "dog"]')
     save(root / "orphans", name="a.onnx", x=X, renamed=X)
     save(root / "orphans", name="b.onnx")
     save(root / "odd name [1] é+&", model(DOUBLE), x=X, y=2 * X)
@@ -152,6 +162,11 @@ def test_a_variant_runs_on_the_inputs_that_fit_it(night):
     assert variant.examples[0].inputs == owner.examples[0].inputs
     assert unrelated.examples[0].made_up
     assert "does not run on the samples" in unrelated.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["both-wrong/a.onnx", "twins/b.onnx"])
+def test_a_model_alone_is_judged_with_the_others_of_its_folder(fleet, name):
+    assert assay.run(fleet / name).status == EXPECTED[name][0]
 
 
 def test_what_the_runtime_tolerates_is_a_warning(night):

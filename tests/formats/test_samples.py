@@ -9,7 +9,9 @@ from onnx import numpy_helper
 
 from assay.errors import InvalidModelError
 from assay.formats.onnx_file import open_model
-from assay.formats.samples import read_example, read_tolerances, sample_sets
+from assay.formats.samples.reading import read_example
+from assay.formats.samples.sets import sample_sets
+from assay.formats.samples.tolerance_file import read_tolerances
 from assay.formats.tensor_files import decode_value, encode_value
 from tests.fleets import X, data_set, files_of, model, save, write
 
@@ -38,6 +40,18 @@ def test_numbers_skip_the_inputs_that_have_initializers(tmp_path):
     assert read(tmp_path, model(SUBTRACT, a=ONE)).inputs == {"b": 2}
 
 
+@pytest.mark.parametrize(
+    ("outputs", "references"), [((1, 2), {"y": 1, "z": 2}), ((1,), {"y": 1}), ((0, 1), {"y": 0, "z": 1})]
+)
+def test_files_may_be_numbered_from_one(tmp_path, outputs, references):
+    for side, numbers in (("input", (1, 2)), ("output", outputs)):
+        for number in numbers:
+            write(tmp_path / f"test_data_set_1/{side}_{number}.pb", numpy_helper.from_array(ONE * number))
+    text = "(float[1] a, float[1] b) => (float[1] y, float[1] z) { y = Neg(a) z = Neg(b) }"
+    example = read(tmp_path, model(text))
+    assert (example.inputs, example.references) == ({"a": 1, "b": 2}, references)
+
+
 def test_the_tenth_file_comes_after_the_ninth(tmp_path):
     names = [f"v{number}" for number in range(12)]
     inputs = ", ".join(f"float[1] {name}" for name in names)
@@ -60,7 +74,7 @@ def test_the_graph_says_which_message_a_file_holds(tmp_path):
         ("input_1.pb", numpy_helper.from_array(X), "input_1.pb matches nothing"),
         ("output_1.pb", numpy_helper.from_array(X), "output_1.pb matches nothing"),
         ("ouput_0.pb", numpy_helper.from_array(X), "ouput_0.pb matches nothing"),
-        ("output_0.npy", b"\x93NUMPY", "output_0.npy matches nothing"),
+        ("output_0.npy", b"\x93NUMPY", "output_0.npy is not usable"),
         ("input_00.pb", numpy_helper.from_array(X), "same number"),
         ("output_0.pb", b"", "output_0.pb is not usable. It is empty"),
         ("output_0.pb", b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
@@ -148,8 +162,9 @@ def test_tolerances_read_in_any_common_encoding(tmp_path, encoding):
 @pytest.mark.parametrize(
     "text",
     [
-        "{",
-        "[]",
+        '{"rtol": 0.',
+        "rtol = 0.1",
+        '{"abs_tol": 1}',
         '{"rtol": Infinity}',
         '{"atol": NaN}',
         '{"rtol": -1}',
@@ -160,6 +175,22 @@ def test_tolerances_read_in_any_common_encoding(tmp_path, encoding):
 def test_tolerances_that_could_mislead_are_refused(tmp_path, text):
     with pytest.raises(InvalidModelError, match=r"data\.json is not usable"):
         read_tolerances(write(tmp_path / "data.json", text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[1, 2]",
+        '{"a": 1}\n{"a": 2}',
+        '{"tol": 0.1, "tolerance": "high", "toll": 3, "a": 1, "a": 2}',
+        '{"solver": {"rtol": "auto"}}',
+        "version https://git-lfs.github.com/spec/v1",
+        b"\xff\x00\x81",
+    ],
+)
+def test_a_data_json_of_another_program_states_no_tolerance(tmp_path, text):
+    assert read_tolerances(write(tmp_path / "data.json", text)) == {}
 
 
 @pytest.mark.parametrize(

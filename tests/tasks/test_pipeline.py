@@ -16,8 +16,9 @@ from assay.storage.history import every_ledger
 from assay.storage.store import Store
 from assay.tasks.ingest.discovery import discover
 from assay.tasks.pipeline import check_batch
-from assay.tasks.plan import plan, with_history, with_rivals
+from assay.tasks.plan import plan, with_history
 from assay.tasks.records import FleetModel, Job
+from assay.tasks.rivals import with_rivals
 from assay.tasks.worker.workspace import close_workspace
 from tests.fleets import X, files_of, model, save, upload
 

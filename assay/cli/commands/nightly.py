@@ -8,8 +8,7 @@ import assay
 from assay.cli import flags
 from assay.cli.output import print_json
 from assay.cli.progress import model_progress
-from assay.errors import OutsideFaultError
-from assay.text import counted
+from assay.errors import AssayError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,6 +30,7 @@ def run(arguments: Namespace) -> bool:
 
     with head_start("assay.tasks.pipeline"):
         from assay.cli.tables import show_run
+        from assay.report.wording import why_incomplete
 
         settings, store = flags.settings_of(arguments), flags.store_of(arguments)
         with model_progress() as progress, redirect_stdout(sys.stderr):
@@ -43,6 +43,5 @@ def run(arguments: Namespace) -> bool:
         show_run(night, store)
     if night.exit_code == 2:
         sys.stdout.flush()
-        causes = [f"{model.model}: {model.message}" for model in night.models if model.outside_fault]
-        raise OutsideFaultError(f"{counted(len(causes), 'model')} could not be judged. {causes[0]}")
+        raise AssayError(why_incomplete(night))
     return night.is_bad

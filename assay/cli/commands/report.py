@@ -46,6 +46,5 @@ def run(arguments: Namespace) -> bool:
     (print_json if arguments.json else show_report)(made)
     if made.verdict == "unknown":
         sys.stdout.flush()
-        causes = made.damaged if made.unread_runs else wording.unjudged_lines(made) or wording.caveats(made)
-        raise AssayError(f"{wording.headline(made)}, so there is no verdict. {causes[0]}")
+        raise AssayError(wording.why_no_verdict(made))
     return made.is_bad

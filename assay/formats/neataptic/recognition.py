@@ -28,6 +28,8 @@ _NO_OBJECT = re.compile(r'\s*(?:[\["0-9-]|true|false|null)')
 class Content(Enum):
     MODEL = auto()
     """Whole or broken."""
+    SAMPLES = auto()
+    """Inputs or outputs that Polygraphy saved, which ingest looks for first."""
     OTHER = auto()
     UNREADABLE = auto()
     """Empty, a placeholder, or cut off before it shows what it is."""

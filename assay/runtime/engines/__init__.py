@@ -43,6 +43,13 @@ def load_edited(
     return OrtSession(proto.SerializeToString(), target, arena=arena, weights=weights)
 
 
+def try_libraries(target: Target) -> None:
+    """Raises `OutsideFaultError` if one of the target's libraries of custom operators cannot be loaded."""
+    from assay.runtime.engines.ort.environment import runtime_with_libraries
+
+    runtime_with_libraries(target)
+
+
 def runtime_version(target: Target) -> str:
     """The version of ONNX Runtime that runs the target's models."""
     from assay.runtime.engines.ort.environment import runtime_of

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-import numpy as np
-
 from assay.errors import InvalidModelError
 from assay.formats.onnx_file import OnnxModel
-from assay.formats.samples import SampleSet, read_example, read_tolerances
-from assay.formats.values import Example, Value, default_closeness, tensors_of
+from assay.formats.samples.reading import read_example
+from assay.formats.samples.sets import SampleSet
+from assay.formats.samples.tolerance_file import read_tolerances
+from assay.formats.values import Example, Value
 from assay.protocol.tolerances import elementwise
+from assay.runtime.inputs.closeness import closeness_to
 from assay.settings import ModelSettings, Settings
 
 
@@ -33,7 +34,7 @@ class SampleUse:
     inputs: bool = True
     references: bool = True
     contested: bool = False
-    """The references fit other models in the folder just as well."""
+    """The references may be those of another model in the folder."""
     misfit: str = ""
     """Why it does not use all of them."""
 
@@ -45,11 +46,8 @@ class Samples:
     sets: tuple[SampleSet, ...] = ()
     tolerance_file: str | None = None
     claim: Claim = Claim.OWNER
-
-    @property
-    def are_shared(self) -> bool:
-        """Whether only the folder's models together can tell whose they are."""
-        return self.claim is Claim.PEER and bool(self.sets)
+    notes: tuple[str, ...] = ()
+    """Why other files there, which half fit or are ambiguous, are not used."""
 
     def uses_by(self, model: OnnxModel) -> tuple[SampleUse, ...]:
         return tuple(self._use_by(model, samples) for samples in self.sets)
@@ -69,6 +67,8 @@ class Samples:
                 yield replace(example, tolerances=tolerances)
 
     def _use_by(self, model: OnnxModel, samples: SampleSet) -> SampleUse:
+        if samples.is_found:
+            return SampleUse(samples, references=samples.has_references)
         if self.claim is Claim.OWNER:  # Reading them later reports any misfit.
             return SampleUse(samples)
         misfit = ""
@@ -83,8 +83,7 @@ class Samples:
 
 
 def tolerance_for(reference: Value, stated: dict[str, float]) -> str:
-    dtype = next((tensor.dtype for tensor in tensors_of(reference)), np.dtype(np.float32))
-    return elementwise(replace(default_closeness(dtype), **stated))
+    return elementwise(replace(closeness_to(reference), **stated))
 
 
 def made_up_example(model: OnnxModel, model_id: str, settings: Settings) -> Example:

@@ -53,6 +53,7 @@ class RuntimeContext(ValueStore):
         kernels: KernelSource = "onnxruntime",
         device: Literal["cpu", "cuda"] = "cpu",
         opsets: Mapping[str, int] | None = None,
+        operator_libraries: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         super().__init__(record_events=record_events, record_values=record_values)
         self.release_intermediates, self.verbose, self.private = release_intermediates, verbose, private
@@ -61,7 +62,8 @@ class RuntimeContext(ValueStore):
             model = onnx.ModelProto(ir_version=10, opset_import=imports)
         source = model if isinstance(model, onnx.ModelProto) else open_model(Path(model))
         self._model = source if isinstance(source, onnx.ModelProto) else source.proto
-        self._kernels = _kernels_class(kernels, device)(source, Target(device, optimizer="off"))
+        target = Target(device, optimizer="off", libraries=tuple(map(os.path.abspath, operator_libraries)))
+        self._kernels = _kernels_class(kernels, device)(source, target)
         self.kernels: Final = kernels
         stated = {domain_name(domain): version for domain, version in (opsets or {}).items()}
         self.opsets = {DEFAULT_DOMAIN: 1} | opsets_of(self._model) | stated

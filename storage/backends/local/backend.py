@@ -75,10 +75,11 @@ class LocalBackend(Backend):
     def read(self, key: str) -> bytes:
         return self.read_start(key, -1)
 
-    def read_start(self, key: str, size: int) -> bytes:
+    def read_part(self, key: str, start: int, size: int) -> bytes:
         path = self.local_path(key)
         try:
             with explained("read", path), open_file(path) as file:
+                file.seek(start)
                 return file.read(size)
         except NotFoundError:
             self._require_root()

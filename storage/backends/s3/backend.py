@@ -132,10 +132,10 @@ class S3Backend(Backend):
         return found | {key: size for key, size in asked if size is not None}
 
     def read(self, key: str) -> bytes:
-        return self.read_start(key, None)
+        return self.read_part(key, 0, None)
 
-    def read_start(self, key: str, size: int | None) -> bytes:
-        part: dict[str, Any] = {} if size is None else {"Range": f"bytes=0-{size - 1}"}
+    def read_part(self, key: str, start: int, size: int | None) -> bytes:
+        part: dict[str, Any] = {} if size is None else {"Range": f"bytes={start}-{start + size - 1}"}
         reading = self._reading(key)
 
         def get(client: Client) -> bytes | None:
@@ -146,6 +146,8 @@ class S3Backend(Backend):
                     raise NotFoundError(f"{shown(self._url(key))} does not exist.") from None
                 raise
             with closing(reply["Body"]):
+                if size and start and "ContentRange" not in reply:  # The server ignores Range.
+                    return b"".join(reading.chunks(reply))[start : start + size]
                 return b"".join(reading.chunks(reply)) if size is None else reading.start(reply, size)
 
         while (data := request("read", self._url(key), get)) is None:

@@ -28,6 +28,7 @@ def keys(backend, prefix=""):
 def test_the_start_of_a_file_is_read_alone(backend):
     backend.create("a", b"0123456789")
     assert (backend.read_start("a", 4), backend.read_start("a", 99)) == (b"0123", b"0123456789")
+    assert (backend.read_part("a", 3, 2), backend.read_part("a", 8, 5)) == (b"34", b"89")
     with pytest.raises(NotFoundError):
         backend.read_start("b", 4)
 

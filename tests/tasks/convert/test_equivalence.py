@@ -11,6 +11,7 @@ from assay.formats.values import Example
 from assay.protocol.bundle import Bundle
 from assay.protocol.canonical import canonical_json
 from assay.rules.check import check_bundle
+from assay.settings import Settings
 from assay.tasks.convert.equivalence import with_source_evidence
 from tests.fleets import X, model, save
 from tests.rules.builders import bytes_file
@@ -28,7 +29,7 @@ def with_swapped_operands(tmp_path, operator, examples):
     data, request = canonical_json(document), conversion.bundle.request
     request["files"]["graph.json"] = bytes_file(data, format="json")
     spoiled = replace(conversion, bundle=Bundle(request, {**conversion.bundle.objects, "graph.json": data}))
-    judged = with_source_evidence(spoiled, examples, "sha256:" + "0" * 64)
+    judged = with_source_evidence(spoiled, examples, "sha256:" + "0" * 64, Settings())
     return judged.bundle.request["knowledge"]["source_equivalence"], judged
 
 

@@ -41,7 +41,16 @@ def test_model_onnx_owns_the_references_of_its_folder():
     assert [model.samples.claim for model in found.models] == claims
 
 
-def test_a_file_named_almost_like_a_sample_is_a_warning_where_the_model_has_no_samples():
-    (warning,) = listing("a/model.onnx", "a/test_data_0.npz", "a/voices.npz").warnings
-    assert warning.startswith("a/test_data_0.npz is not read")
-    assert listing("a/model.onnx", "a/samples.npz", "a/sample.npz", "b/input_0.pb").warnings == []
+def test_an_ort_file_has_the_claim_of_the_onnx_file_that_it_was_made_from():
+    found = listing(
+        *("a/net.onnx", "a/net.ort", "a/net.with_runtime_opt.ort"),
+        *("b/model.ORT", "b/model_int8.ort", "c/encoder.onnx", "c/decoder.ort"),
+    )
+    claims = [*[Claim.OWNER] * 4, Claim.BORROWER, Claim.PEER, Claim.PEER]
+    assert [model.samples.claim for model in found.models] == claims
+    assert [model.kind for model in found.models] == ["onnx", *["ort"] * 4, "onnx", "ort"]
+
+
+def test_weights_do_not_tie_the_models_of_a_folder_together():
+    others = "a.bin", "b.onnx.bin", "pytorch_model.bin", "saved_model.pb", "voices.bin", "weights.npz", "a.pt"
+    assert not any(model.shares_samples for model in listing("a.onnx", "b.onnx", *others).models)

@@ -12,6 +12,7 @@ from typing import Any, cast
 from assay.errors import OutsideFaultError, RunError
 from assay.outside_faults import raise_if_machine_fault
 from assay.runtime.engines.ort import native
+from assay.runtime.engines.ort.errors import reason_in
 from assay.runtime.engines.ort.placement import note_fault
 from assay.runtime.sandbox.child import adopt
 from assay.runtime.target import Target
@@ -20,6 +21,20 @@ from assay.runtime.target import Target
 def runtime_of(target: Target) -> native.Runtime:
     """Raises `OutsideFaultError` if the target's interpreter does not start."""
     return cast(native.Runtime, _ChildRuntime(target.python)) if target.python else native.Runtime()
+
+
+def runtime_with_libraries(target: Target) -> native.Runtime:
+    """A library that does not load is no model's fault, so that raises `OutsideFaultError` too."""
+    runtime = runtime_of(target)
+    for path in target.libraries:
+        try:
+            runtime.add_library(path)
+        except Exception as error:
+            raise OutsideFaultError(
+                f"The operator library {path} cannot be loaded: {reason_in(str(error))} "
+                "Name a library that every worker has, built for its ONNX Runtime."
+            ) from None
+    return runtime
 
 
 class _ChildRuntime:

@@ -124,7 +124,7 @@ def _unknown_operator(found: re.Match[str], runtime: str) -> AssayError:
     if domain not in ("", "ai.onnx"):
         return UnsupportedModelError(
             f"The model needs the operator {name} of the domain {domain}, which {runtime} does not have. "
-            "Export the model without it, or test it on a runtime that does."
+            "Name its library in the setting operator_libraries, or export the model without it."
         )
     in_catalog = onnx.defs.has(name, int(found["opset"])) if found["opset"] else onnx.defs.has(name)
     if in_catalog:

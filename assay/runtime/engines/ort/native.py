@@ -36,6 +36,14 @@ def preload() -> None:
 class Runtime:
     """It holds one session. `NotImplementedError` says what ONNX Runtime's Python interface cannot do."""
 
+    def __init__(self) -> None:
+        self._options = ort.SessionOptions()
+        self._options.log_severity_level = _FATAL_ONLY
+
+    def add_library(self, path: str) -> None:
+        """Of custom operators, for the session that is loaded next."""
+        self._options.register_custom_ops_library(path)
+
     def version(self) -> str:
         return str(ort.__version__)
 
@@ -55,8 +63,7 @@ class Runtime:
         """The provider that the session got. `attributes` and `entries` are those of its options."""
         if needs_cuda:
             preload()
-        options = ort.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
+        options = self._options
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
         for name, value in attributes.items():
             setattr(options, name, value)

@@ -8,7 +8,7 @@ from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedMod
 from assay.formats.values import Array, Value
 from assay.outside_faults import raise_if_machine_fault
 from assay.runtime.engines.ort import values as ort_values
-from assay.runtime.engines.ort.environment import runtime_of
+from assay.runtime.engines.ort.environment import runtime_with_libraries
 from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure
 from assay.runtime.engines.ort.placement import note_fault, note_placement
 from assay.runtime.target import CPU, CUDA, Target
@@ -75,7 +75,7 @@ class OrtSession:
     ) -> None:
         if isinstance(model, Path) and not is_storable(str(model)):
             raise InvalidModelError("ONNX Runtime cannot open a path that is not UTF-8. Rename it.")
-        self._runtime, wanted = runtime_of(target), target.provider_name
+        self._runtime, wanted = runtime_with_libraries(target), target.provider_name
         try:
             provider = self._runtime.load(
                 model if isinstance(model, bytes) else str(model),
