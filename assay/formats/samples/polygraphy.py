@@ -24,12 +24,12 @@ HEAD_BYTES = 4096
 FIRST_ITERATION_FILE = "0000000000.json"
 
 _ITERATION_FILE = re.compile(r"[0-9]{10}\.json")
-_OUTPUTS = re.compile(r'\s*\{\s*"lst"\s*:\s*\[\s*\[\s*"')
+# The key that names an object's class comes last, unless a formatter has sorted the keys.
+_OPENING = r'\{\s*(?:"[^"]*"\s*:\s*"[^"]*"\s*,\s*)?'
+_OUTPUTS = re.compile(rf'\s*{_OPENING}"lst"\s*:\s*\[\s*\[\s*"')
 # An npy or a zip file, in base64 or, as older releases have it, in Latin-1.
 _PAYLOAD = r'"(?:array|tensor)"\s*:\s*"(?:k05VTVBZ|UEsDB|(?:\\u0093|\x93)NUMPY|PK\\u0003)'
-_INPUTS = re.compile(
-    rf'\s*\[?\s*\{{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{{\s*(?:"[^"]*"\s*:\s*"[^"]*"\s*,\s*)?{_PAYLOAD}'
-)
+_INPUTS = re.compile(rf'\s*(?:\[\s*)?\{{\s*"(?:[^"\\]|\\.)*"\s*:\s*{_OPENING}{_PAYLOAD}')
 
 
 class _Array(Struct):
@@ -119,5 +119,7 @@ def _decoded(saved: _Array, *_: object) -> Array:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except (msgspec.DecodeError, ValueError, IndexError, RecursionError):
-        raise InvalidModelError("It is truncated, or not as Polygraphy writes it. Save it again.") from None
+    except msgspec.DecodeError as error:
+        raise InvalidModelError(f"It is not as Polygraphy writes it: {error}. Save it again.") from None
+    except (ValueError, IndexError, RecursionError):
+        raise InvalidModelError("It is corrupt, or not as Polygraphy writes it. Save it again.") from None

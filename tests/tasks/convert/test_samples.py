@@ -281,7 +281,7 @@ def as_of_old(data, payload):
             table["array"] = payload(np.load(io.BytesIO(base64.b64decode(table["array"]))))
         return table
 
-    return json.dumps(json.loads(data, object_hook=renewed)).encode()
+    return json.dumps(json.loads(data, object_hook=renewed), sort_keys=True).encode()
 
 
 @pytest.mark.parametrize(
