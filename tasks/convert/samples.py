@@ -64,8 +64,9 @@ def _found(local: LocalModel) -> tuple[list[SampleSet], list[Note]]:
         local.add_files(replace(model, files=(*model.files, *wanted)))
         found, misfits = local.own_work(try_proposals, ports, proposals, set(own))
         notes += misfits
-    if not (found or model.samples.sets):
-        notes += notes_on_unread(ports, beside, [path for path in own if path not in mentioned])
+    if not any(one.has_references for one in (*model.samples.sets, *found)):
+        unread = [path for path in own if path not in mentioned]
+        notes += notes_on_unread(ports, beside, unread, "output" if found else "input")
     return found, [note for note in notes if note.files[-1] in own]
 
 

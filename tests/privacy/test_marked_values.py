@@ -117,7 +117,7 @@ def test_no_command_lets_a_private_value_out(tmp_path, command):
     }
     command("upload fleet/bundles/linear --exclude workload.json --store store", 1)
     command("upload fleet/bundles/home fleet/bundles/local fleet/bundles/vault --store store --tag some", 0)
-    command("nightly tag:some --store store", 0)
+    command("nightly tag:some --store store", 2)
     command("run fleet/models/tree", 0)
     command("run fleet/bundles/linear --record --json", 0)
     command("check fleet/bundles/spoiled fleet/bundles/linear", 1)

@@ -4,7 +4,7 @@ Nothing is read whole here, so an unrelated file costs no download. `trial.py` t
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import IO, NamedTuple
 
@@ -55,13 +55,9 @@ class Proposal:
     size: int
     is_meant: bool
     """Their names or their format show that someone saved them as samples."""
-    names_ports: bool = False
+    is_related: bool
+    """They are that, or name a port, or are named as a pair. It is worth a word if they do not fit."""
     iteration: int | None = None
-
-    @property
-    def is_related(self) -> bool:
-        """Whether it is worth a word when they do not fit."""
-        return self.is_meant or self.names_ports
 
     def joined(self, other: "Proposal") -> "Proposal":
         return replace(
@@ -70,7 +66,7 @@ class Proposal:
             sides=self.sides | other.sides,
             size=self.size + other.size,
             is_meant=self.is_meant and other.is_meant,
-            names_ports=self.names_ports or other.names_ports,
+            is_related=self.is_related or other.is_related,
         )
 
 
@@ -118,8 +114,9 @@ def _npz_file(model: OnnxModel, beside: Beside, path: str) -> list[Proposal]:
         labels = {key: label for key, label in labels.items() if not is_position(key)}
     sides = {key: side for key, label in labels.items() if (side := _side_of(label, model))}
     size = max(beside.sizes[path], sum(sizes[key] for key, label in labels.items() if label.says_anything))
-    is_meant, names_ports = names.is_named_as_sample(words), any(labels[key].port for key in sides)
-    found = Proposal((path,), frozenset(sides.values()), names.example_in(words), size, is_meant, names_ports)
+    is_meant = names.is_named_as_sample(words)
+    is_related = is_meant or any(labels[key].port for key in sides)
+    found = Proposal((path,), frozenset(sides.values()), names.example_in(words), size, is_meant, is_related)
     return [found] if sides else []
 
 
@@ -132,7 +129,9 @@ def _polygraphy_files(beside: Beside, paths: Iterable[str]) -> Iterator[Proposal
             side = polygraphy.side_of(file.read(polygraphy.HEAD_BYTES))
         example, size = names.example_in(beside.words_of(name)), max(beside.sizes[path] for path in files)
         if side:
-            yield Proposal(tuple(files[: MAX_FOUND_EXAMPLES + 1]), frozenset([side]), example, size, True)
+            yield Proposal(
+                tuple(files[: MAX_FOUND_EXAMPLES + 1]), frozenset([side]), example, size, True, True
+            )
 
 
 def _single_values(model: OnnxModel, beside: Beside, paths: list[str]) -> Iterator[Proposal]:
@@ -156,9 +155,8 @@ def _single_values(model: OnnxModel, beside: Beside, paths: list[str]) -> Iterat
             side, number = _side_of(label, model) or "input", label.number if is_series else None
             key = example if number is None else (*example, str(number))
             is_meant = names.is_named_as_sample(beside.words_of(path))
-            part = Proposal(
-                (path,), frozenset([side]), key, beside.sizes[path], is_meant, label.port is not None, number
-            )
+            is_related = is_meant or label.port is not None
+            part = Proposal((path,), frozenset([side]), key, beside.sizes[path], is_meant, is_related, number)
             parts[side, number] = parts[side, number].joined(part) if (side, number) in parts else part
         yield from parts.values()
 
@@ -173,26 +171,31 @@ def _numbers_count_examples(labels: list[Label], model: OnnxModel) -> bool:
 
 def _paired(parts: list[Proposal], *, needs_inputs: bool) -> tuple[list[Proposal], list[Note]]:
     """Inputs go with the outputs that are named alike, or with the only ones that there are."""
-    whole = [one for one in parts if len(one.sides) == 2]
-    inputs, outputs = ([one for one in parts if one.sides == {side}] for side in ("input", "output"))
     if not needs_inputs:
         return [one for one in parts if one.is_related], []
-    by_example = defaultdict[Words, tuple[list[Proposal], list[Proposal]]](lambda: ([], []))
-    for side, listed in enumerate((inputs, outputs)):
-        for one in listed:
-            by_example[one.example][side].append(one)
-    if len(inputs) == len(outputs) == 1 and outputs[0].is_meant and inputs[0].is_related:
-        by_example.clear()
-        by_example[()] = inputs, outputs
-    alone, orphans = list[Proposal](), list[Proposal]()
-    for ins, outs in by_example.values():
-        if len(ins) == len(outs) == 1:
-            whole.append(ins[0].joined(outs[0]))
-        else:
-            alone += (one for one in ins if one.is_related)
-            orphans += outs
-    notes = [_about_orphan(one, alone) for one in orphans if one.is_meant or alone]
-    return sorted(whole + alone, key=lambda one: in_number_order(one.files[0])), notes
+    parts = _joined_by(lambda one: (one.example, names.suffix_of(one.files[0])), parts)
+    parts = _joined_by(lambda one: one.example, parts)
+    inputs = [one for one in parts if one.sides == {"input"} and one.is_related]
+    outputs = [one for one in parts if one.sides == {"output"}]
+    whole = [one for one in parts if len(one.sides) == 2]
+    if not whole and len(inputs) == len(outputs) == 1 and outputs[0].is_meant:
+        is_numbered = (any(map(str.isdigit, one.example)) for one in (*inputs, *outputs))
+        if not all(is_numbered):
+            return [inputs[0].joined(outputs[0])], []
+    notes = [_about_orphan(one, inputs) for one in outputs if one.is_meant or inputs]
+    return sorted(whole + inputs, key=lambda one: in_number_order(one.files[0])), notes
+
+
+def _joined_by(key: Callable[[Proposal], Hashable], parts: list[Proposal]) -> list[Proposal]:
+    """Where only two have one key, and they are the two sides of an example, they become one."""
+    groups = defaultdict[Hashable, list[Proposal]](list)
+    for one in sorted(parts, key=lambda one: "input" not in one.sides):
+        groups[key(one) if len(one.sides) == 1 else one].append(one)
+    joined = []
+    for group in groups.values():
+        is_pair = [one.sides for one in group] == [{"input"}, {"output"}]
+        joined += [replace(group[0].joined(group[1]), is_related=True)] if is_pair else group
+    return joined
 
 
 def _about_orphan(outputs: Proposal, inputs: list[Proposal]) -> Note:
