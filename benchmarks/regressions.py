@@ -16,8 +16,13 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import assay  # noqa: F401  (switches ONNX Runtime's telemetry off)
+
+# isort: split
 import numpy as np
 import onnx
+import onnx_ir as ir
+import onnxruntime
 from onnx import numpy_helper
 
 NIGHTS = 10
@@ -31,7 +36,11 @@ def night(fleet: Path, store: Path, *flags: str, runtime: Path | None = None) ->
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     if done.returncode not in (0, 1):
         sys.exit(done.stderr)
-    regressions: Regressions = json.loads(done.stdout)["regressions"]
+    run = json.loads(done.stdout)
+    for result in run["models"]:
+        for text in filter(None, [result["message"], *result["warnings"]]) if not run["regressions"] else ():
+            print(f"     {result['model']}: {text}")
+    regressions: Regressions = run["regressions"]
     return regressions
 
 
@@ -49,6 +58,43 @@ def unchanged(fleet: Path, scratch: Path) -> bool:
         night(fleet, scratch / "unchanged", "--full", f"--workers={n % 2 + 1}") for n in range(NIGHTS + 1)
     ]
     return shown(f"{NIGHTS} forced nights after the first", [one for found in nights for one in found], [])
+
+
+def saved_again(source: Path, target: Path) -> None:
+    model = onnx.load(source)
+    model.producer_name = "another exporter"
+    onnx.save(model, target)
+
+
+def renamed_inside(source: Path, target: Path) -> None:
+    model = ir.load(source)
+    ports = {*model.graph.inputs, *model.graph.outputs}
+    for number, node in enumerate(model.graph.all_nodes()):
+        node.name = f"node{number}"
+        for index, value in enumerate(node.outputs):
+            value.name = value.name if value in ports or not value.name else f"value{number}.{index}"
+    ir.save(model, target)
+
+
+def optimized(source: Path, target: Path) -> None:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath, options.log_severity_level = str(target), 3
+    onnxruntime.InferenceSession(source, options)
+
+
+def honest_changes(fleet: Path, scratch: Path) -> bool:
+    """Each is held to the results that the unchanged fleet has left."""
+    verdicts = []
+    for change in (saved_again, renamed_inside, optimized):
+        for source in fleet.rglob("*.onnx"):
+            (target := scratch / "changed" / source.relative_to(fleet)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            change(source, target)
+        label = f"every model {change.__name__.replace('_', ' ')}"
+        verdicts.append(shown(label, night(scratch / "changed", scratch / "unchanged"), []))
+    return all(verdicts)
 
 
 def spoiled(
@@ -99,7 +145,7 @@ def main() -> int:
         verdicts = [faults(minilm, scratch)]
         if arguments.old_runtime:
             verdicts.append(upgrade(minilm, scratch, arguments.old_runtime))
-        verdicts.append(unchanged(arguments.fleet, scratch))
+        verdicts += unchanged(arguments.fleet, scratch), honest_changes(arguments.fleet, scratch)
     return int(not all(verdicts))
 
 

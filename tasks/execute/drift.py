@@ -95,15 +95,16 @@ def _compare_outputs(
     stated = local.own_settings.stated_closeness
     examples = [AcceptedExample(old, blobs, stated, twin) for old, twin in moved if old not in lost]
     outcome = _with_lost(outcome, accepted, lost) if lost else outcome
-    return _measured(local, outcome, examples, accepted) if examples else outcome
+    has_probes = any(old.probe and old not in lost for old, _ in twins)
+    return _measured(local, outcome, examples, accepted, has_probes) if examples else outcome
 
 
 def _measured(
-    local: LocalModel, outcome: Outcome, examples: list[AcceptedExample], accepted: Accepted
+    local: LocalModel, outcome: Outcome, examples: list[AcceptedExample], accepted: Accepted, has_probes: bool
 ) -> Outcome:
     policy, outbox = drift_policy(same_model=_is_same_model(outcome, accepted)), empty_outbox(local)
     try:
-        drift = local.run(check_drift, local.open(), examples, policy, outbox, runs=_RUNS)
+        drift = local.run(check_drift, local.open(), examples, policy, outbox, has_probes, runs=_RUNS)
     except SandboxError as fault:
         outcome, cause = outcome.transient(), {examples[0].result.name: f"it {fault}."}
         drift = fault.checkpoint or Drift(outbox, rejections=cause)
@@ -164,7 +165,7 @@ def _noted(outcome: Outcome, drift: Drift, policy: Policy) -> Outcome:
         outcome = outcome.measured(diff.rows(excused=ruling.status is Status.PASS))
         if ruling.status is not Status.PASS:
             findings.append(verdict_on(diff, policy).message)
-        elif ruling.is_noise_loud:
+        elif ruling.is_noise_loud and ruling.finding != "random":
             outcome = outcome.warned(noise_warning(diff))
     findings += filter(None, [outcome.result.drift])
     return outcome.noting(drift=storable(first_of(findings)), replays=tuple(drift.replays))

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("warm_sandboxes")
 
 ONE = Settings(workers=1)
 TEXTS = {
+    "twins/net_int8.onnx": "(float[N,3] x) => (float[N,3] y) { y = Sum(x, x, x) }",
     "pair/decoder.onnx": "(int64[2] ids) => (int64[2] z) { z = Neg(ids) }",
     "bare/model.onnx": "(float[N,3] x, float[4,3] weight) => (float[N,4] y) {y = Gemm<transB=1>(x, weight)}",
 }
@@ -22,6 +23,8 @@ EXPECTED = {
     "right/model_int8.onnx": ("pass", False, 0),
     "wrong/model.onnx": ("fail", True, 0),
     "half/model.onnx": ("pass", False, 1),
+    "twins/net.onnx": ("pass", True, 0),
+    "twins/net_int8.onnx": ("inconclusive", True, 0),
     "pair/encoder.onnx": ("pass", True, 0),
     "pair/decoder.onnx": ("pass", False, 0),
     "unrelated/model.onnx": ("pass", False, 0),
@@ -41,6 +44,7 @@ def plant(fleet, *, samples):
         write(fleet / "wrong/input_0.bin", X.tobytes())
         np.save(fleet / "wrong/output_0.npy", 3 * X)
         np.savez(fleet / "half/io.npz", x=np.float64(X))
+        np.savez(fleet / "twins/io.npz", x=X, y=2 * X)
         np.savez(fleet / "pair/io.npz", x=X, y=2 * X)
         np.savez(fleet / "bare/io.npz", x=X, weight=WEIGHTS[:4], y=X @ WEIGHTS[:4].T)
         np.savez(fleet / "unrelated/layers.npz", w=WEIGHTS)

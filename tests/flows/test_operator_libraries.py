@@ -50,6 +50,13 @@ def test_it_reaches_the_sessions_that_trace_and_locate(tmp_path):
     assert (compared.status, compared.located.op_type) == ("fail", "MatMul")
 
 
+def test_it_reaches_both_sides_of_a_target(tmp_path):
+    settings = Settings(
+        operator_libraries=[LIBRARY], targets={"plain": assay.TargetSettings(optimizer="off")}
+    )
+    assert assay.run(save(tmp_path, inverting(), **EXPECTED), settings=settings).targets[0].status == "pass"
+
+
 def test_a_library_that_does_not_load_is_no_verdict_on_a_model(tmp_path):
     with pytest.raises(assay.UsageError, match=r"absent\.so cannot be loaded"):
         assay.run(save(tmp_path), settings=Settings(operator_libraries=[tmp_path / "absent.so"]))

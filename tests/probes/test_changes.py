@@ -33,6 +33,8 @@ NORMALIZED = (
 )
 GAINS = {"g": np.ones(8, np.float32)}
 RARE = "(float[1,6] x) => (float[1,5] y) { h = MatMul(x, head) s = Add(h, far) y = Relu(s) }"
+NOISY = "(float[N,6] x) => (float[N,6] y) { n = RandomNormalLike(x) y = Add(x, n) }"
+DETOUR = ("n = RandomNormalLike(x)", "i = Neg(x) j = Neg(i) n = RandomNormalLike(j)")
 FAR = {"far": np.float32(-1e3)}
 
 FAULTS = {
@@ -71,6 +73,7 @@ FAULTS = {
         "from 0 to 255",
     ),
     "silent": (network(RARE, **FAR), network(RARE, ("Relu(s)", "Clip(s, nought, six)"), **FAR), "in blocks"),
+    "beside noise": (network(NOISY), network(NOISY, DETOUR, ("Add(x, n)", "Sub(x, n)")), "differs from"),
     "boxes": (network(DETECTOR), network(DETECTOR, BACKWARDS, ("Gather(rows", "Gather(queries")), "'boxes'"),
 }
 HONEST = {
@@ -81,6 +84,7 @@ HONEST = {
         network(ENCODER, words=np.nextafter(WEIGHTS["words"], np.float32(9))),
     ),
     "renamed inside": (network(DECODER), network(DECODER, ("h1", "middle"), ("seen", "causal"))),
+    "a detour before a random node": (network(NOISY), network(NOISY, DETOUR)),
     "ties in another order": (network(DETECTOR), network(DETECTOR, BACKWARDS)),
 }
 PAIRS = FAULTS | HONEST

@@ -10,7 +10,7 @@ from assay.errors import AssayError
 from assay.fidelity.blobs import Blobs, Outbox, key_of, replayed
 from assay.fidelity.compare import compare, compare_with_sketch, missing
 from assay.fidelity.diffs import Noise, OutputDiff, Rerun
-from assay.fidelity.judge import Policy
+from assay.fidelity.judge import Policy, judge
 from assay.fidelity.metrics.format1_sketches import Format1Sketch
 from assay.fidelity.metrics.orders import in_order_of
 from assay.fidelity.metrics.sketches import Sketch, is_format_1
@@ -94,7 +94,10 @@ class _Drifted(Suspect):
         return Noise(rerun, moved, agrees)
 
 
-def check_drift(model: Model, examples: Sequence[AcceptedExample], policy: Policy, outbox: Outbox) -> Drift:
+def check_drift(
+    model: Model, examples: Sequence[AcceptedExample], policy: Policy, outbox: Outbox, has_probes: bool
+) -> Drift:
+    """With `has_probes`, some accepted probes judge the model: among `examples`, or by their digests."""
     drift, suspects = Drift(outbox), list[Suspect]()
     for accepted, example in _with_inputs(model, examples):
         old = accepted.result
@@ -117,7 +120,10 @@ def check_drift(model: Model, examples: Sequence[AcceptedExample], policy: Polic
             value = outputs.get(name) if diff.is_breach else None  # The others need not stay in memory.
             suspects.append(_Drifted(diff, example, name, value, accepted))
     checkpoint(replace(drift, diffs=[one.diff for one in suspects]))  # After a crash, they stand unexcused.
-    measure_noise(model, suspects, _RERUNS, policy)
+    # An edit of the graph changes the random numbers of its examples, but not those of its probes.
+    probes = (judge(one.diff, policy).status for one in suspects if one.example.probe)
+    is_vouched_for = has_probes and not drift.rejections and set(probes) <= {Status.PASS}
+    measure_noise(model, suspects, ("redraw", *_RERUNS) if is_vouched_for else _RERUNS, policy)
     return replace(drift, diffs=[one.diff for one in suspects])
 
 

@@ -197,7 +197,7 @@ class Invariances:
 
     @cached_property
     def _operators(self) -> set[str]:
-        return {node.op_type for node in all_nodes(self.model.structure.proto)}
+        return {node.op_type for node in all_nodes(self.model.operators)}
 
     @property
     def _rounding_db(self) -> float:

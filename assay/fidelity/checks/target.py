@@ -29,7 +29,7 @@ def check_target(
     stated: Mapping[str, float],
 ) -> Compared:
     """On tonight's examples that gave outputs, without probes. `stated` has the user's rtol and atol."""
-    cpu = model.on(Target(threads=target.threads))
+    cpu = model.on(Target(threads=target.threads, libraries=target.libraries))
     names = {one.name for one in tonight if one.outputs and not one.probe}
     if not (calls := [Call(one.name, one, "baseline") for one in cpu.examples() if one.name in names]):
         raise RunError("None of its examples could be loaded again.")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from assay.fidelity.history.accepted import Accepted, as_accepted, carried_on
 from assay.fidelity.history.causes import explain
 from assay.fidelity.history.failures import failures_after, unmended
-from assay.fidelity.results import ModelResult, Regression, RegressionKind, Run, Status, Verdict
+from assay.fidelity.results import ModelResult, Regression, RegressionKind, Run, Status, Verdict, inputs_key
 from assay.text import some
 
 
@@ -115,7 +115,7 @@ def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[Regress
         return (
             (None, "") if accepted.status is Status.INVALID else ("missing", "It is no longer in the source.")
         )
-    if result.status.rank < accepted.status.rank:
+    if result.status.rank < accepted.status.rank and not _only_new_references_are_in_doubt(accepted, result):
         return "status", f"It went from {accepted.status} to {result.status}. {result.message}"
     if result.drift:
         return "drift", result.drift
@@ -135,6 +135,20 @@ def _acquired(accepted: ModelResult, result: ModelResult) -> list[str]:
     if accepted.properties is None or (before.model, before.runtime) == (now.model, now.runtime):
         return []
     return [text for key, text in (result.properties or {}).items() if key not in accepted.properties]
+
+
+def _only_new_references_are_in_doubt(accepted: ModelResult, result: ModelResult) -> bool:
+    """References that cannot judge an unchanged model, and that it never met, say nothing against it."""
+    met = {
+        inputs_key(one.inputs) for one in accepted.examples if one.references and one.status is Status.PASS
+    }
+    doubted = [one for one in result.examples if one.status is not Status.PASS]
+    return (
+        result.status is Status.INCONCLUSIVE
+        and result.provenance.model == accepted.provenance.model
+        and bool(doubted)
+        and all(one.references and inputs_key(one.inputs) not in met for one in doubted)
+    )
 
 
 def _loss_of_samples(accepted: Accepted, result: ModelResult) -> str:

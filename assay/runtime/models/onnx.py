@@ -54,6 +54,11 @@ class OnnxFile(Model):
     def structure(self) -> OnnxModel:
         return open_model(self.path)
 
+    @property
+    def operators(self) -> onnx.ModelProto:
+        """A model that has at least its kinds of node."""
+        return self.structure.proto
+
     @cached_property
     def study(self) -> "Study | None":
         """What the graph says of its inputs. None if no values can be made up for them."""
@@ -94,9 +99,9 @@ class OnnxFile(Model):
 
     def load(self, example: Example | None = None) -> None:
         # A session's random operators carry on from run to run. Only a new one starts from the seed.
-        if self._has_drawn and self.random_operators:
+        if self.random_operators and (self._has_drawn or (example and example.probe)):
             self.release()
-        self._loaded()
+        self._loaded(is_probe=bool(example and example.probe))
 
     def draw(self, example: Example) -> Outputs:
         session, self._has_drawn = self._loaded(), True
@@ -135,11 +140,11 @@ class OnnxFile(Model):
 
     @cached_property
     def precision(self) -> set[str]:
-        return narrow_forms(self.structure.proto)
+        return narrow_forms(self.operators)
 
     @cached_property
     def random_operators(self) -> list[str]:
-        return random_operators(self.structure.proto)
+        return random_operators(self.operators)
 
     @property
     def is_steady(self) -> bool:
@@ -160,9 +165,9 @@ class OnnxFile(Model):
     def as_onnx(self, example: Example, scratch: Path) -> tuple[Path, Example]:
         return self.path, replace(example, private=self._is_private(example))
 
-    def _loaded(self) -> Session:
-        if self._session is None and self.seeded:
-            self._session = load_edited(self.seeded, deepcopy(self.seeded.proto), self.target)
+    def _loaded(self, *, is_probe: bool = False) -> Session:
+        if self._session is None and (seeded := self.seeded or (is_probe and self._seeded_for_probes)):
+            self._session = load_edited(seeded, deepcopy(seeded.proto), self.target)
         elif self._session is None:
             self._session = load(self.path, self.target)
         return self._session
@@ -171,12 +176,18 @@ class OnnxFile(Model):
         return example.private or not self.settings.publish_samples
 
     @cached_property
+    def _seeded_for_probes(self) -> OnnxModel | None:
+        """So that they draw the same numbers in any export of the network."""
+        model = deepcopy(self.structure) if self.random_operators else None
+        return model if model and seed_random_operators(model, in_file_order=True) else None
+
+    @cached_property
     def _is_small(self) -> bool:
         return weight_count(self.structure.proto) < _SOLVABLE_WEIGHTS
 
     @cached_property
     def _order(self) -> Order | None:
-        return open_order(self.structure.proto)
+        return open_order(self.operators)
 
     @cached_property
     def _origins(self) -> OnnxOrigins:

@@ -3,14 +3,14 @@
 from functools import cached_property
 from pathlib import Path
 
+import onnx
+
 from assay.errors import ConversionError
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.ort_file import OrtModel, read_ort
 from assay.formats.values import Example, Outputs
 from assay.runtime.models.base import Model, Privacy
 from assay.runtime.models.onnx import OnnxFile
-from assay.runtime.models.precision import narrow_forms
-from assay.runtime.randomness import random_operators
 
 
 class OrtFile(OnnxFile):
@@ -19,12 +19,8 @@ class OrtFile(OnnxFile):
         return self._contents.ports
 
     @property
-    def precision(self) -> set[str]:
-        return narrow_forms(self._contents.operators)
-
-    @cached_property
-    def random_operators(self) -> list[str]:
-        return random_operators(self._contents.operators)
+    def operators(self) -> onnx.ModelProto:
+        return self._contents.operators
 
     def seeded_alike(self, other: Model) -> None:
         return None

@@ -49,7 +49,9 @@ class Budget:
 
 def budget_for(study: Study, example: Example, outputs: Outputs, *, reloads: bool) -> Budget:
     """From one call. A random model `reloads` for each probe, so that its outputs repeat."""
-    weights = weight_count(study.model.proto)
+    weights = (
+        weight_count(study.model.proto) or study.model.path.stat().st_size // 4
+    )  # An .ort file lists none.
     positions = _positions(study, study.extents_of(example))
     declared = {one.name: one.type.tensor_type.shape.dim for one in study.model.proto.graph.output}
     sound = max((_samples(value, declared.get(name, ())) for name, value in outputs.items()), default=0)
