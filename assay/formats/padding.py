@@ -20,6 +20,8 @@ class Padding(Struct, frozen=True, kw_only=True):
     """The positions of a row."""
     current: int
     """How many of the last of those the call computes. A decoder's cache holds the others."""
+    is_fixed: bool = False
+    """The model takes no other extent, so that another axis is the likelier to have it too."""
     other_axes: dict[str, tuple[int, ...]] = {}
     """By output, the axes that the model declares to be something else, whatever their extent."""
 
@@ -38,9 +40,10 @@ class Padding(Struct, frozen=True, kw_only=True):
             return 0, []
         others = (row_axis, *self.other_axes.get(output, ()))
         extents = (self.extent, self.current)
-        return row_axis, [
-            axis for axis, extent in enumerate(shape) if extent in extents and axis not in others
-        ]
+        axes = [axis for axis, extent in enumerate(shape) if extent in extents and axis not in others]
+        if self.is_fixed:  # Features come last.
+            axes = [axis for axis in axes if axis < max(2, len(shape) - 1)][:1]
+        return row_axis, axes
 
     def visible(self, inputs: Mapping[str, Any], output: str, value: Value, fill: float = 0) -> Value:
         """The real positions alone. Along the last axis, the hidden ones stay, with the value `fill`."""

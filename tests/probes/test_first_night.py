@@ -28,6 +28,11 @@ STEPS = {"second": np.float32(0.02), "middle": np.uint8(128)}
 
 HEALTHY = {
     "encoder": network(ENCODER),
+    "first position pooled": network(
+        ENCODER, ("Div(total, count)", "Gather<axis=1>(hidden, first)"), first=np.int64(0)
+    ),
+    "as many features as positions": network(ENCODER, ("batch", "2"), ("sequence", "8")),
+    "a sequence of rows": network("(seq(float[N]) x) => (float[M] y) { y = ConcatFromSequence<axis=0>(x) }"),
     "decoder": network(DECODER),
     "cnn": network(CNN),
     "switched": network(SWITCHED),

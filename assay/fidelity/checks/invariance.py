@@ -65,7 +65,8 @@ class Invariances:
         others = [axis for axis in self.search.study.axes if axis.kind not in (Kind.BATCH, Kind.IMAGE)]
         # Among several axes with no names, the first may as well be time.
         is_batch = not others or any(axis.places[0].label for axis in axes)
-        if not (is_batch and (batch := self.search.batched)):
+        has_containers = any(plan.members for plan in self.search.study.plans.values())
+        if has_containers or not (is_batch and (batch := self.search.batched)):
             return
         inputs = dict(batch.example.inputs)
         for place in (place for axis in axes for place in axis.places):
@@ -100,11 +101,14 @@ class Invariances:
         if (padding := example.padding) is None:
             return None
         rows = len(padding.hidden(example.inputs))
+        # An encoder may pool its first position, and a decoder its last, whether or not that is hidden.
+        judges_pooled = side == ("left" if self.search.decoder else "right")
         # In an output that has the positions in some other form, nothing tells the real ones.
         judged = {
             name: value
             for name, value, _ in _tensors(outputs, outputs)
-            if padding.axes_of(name, value.shape, rows)[1] or (value.shape[:1] == (rows,) and value.ndim < 3)
+            if padding.axes_of(name, value.shape, rows)[1]
+            or (judges_pooled and value.shape[:1] == (rows,) and value.ndim < 3)
         }
         other = mask.with_other_padding(example, padding)
         if diff := self._breach(

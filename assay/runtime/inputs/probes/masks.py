@@ -7,7 +7,7 @@ from msgspec import structs
 
 from assay.formats.padding import Padding
 from assay.formats.values import MASK, Array, Example
-from assay.graph.extents import symbols_of
+from assay.graph.extents import Dim, symbols_of
 from assay.runtime.inputs.made_up import masks, names
 from assay.runtime.inputs.probes.study import Study, is_structural
 
@@ -34,7 +34,8 @@ class Mask:
             return None
         if not hidden.any() or hidden.all():
             return None
-        return structs.replace(padding, other_axes=self._other_axes(padding))
+        is_fixed = isinstance(self._positions, int)
+        return structs.replace(padding, is_fixed=is_fixed, other_axes=self._other_axes(padding))
 
     def padded(self, example: Example, *, left: bool) -> Example | None:
         """With more hidden in each row than in the one before. None if its rows are too short."""
@@ -80,21 +81,22 @@ class Mask:
         return self.shown == 0 and self.input not in names.INVERTED_MASK
 
     @property
+    def _positions(self) -> Dim:
+        subject, usual = self.study.plans[self.input].subject, self.study.usual
+        return usual.lengths[subject] if self.shown is None else usual.inputs[subject.port][-1]
+
+    @property
     def _current_symbol(self) -> str | None:
         """For a decoder's own mask, the symbol of the new tokens."""
-        decoding, shape = (
-            self.study.usual.decoding,
-            self.study.usual.inputs[self.study.plans[self.input].subject.port],
-        )
-        is_decoders = decoding.current is not None and shape[-1] in decoding.masks
+        decoding = self.study.usual.decoding
+        is_decoders = self._positions in decoding.masks
         return min(symbols_of(decoding.current or 0), default=None) if is_decoders else None
 
     def _extent(self, example: Example) -> int:
-        value, usual = example.inputs[self.input], self.study.usual
-        if self.shown is not None:
-            return value.shape[1] if isinstance(value, np.ndarray) and value.ndim == 2 else 0
-        sizing = usual.forced(self.study.extents_of(example))
-        return sizing.number(usual.lengths[self.study.plans[self.input].subject]) or 0
+        if self.shown is None:
+            return self.study.usual.forced(self.study.extents_of(example)).number(self._positions) or 0
+        value = example.inputs[self.input]
+        return value.shape[1] if isinstance(value, np.ndarray) and value.ndim == 2 else 0
 
     def _masked(
         self, example: Example, padding: Padding, *, structural: bool = False
@@ -113,8 +115,7 @@ class Mask:
 
     def _other_axes(self, padding: Padding) -> dict[str, tuple[int, ...]]:
         """Those that are fixed while the positions are open, and those that another axis names."""
-        subject, usual = self.study.plans[self.input].subject, self.study.usual
-        own = usual.lengths[subject] if self.shown is None else usual.inputs[subject.port][-1]
+        own, usual = self._positions, self.study.usual
         ours = usual.number(own), usual.solution.get(str(self._current_symbol))
         others = {axis.name for axis in self.study.axes if usual.solution[axis.symbol] not in ours}
         found = {}
