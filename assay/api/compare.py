@@ -136,8 +136,8 @@ def _judged(
         terms, runs = (settings, same_model, scratch, reproducer), RUNS + _RUNS_TO_LOCATE * bool(scratch)
         with require_unchanged(theirs.local.job, theirs.local.model):
             work = partial(ours.local.run, check_candidate, models, *terms, runs=runs)
-            judged, left_out = within_limits(work, ours.local.job.settings.has_probes(ours.local.model.id))
-        return replace(judged, warnings=[*judged.warnings, *left_out.values()])
+            judged, chosen = within_limits(work, ours.local.job.settings.has_probes(ours.local.model.id))
+        return replace(judged, warnings=[*judged.warnings, *chosen.left_out.values()])
     except SandboxError as fault:
         if isinstance(last := fault.checkpoint, Judged):
             return replace(last, warnings=[*last.warnings, f"Locating {fault}. {fault.advice}"])

@@ -90,6 +90,10 @@ def over_its_limit(name: str, fault: str) -> str:
     return f"{subject} left out, since the model {fault}. That is not held against it."
 
 
+def probing_broke(fault: str) -> str:
+    return f"Its probes were left out, since probing it {fault}. This is a fault in Assay: please report it."
+
+
 def _node(node: onnx.NodeProto) -> str:
     return f"{label(node)!r} ({node.op_type})"
 

@@ -18,6 +18,7 @@ NOISE_MARGIN_DB = 20 * math.log10(_NOISE_MARGIN)
 _ROUNDING_DB = 60.0
 _PROBE_ROUNDING_DB = 70.0
 _PROBE_MARGIN_DB = 12.0
+_NARROW_DB = 30.0
 
 Finding = Literal["agrees", "no limit", "nonfinite", "random", "noise", "optimizer", "sensitive", "differs"]
 """Why an output has its status. Two of them qualify "differs": with "optimizer" it agrees once that is off,
@@ -65,7 +66,7 @@ def with_limits_for_probes(diffs: Sequence[OutputDiff]) -> list[OutputDiff]:
     """A user sets limits with real inputs in mind. A probe that breaks them has only to be near those."""
     figures: dict[str, float] = {}
     for diff in (diff for diff in diffs if not diff.probe):
-        figures[diff.output] = min(figures.get(diff.output, _ROUNDING_DB), diff.sqnr_db)
+        figures[diff.output] = min(figures.get(diff.output, _ROUNDING_DB), _expected_of_probes(diff))
     least = {output: round(max(figure, -300) - _PROBE_MARGIN_DB, 1) for output, figure in figures.items()}
     return [
         replace(diff, tolerance=Tolerance((Limit("sqnr_db", False, least[diff.output]),)))
@@ -73,6 +74,11 @@ def with_limits_for_probes(diffs: Sequence[OutputDiff]) -> list[OutputDiff]:
         else diff
         for diff in diffs
     ]
+
+
+def _expected_of_probes(own: OutputDiff) -> float:
+    """A variant with fewer bits can be far better on the inputs that it was calibrated on than on others."""
+    return own.sqnr_db if own.sqnr_db >= _PROBE_ROUNDING_DB else min(own.sqnr_db, _NARROW_DB)
 
 
 def _on_breach(diff: OutputDiff, policy: Policy) -> Ruling:

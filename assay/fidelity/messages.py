@@ -48,6 +48,7 @@ _LIKELY_MISTAKES = {
     "padding": "Look for a mask that the export dropped or changed.",
     "branch": "Look in the branch that this input selects.",
     "range": "Look for a value that overflows or is clipped on pixels.",
+    "contrast": "",
     "magnitude": "Look for a changed epsilon, a clip or an overflow.",
 }
 _ADVICE_FOR_A_TARGET = {
@@ -172,6 +173,8 @@ def _difference(diff: OutputDiff, other: str = "") -> str:
     if diff.form:
         place, actual, expected = diff.form
         return f"{subject}{place} is {actual} and {other} is {expected}"
+    if diff.mismatch == "beyond sketch" and diff.probe:
+        return f"{subject} is far from {other}, of which the store keeps only a sketch"
     if diff.mismatch:
         return f"{subject} differs from {other} {_MISMATCHES[diff.mismatch]}"
     if "mismatch_fraction" not in diff.metrics:
@@ -181,7 +184,8 @@ def _difference(diff: OutputDiff, other: str = "") -> str:
         return f"{subject} has NaN or infinity in {share} where {other} does not"
     if (limit := diff.broken_limits[0]) not in EXACT.limits or not diff.elements:
         side = "at most" if limit.at_most else "at least"
-        return f"{subject} has {_figure(diff, limit)} against {other}; the limit is {side} {limit.bound:g}"
+        rule = f"the limit for a probe is {side}" if diff.probe else f"the limit is {side}"
+        return f"{subject} has {_figure(diff, limit)} against {other}; {rule} {limit.bound:g}"
     differing = round(diff.metrics["mismatch_fraction"] * diff.elements)
     return f"{subject} differs from {other} in {differing:,} of {diff.elements:,} elements{_sizes(diff)}"
 

@@ -13,7 +13,7 @@ from assay.fidelity.diffs import Check, OutputDiff, Rerun
 from assay.fidelity.execution import Probing, verdict_on_failure
 from assay.fidelity.judge import NOISE_MARGIN_DB, QUIET_DB, Policy, judge, with_limits_for_probes
 from assay.fidelity.messages import verdict_on_inputs, verdict_on_refusal
-from assay.fidelity.metrics.orders import in_order_of
+from assay.fidelity.metrics.orders import paired_in_order
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
 from assay.fidelity.ports import example_for, paired_outputs
@@ -85,7 +85,7 @@ def side_by_side(baseline: Model | None, candidate: Model, calls: Sequence[Call]
     """A baseline that only the store knows is None."""
     if baseline and any(call.example.probe for call in calls) and baseline.precision != candidate.precision:
         # Fewer bits cover a range, and nothing says that these magnitudes lie in it.
-        calls = [call for call in calls if call.example.probe != "magnitude"]
+        calls = [call for call in calls if call.example.probe not in ("magnitude", "contrast")]
     seeded = baseline.seeded_alike(candidate) if baseline else None
     if seeded is None:
         return _compared({"baseline": baseline, "candidate": candidate}, calls, terms, ["redraw"])
@@ -184,9 +184,10 @@ def _suspects(
     names = paired_outputs(theirs.outputs, baseline, ours.outputs, models["candidate"], call.example)
     compared.baseline_names |= dict.fromkeys(ours.outputs) | {own: name for name, own in names.items()}
     private = {*terms.private, *theirs.private, *ours.private}
-    expected = {own: theirs.outputs[name] for name, own in names.items()}
-    actual = in_order_of(expected, ours.outputs, call.example.order)
+    actual = paired_in_order(theirs.outputs, ours.outputs, names, call.example.order)
     for name, value in theirs.outputs.items():
+        if not all(labelled.is_judged_on(one, value) for one in (name, names.get(name, name))):
+            continue
         if name not in names:
             yield Suspect(missing(terms.check, labelled, name), theirs.example, name, None)
             continue
@@ -195,6 +196,7 @@ def _suspects(
         else:
             tolerance = default_tolerance(value, terms.stated) if terms.policy else NO_LIMITS
         diff = compare(terms.check, labelled, names[name], actual[names[name]], value, tolerance)
+        # No one has searched a probe's outputs for weights on behalf of this comparison.
         diff = replace(diff, private=bool(labelled.probe) or not private.isdisjoint({name, names[name]}))
         # Two sides that answer made-up inputs with the same NaN show nothing about each other.
         if baseline and terms.policy and labelled.made_up and not diff.is_breach:

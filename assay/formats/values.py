@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import ml_dtypes
 import numpy as np
 import onnx
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from assay.formats.padding import Padding
@@ -22,14 +23,22 @@ Outputs: TypeAlias = Mapping[str, Value]
 
 PROBE = "probe("
 """How the name of every probe begins."""
-ProbeKind: TypeAlias = Literal["extents", "padding", "branch", "range", "magnitude"]
+ProbeKind: TypeAlias = Literal["extents", "padding", "branch", "range", "magnitude", "contrast"]
 LeftOut: TypeAlias = Literal["refused", "nonfinite", "cost", "limit"]
 """Why a probe is not among a model's examples. With "limit", it broke the limit on time or memory."""
-Order: TypeAlias = Literal["ties", "any"]
-"""Which detections may change places: those with equal scores, or all."""
 
 MASK = -9900.0
 """A score this low is there to be ignored. Models write -1e4, -65504, -1e9 or the least float."""
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """The outputs whose rows are detections, in an order that is partly a matter of chance."""
+
+    outputs: tuple[str, ...]
+    is_batched: bool
+    """They lie along the second axis, after the batch."""
+    only_ties: bool
+    """Only those with equal scores may change places."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,12 @@ class Example:
     probe: ProbeKind | None = None
     padding: Padding | None = None
     order: Order | None = None
+
+    def is_judged_on(self, output: str, value: Value) -> bool:
+        """Large inputs saturate scores into ties, among which a model may choose as it likes."""
+        is_chosen = self.order is not None and output in self.order.outputs
+        has_floats = any(is_float(tensor.dtype) for tensor in tensors_of(value))
+        return self.probe != "magnitude" or (has_floats and not is_chosen)
 
     def visible(self, output: str, value: Value, fill: float = 0) -> Value:
         """An output without the positions that the inputs hide."""

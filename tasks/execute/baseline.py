@@ -4,8 +4,8 @@ from contextlib import nullcontext
 from functools import partial
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
-from assay.fidelity.checks.baseline import check_baseline, labelled_examples
-from assay.fidelity.checks.probes import within_limits
+from assay.fidelity.checks.baseline import check_baseline, labelled_examples, probes_of_baseline
+from assay.fidelity.checks.probes import Chosen, within_limits
 from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on
@@ -30,16 +30,16 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
     try:
         result = _usable_result(baseline)
         try:
-            compared, over = within_limits(
+            compared, chosen = within_limits(
                 partial(_compare, local, baseline, (result, outcome.result), limits), True
             )
-            outcome = outcome.warned(*over.values())
+            outcome = outcome.warned(*chosen.left_out.values())
         except SandboxError as fault:
             if not isinstance(compared := fault.checkpoint, Compared) or compared.running:
                 raise
             outcome = outcome.transient(f"Measuring its baseline's noise {fault}.")
         for problem, role in compared.problems.items():
-            if role or not (limits or compared.diffs):
+            if (role and problem.status is not Status.FAIL) or not (limits or compared.diffs):
                 raise MissingValueError(problem.message)
     except (OutsideFaultError, StorageError):
         raise
@@ -69,18 +69,22 @@ def _compare(
     baseline: Baseline,
     results: tuple[ModelResult, ModelResult],
     limits: str | None,
-    skipped: frozenset[str] | None,
+    chosen: Chosen,
 ) -> Compared:
     outputs = (one.outputs for result in results for one in labelled_examples(result).values())
-    blobs = fetch(local, [*outputs, *(one.inputs for one in results[1].replays)])
+    blobs = fetch(
+        local,
+        [*outputs, *(one.inputs for one in (*results[1].replays, *probes_of_baseline(*results).values()))],
+    )
     other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
     with require_unchanged(local.job, other.model) if other else nullcontext():
         models = other and other.open(), local.open()
-        return local.run(check_baseline, *models, results, blobs, limits, skipped, runs=_RUNS)
+        return local.run(check_baseline, *models, results, blobs, limits, chosen, runs=_RUNS)
 
 
 def _noted(outcome: Outcome, baseline: ModelResult, compared: Compared, limits: str | None) -> Outcome:
-    keys = {label: inputs_key(one.inputs) for label, one in labelled_examples(outcome.result).items()}
+    examples = labelled_examples(outcome.result) | probes_of_baseline(baseline, outcome.result)
+    keys = {label: inputs_key(one.inputs) for label, one in examples.items()}
     paired = (diff for diff in compared.diffs if diff.mismatch != "missing")
     agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in paired)
     rows = [row for diff in compared.diffs for row in diff.rows()]
@@ -89,6 +93,8 @@ def _noted(outcome: Outcome, baseline: ModelResult, compared: Compared, limits: 
     accepted = past.agreements if past and past.agreements and past.model == baseline.model else agreements
     if limits:
         outcome = outcome.judged(*compared.problems, *(verdict_on(diff, Policy()) for diff in compared.diffs))
+    elif refusals := [problem.message for problem, role in compared.problems.items() if role]:
+        outcome = outcome.warned(refusals[0])
     elif absent := sorted({repr(diff.output) for diff in compared.diffs if diff.mismatch == "missing"}):
         outcome = outcome.warned(f"It lacks the output {some(absent)} of its baseline {baseline.model}.")
     result = BaselineResult(

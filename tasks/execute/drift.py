@@ -135,11 +135,14 @@ def _is_same_model(outcome: Outcome, accepted: Accepted) -> bool:
 
 def _with_lost(outcome: Outcome, accepted: Accepted, lost: list[ExampleResult]) -> Outcome:
     """New inputs alone are no news. When what runs them has changed too, nothing vouches for the outputs."""
-    # Made-up inputs do not vouch for what a sample showed, and private probes go with their sample.
-    if not (lost := [one for one in lost if not (one.probe and has_private_inputs(one))]):
+    # A private probe goes with the sample that it came from. Otherwise only a change of the model removes it.
+    has_other_samples = accepted.last_good.samples != outcome.result.provenance.samples
+    if has_other_samples or _is_same_model(outcome, accepted):
+        lost = [one for one in lost if not (one.probe and has_private_inputs(one))]
+    if not lost:
         return outcome
     some_were_judged = any(one not in lost and not one.probe for one in accepted.result.examples)
-    if some_were_judged and all(one.made_up and has_private_inputs(one) for one in lost):
+    if some_were_judged and all(one.made_up and not one.probe and has_private_inputs(one) for one in lost):
         return outcome  # They only stood in for samples that were away.
     if blobless := [one.name for one in lost if not has_private_inputs(one)]:
         outcome = outcome.transient()  # A lost blob may be restored.

@@ -5,7 +5,7 @@ from functools import partial
 from assay.errors import AssayError
 from assay.fidelity.checks.bundle_reference import run_bundle_examples
 from assay.fidelity.checks.own_examples import check_own_examples
-from assay.fidelity.checks.probes import within_limits
+from assay.fidelity.checks.probes import Chosen, within_limits
 from assay.fidelity.execution import Execution, verdict_on_crash
 from assay.fidelity.history.targets import placement_of, placement_warnings
 from assay.fidelity.judge import QUIET_DB
@@ -50,14 +50,14 @@ def execute(local: LocalModel, outcome: Outcome) -> Outcome:
 def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> tuple[Outcome, tuple[Example, ...]]:
     """With the probes that ran."""
 
-    def run(skipped: frozenset[str] | None) -> tuple[tuple[Execution, int], PlacementLog]:
+    def run(chosen: Chosen) -> tuple[tuple[Execution, int], PlacementLog]:
         is_bundle, model = local.model.kind == "bundle", local.open().on(target)
-        work = run_bundle_examples if is_bundle else partial(check_own_examples, skipped=skipped)
+        work = run_bundle_examples if is_bundle else partial(check_own_examples, chosen=chosen)
         execution = Execution(empty_outbox(local), local.own_settings.max_latency)
         return local.run(watched, with_peak_memory, work, model, execution)
 
     try:
-        ((execution, peak), seen), over = within_limits(run, local.job.settings.has_probes(local.model.id))
+        ((execution, peak), seen), chosen = within_limits(run, local.job.settings.has_probes(local.model.id))
     except SandboxError as fault:
         return outcome.transient().judged(verdict_on_crash(fault)), ()
     except AssayError as error:
@@ -71,7 +71,7 @@ def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> tuple[Outco
         latency_seconds=execution.latency,
         peak_memory_bytes=peak,
         placement=placement,
-        probes_left_out=execution.left_out | {name: "limit" for name in over if name},
+        probes_left_out=execution.left_out | dict.fromkeys(chosen.left_out, "limit"),
         properties=meant if execution.was_probed else None,
     )
     verdicts = [Verdict(Status.FAIL, flaw.message) for flaw in execution.flaws if flaw.is_wrong]
@@ -80,7 +80,9 @@ def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> tuple[Outco
     may_download = local.job.settings.fetch_urls and any(one.status is Status.SKIPPED for one in verdicts)
     outcome = outcome.transient() if slow or seen.has_faulted or may_download else outcome
     outcome = outcome.measured(execution.measurements).warned(*placement_warnings(placement))
-    return outcome.warned(*meant.values(), *over.values()).judged(*verdicts, *slow), tuple(execution.probes)
+    return outcome.warned(*meant.values(), *chosen.left_out.values()).judged(*verdicts, *slow), tuple(
+        execution.probes
+    )
 
 
 def _near_misses(outcome: Outcome) -> set[str]:

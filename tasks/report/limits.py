@@ -9,14 +9,14 @@ from functools import partial
 import msgspec
 
 from assay.errors import AssayError, MissingValueError
-from assay.fidelity.checks.baseline import labelled_examples
+from assay.fidelity.checks.baseline import labelled_examples, probes_of_baseline
 from assay.fidelity.compare import compare, missing
 from assay.fidelity.diffs import Noise, OutputDiff, stored_diffs
 from assay.fidelity.history.targets import verdicts_of
 from assay.fidelity.history.twins import is_bundle, twin_of
 from assay.fidelity.judge import Policy, with_limits_for_probes
 from assay.fidelity.messages import verdict_on, verdicts_on_latency
-from assay.fidelity.metrics.orders import in_order_of
+from assay.fidelity.metrics.orders import paired_in_order
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import paired_outputs
 from assay.fidelity.results import ExampleResult, Measurement, ModelResult, Status, Verdict, worst
@@ -147,13 +147,16 @@ def _by_baseline(
             then = replace(recorded.get(diff.output, diff), tolerance=own)
             is_random = then.is_breach and result.status is Status.INCONCLUSIVE
             yield replace(diff, noise=(Noise("redraw", then),)) if is_random else diff
+    for name, probe in probes_of_baseline(other, result).items() if other else ():
+        for diff in stored_diffs(run.rows.get(result.model, ()), "baseline", name).values():
+            yield replace(diff, tolerance=tolerance, probe=probe.probe)
 
 
 def _compared(
     example: Example, actual: Outputs, expected: Outputs, tolerance: Tolerance
 ) -> Iterator[OutputDiff]:
     names = paired_outputs(expected, None, actual, None, example)
-    actual = in_order_of({own: expected[name] for name, own in names.items()}, actual, example.order)
+    actual = paired_in_order(expected, actual, names, example.order)
     for output, value in expected.items():
         if output in names:
             yield compare("baseline", example, names[output], actual[names[output]], value, tolerance)

@@ -100,6 +100,21 @@ SWITCHED = """(float[2,6] x, int64[1] mode) => (float[2,6] y) {
         else_branch = other () => (float[2,6] b) { t = Tanh(x) b = Neg(t) }>
 }"""
 
+NESTED = """(float[2,6] x, bool[1] a, bool[1] b) => (float[2,6] y) {
+    y = If(a) <
+        then_branch = outer () => (float[2,6] p) { p = Sin(x) },
+        else_branch = other () => (float[2,6] q) { q = If(b) <
+            then_branch = inner () => (float[2,6] r) { r = Tanh(x) },
+            else_branch = last () => (float[2,6] s) { s = Abs(x) }> }>
+}"""
+
+BY_LENGTH = """(float[batch,sequence] x) => (float[batch,sequence] y) {
+    n = Shape<start=1>(x) most = Constant<value = int64[1] {40}>() is_most = Equal(n, most)
+    y = If(is_most) <
+        then_branch = whole () => (float[batch,sequence] a) { a = Sin(x) },
+        else_branch = other () => (float[batch,sequence] b) { b = Tanh(x) }>
+}"""
+
 DETECTOR = """(float[12,6] queries) => (float[12,6] boxes, float[12] scores) {
     logits = MatMul(queries, head)
     best = ReduceMax<keepdims=0>(logits, one)

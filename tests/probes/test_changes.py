@@ -6,13 +6,15 @@ import pytest
 
 import assay
 from assay import ModelSettings, Settings
-from tests.fleets import save
+from tests.fleets import model, save
 from tests.probes.networks import (
     BACKWARDS,
+    BY_LENGTH,
     CNN,
     DECODER,
     DETECTOR,
     ENCODER,
+    NESTED,
     NO_MASK,
     OTHER_FILL,
     PADDING_ZEROED,
@@ -35,6 +37,13 @@ GAINS = {"g": np.ones(8, np.float32)}
 RARE = "(float[1,6] x) => (float[1,5] y) { h = MatMul(x, head) s = Add(h, far) y = Relu(s) }"
 NOISY = "(float[N,6] x) => (float[N,6] y) { n = RandomNormalLike(x) y = Add(x, n) }"
 DETOUR = ("n = RandomNormalLike(x)", "i = Neg(x) j = Neg(i) n = RandomNormalLike(j)")
+UNMASKED = ("Add(scores, bias)", "Identity(scores)")
+CUBE = (
+    ("int64[batch,sequence] attention_mask", "int64[batch,1,sequence] attention_mask"),
+    ("m = Cast<to=1>(attention_mask)", "flat = Squeeze(attention_mask, one) m = Cast<to=1>(flat)"),
+)
+TABLE = ("float[12] scores) {", "float[12] scores, float[12,5] table) { table = Identity(logits)")
+SORTED = "(float[N,6] x) => (int64[N,1] y) { h = MatMul(x, head) s = Sigmoid(h) y = ArgMax<axis=1>(s) }"
 FAR = {"far": np.float32(-1e3)}
 
 FAULTS = {
@@ -56,6 +65,23 @@ FAULTS = {
         "weight 'words'",
     ),
     "branch": (network(SWITCHED), network(SWITCHED, ("Sin", "Cos")), "mode=7"),
+    "inner branch": (network(NESTED), network(NESTED, ("Abs", "Neg")), "a=0, b=0"),
+    "branch by length": (network(BY_LENGTH), network(BY_LENGTH, ("Sin", "Cos")), "sequence=40"),
+    "mask of three axes": (
+        network(ENCODER, *CUBE),
+        network(ENCODER, *CUBE, UNMASKED),
+        "attention_mask hides",
+    ),
+    "a table beside detections": (
+        network(DETECTOR, TABLE),
+        network(
+            DETECTOR,
+            TABLE,
+            ("table = Identity(logits)", "table = Gather(logits, turn)"),
+            turn=np.arange(12)[::-1],
+        ),
+        "'table'",
+    ),
     "clip": (network(CNN), network(CNN, ("Relu(n)", "Clip(n, nought, top)"), top=np.float32(20)), "times 64"),
     "epsilon": (
         network(NORMALIZED, **GAINS),
@@ -85,6 +111,7 @@ HONEST = {
     ),
     "renamed inside": (network(DECODER), network(DECODER, ("h1", "middle"), ("seen", "causal"))),
     "a detour before a random node": (network(NOISY), network(NOISY, DETOUR)),
+    "no sigmoid before ArgMax": (network(SORTED), network(SORTED, ("Sigmoid", "Identity"))),
     "ties in another order": (network(DETECTOR), network(DETECTOR, BACKWARDS)),
 }
 PAIRS = FAULTS | HONEST
@@ -116,14 +143,19 @@ def test_by_compare(tmp_path, name):
 
 
 def test_a_limit_reaches_the_probes_in_a_night_and_in_its_report(tmp_path):
-    for name in ("mask", "hidden positions zeroed"):
-        save(tmp_path / "fleet" / name, PAIRS[name][0])
-        save(tmp_path / "fleet" / name, PAIRS[name][1], name="model_new.onnx")
+    traced = network("(float[2,6] x, int64[1] mode) => (float[2,6] y) { t = Tanh(x) y = Neg(t) }")
+    pairs = {name: PAIRS[name] for name in ("mask", "hidden positions zeroed")}
+    for name, pair in (pairs | {"traced": (network(SWITCHED), traced)}).items():
+        save(tmp_path / "fleet" / name, pair[0])
+        save(tmp_path / "fleet" / name, pair[1], name="model_new.onnx")
     limits = Settings(workers=1, models={"*_new.onnx": ModelSettings(fidelity="cosine >= 0.999")})
     assay.nightly(tmp_path / "fleet", tmp_path / "plain", settings=ONE)
     night = assay.nightly(tmp_path / "fleet", tmp_path / "limited", settings=limits)
     for run in (night, assay.make_report(tmp_path / "plain", limits=limits)):
-        assert [one.model for one in run.models if one.status != "pass"] == ["mask/model_new.onnx"]
+        assert [one.model for one in run.models if one.status != "pass"] == [
+            "mask/model_new.onnx",
+            "traced/model_new.onnx",
+        ]
 
 
 def test_a_candidate_may_declare_fewer_extents_but_not_refuse_those_that_it_declares(tmp_path):
@@ -133,6 +165,8 @@ def test_a_candidate_may_declare_fewer_extents_but_not_refuse_those_that_it_decl
     assert (refusing.status, "the baseline runs on it" in refusing.message) == ("fail", True)
     fixed = assay.compare(baseline, save(tmp_path / "c", network(ENCODER, ("sequence", "16"))))
     assert (fixed.status, "declares fewer extents" in fixed.warnings[0]) == ("pass", True)
+    unmasked = save(tmp_path / "d", network(ENCODER, ("sequence", "16"), UNMASKED))
+    assert assay.compare(baseline, unmasked).status == "fail"
 
 
 @pytest.mark.parametrize("publish_samples", [True, False])
@@ -206,3 +240,37 @@ def test_compare_fails_a_candidate_for_what_only_its_graph_shows(tmp_path):
     training = network(CNN, ("Relu(n)", "Dropout(n, half, yes)"))
     paths = save(tmp_path / "a", network(CNN, ("Relu(n)", "Identity(n)"))), save(tmp_path / "b", training)
     assert "training mode" in assay.compare(*paths).message
+
+
+def test_a_private_probe_that_a_new_model_lacks_is_drift(tmp_path):
+    settings = Settings(workers=1, publish_samples=False)
+    for places in (WEIGHTS["places"], WEIGHTS["places"][:32]):
+        save(tmp_path / "fleet", network(ENCODER, places=places))
+        run = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=settings)
+    assert "sequence=64" in run.regressions[0].message
+
+
+def test_a_learned_threshold_stays_out_of_the_store(tmp_path):
+    above = ("Equal(mode, wanted)", "Greater(mode, learned)")
+    save(tmp_path / "fleet", network(SWITCHED, above, learned=ints(73125)))
+    examples = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=ONE).models[0].examples
+    branches = [one for one in examples if one.probe == "branch"]
+    assert [(one.inputs["mode"].private, "7312" in one.name) for one in branches] == 2 * [(True, False)]
+
+
+def test_ports_pair_by_their_words_and_then_by_their_shapes(tmp_path):
+    outputs = "float[batch,sequence,8] hidden, float[batch,8] pooled"
+    inputs = "int64[batch,sequence] input_ids, int64[batch,sequence] attention_mask"
+    turned = [(ports, ", ".join(ports.split(", ")[::-1])) for ports in (inputs, outputs)]
+    renamed = [("input_ids", "serving_input_ids"), ("attention_mask", "serving_attention_mask")]
+    candidate = network(ENCODER, *turned, *renamed, ("hidden", "out1"), ("pooled", "out0"))
+    assert (
+        assay.compare(save(tmp_path / "a", network(ENCODER)), save(tmp_path / "b", candidate)).status
+        == "pass"
+    )
+
+
+def test_a_candidate_that_cannot_load_is_bad_under_a_limit_too(tmp_path):
+    foreign = model("(float[N,3] x) => (float[N,3] y) { y = other.Thing(x) }", imports=', "other" : 1')
+    compared = assay.compare(save(tmp_path / "a"), save(tmp_path / "b", foreign), limit="cosine >= 0.9")
+    assert (compared.status, compared.is_bad) == ("unsupported", True)

@@ -1,11 +1,12 @@
 """What a model shows of itself, with no reference and no history."""
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 import assay
 from assay import ModelSettings, Settings
-from tests.fleets import save
+from tests.fleets import X, save
 from tests.probes.networks import CNN, DECODER, ENCODER, NO_MASK, SWITCHED, WEIGHTS, ints, network
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -24,6 +25,10 @@ QUANTIZED = """(float[1,3,8,8] x) => (float[1,4,6,6] y) {
     r = QuantizeLinear(d, second, middle) e = DequantizeLinear(r, second, middle)
     y = Tanh(e)
 }"""
+ADDED = """(float[batch,time,6] x, float[batch,time] attention_mask) => (float[batch,time,6] y) {
+    t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t) m = Unsqueeze(attention_mask, one) b = Add(s, m)
+    a = Softmax<axis=-1>(b) y = MatMul(a, x)
+}"""
 STEPS = {"second": np.float32(0.02), "middle": np.uint8(128)}
 
 HEALTHY = {
@@ -33,6 +38,12 @@ HEALTHY = {
     ),
     "as many features as positions": network(ENCODER, ("batch", "2"), ("sequence", "8")),
     "a sequence of rows": network("(seq(float[N]) x) => (float[M] y) { y = ConcatFromSequence<axis=0>(x) }"),
+    "an added mask": network(ADDED),
+    "a row of NaN as a filler": network(
+        "(float[N,3] x) => (bool[N,3] y) { p = Less(x, half) g = Unsqueeze(gap, zero) "
+        "f = Where(p, x, g) y = IsNaN(f) }",
+        gap=np.full(3, np.nan, np.float32),
+    ),
     "decoder": network(DECODER),
     "cnn": network(CNN),
     "switched": network(SWITCHED),
@@ -159,3 +170,35 @@ def test_nan_from_weights_fails_even_without_probes(tmp_path):
     assert assay.run(path).status == "fail"
     path = save(tmp_path, network(ENCODER, wq=np.full((8, 8), np.nan, np.float32)))
     assert assay.run(path, settings=Settings(probes=False)).status == "fail"
+
+
+def test_a_mask_whose_name_misleads_hides_no_real_position_from_its_references(tmp_path):
+    text = """(float[batch,time,6] x, int32[batch,time] padding_mask) => (float[batch,time,6] y) {
+        m = Cast<to=1>(padding_mask) each = Unsqueeze(m, two) y = Mul(x, each) }"""
+    mask, x = np.int32([[1, 1, 1, 0, 0]]), np.ones((1, 5, 6), np.float32)
+    assert (
+        assay.run(save(tmp_path, network(text), x=x, padding_mask=mask, y=mask[..., None] * x * 9)).status
+        == "fail"
+    )
+
+
+def test_as_many_classes_as_fixed_positions_are_all_held_to_their_references(tmp_path):
+    proto = network(ENCODER, ("batch", "1"), ("sequence", "8"))
+    inputs = {"input_ids": ints(range(8)), "attention_mask": ints([1] * 4 + [0] * 4)}
+    (pooled,) = ort.InferenceSession(proto.SerializeToString()).run(["pooled"], inputs)
+    pooled[0, 4:] += 100
+    assert assay.run(save(tmp_path, proto, **inputs, pooled=pooled)).status == "fail"
+
+
+def test_the_rows_that_grow_from_one_row_of_tokens_differ(tmp_path):
+    text = """(int64[batch,3] ids) => (float[batch,3,8] y) {
+        w = Gather(words, ids) mean = ReduceMean(w, zero) y = Add(w, mean) }"""
+    assert (
+        "alone than in a batch" in assay.run(save(tmp_path, network(text), ids=ints([4, 5, 6]))).warnings[0]
+    )
+
+
+def test_slight_randomness_excuses_no_great_miss(tmp_path):
+    text = "(float[N,3] x) => (float[N,3] y) { n = RandomNormalLike<scale=0.01>(x) y = Add(x, n) }"
+    statuses = [assay.run(save(tmp_path, network(text), x=X, y=X + miss)).status for miss in (0, 10)]
+    assert statuses == ["inconclusive", "fail"]

@@ -1,11 +1,11 @@
 """A variant against its baseline, in the nightly. The user's limits judge it, or else its history does."""
 
-from collections.abc import Collection
 from functools import partial
 
 from assay.errors import MissingValueError
 from assay.fidelity.blobs import Blobs, replayed
-from assay.fidelity.history.twins import private_outputs
+from assay.fidelity.checks.probes import Chosen
+from assay.fidelity.history.twins import has_private_inputs, private_outputs
 from assay.fidelity.judge import Policy
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
@@ -20,28 +20,40 @@ def labelled_examples(variant: ModelResult) -> dict[str, ExampleResult]:
     return {label: example for label, example in examples.items() if example.outputs}
 
 
+def probes_of_baseline(baseline: ModelResult, variant: ModelResult) -> dict[str, ExampleResult]:
+    """Those that the variant lacks, by their name in rows. A fault can remove the probe that shows it."""
+    own = {inputs_key(one.inputs) for one in labelled_examples(variant).values()}
+    probes = (one for one in baseline.examples if one.probe and not has_private_inputs(one))
+    lacking = (one for one in probes if variant.properties is not None and inputs_key(one.inputs) not in own)
+    return {f"{one.name} of the baseline": one for one in lacking}
+
+
 def check_baseline(
     baseline: Model | None,
     variant: Model,
     results: tuple[ModelResult, ModelResult],
     blobs: Blobs,
     limits: str | None,
-    skipped: Collection[str] | None,
+    chosen: Chosen,
 ) -> Compared:
     """`results` are the baseline's and the variant's. `blobs` has what the store holds of them."""
     theirs, examples = map(labelled_examples, results)
     known = {inputs_key(one.inputs): one for one in theirs.values()}
     own, calls = {one.name: one for one in variant.examples()}, []
+    # Each probe would cost a random model and its baseline two more loads.
+    has_probes = baseline is not None and baseline.is_steady and variant.is_steady
     for label, ours in examples.items():
         inputs = blobs.read_all(ours.inputs) if label != ours.name else None
-        if ours.probe and (skipped is None or ours.name in skipped):
+        if ours.probe and not (has_probes and ours.name in chosen):
             continue
-        if ours.probe and not (baseline and baseline.is_steady and variant.is_steady):
-            continue  # Each would cost a random model and its baseline two more loads.
         if (example := own.get(label) if inputs is None else replayed(ours, inputs)) is None:
             raise MissingValueError(f"The inputs of {label} could not be read again.")
         sides = {"baseline": known.get(inputs_key(ours.inputs)), "candidate": ours}
         calls.append(Call(label, example, stored=partial(_stored_outputs, blobs, sides)))
+    for label, probe in probes_of_baseline(*results).items():
+        if has_probes and probe.name in chosen and (inputs := blobs.read_all(probe.inputs)) is not None:
+            stored = partial(_stored_outputs, blobs, {"baseline": probe, "candidate": None})
+            calls.append(Call(label, replayed(probe, inputs), "baseline", stored))
     private = private_outputs([*examples.values(), *theirs.values()])
     terms = Terms("baseline", limits, Policy() if limits else None, private=private, unsearched=["baseline"])
     return side_by_side(baseline, variant, calls, terms)

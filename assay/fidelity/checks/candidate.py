@@ -1,7 +1,6 @@
 """A candidate against a baseline, for `assay compare`. No history is there to judge a difference."""
 
 import math
-from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from assay.errors import AssayError, InvalidModelError, MissingValueError, RunError, UnsupportedModelError
 from assay.fidelity.checks.own_examples import flaws_in_graph
-from assay.fidelity.checks.probes import run_probes
+from assay.fidelity.checks.probes import Chosen, run_probes
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.judge import Policy, judge
@@ -42,9 +41,9 @@ def check_candidate(
     same_model: bool,
     scratch: Path | None,
     reproducer: Path | None,
-    skipped: Collection[str] | None,
+    chosen: Chosen,
 ) -> Judged:
-    """With a `scratch` folder, it also locates the difference. With `skipped` None, no probe runs."""
+    """With a `scratch` folder, it also locates the difference."""
     judged, reading, precision = Judged(), Compared(), dict[Role, set[str]]()
     calls = _calls(models, reading, judged.warnings)
     for role, model in models.items():
@@ -52,8 +51,8 @@ def check_candidate(
             precision[role] = model.precision
     if reading.problems:
         return replace(judged, verdicts=_problems_in(reading)[:1])
-    if skipped is not None and calls:
-        calls += _probes(models, calls[0], skipped, judged.warnings)
+    if chosen.any and calls:
+        calls += _probes(models, calls[0], chosen, judged.warnings)
     policy, theirs, ours = Policy(), precision["baseline"], precision["candidate"]
     if not settings.fidelity:
         status = Status.MEASURED if ours - theirs else Status.FAIL  # No fixed limit suits a narrower model.
@@ -69,7 +68,7 @@ def check_candidate(
         judged.measurements += shown.rows(excused=verdict.status is Status.PASS)
     if compared.diffs and worst(judged.verdicts).status is Status.PASS:
         judged.verdicts += _unnoticed_weights(models, compared.diffs, settings)
-    if compared.diffs and skipped is not None:
+    if compared.diffs and chosen.any:
         judged.verdicts += _new_flaws(models)
     if scratch:
         checkpoint(judged)  # Nothing that happens from here on changes the verdict.
@@ -97,25 +96,27 @@ def _calls(models: dict[Role, Model], reading: Compared, warnings: list[str]) ->
     return []
 
 
-def _probes(
-    models: dict[Role, Model], first: Call, skipped: Collection[str], warnings: list[str]
-) -> list[Call]:
+def _probes(models: dict[Role, Model], first: Call, chosen: Chosen, warnings: list[str]) -> list[Call]:
     """The baseline's, since they rest on what the model should do."""
     baseline, candidate, probes = models["baseline"], models["candidate"], list[Example]()
     if not (isinstance(baseline, OnnxFile) and isinstance(candidate, OnnxFile)):
         return []
+    search = None
     with suppress(InvalidModelError, RunError, UnsupportedModelError):  # The comparison meets it again.
         own = (
             first.example if first.owner == "baseline" else example_for(baseline, first.example, candidate)[0]
         )
         if own:
-            run_probes(baseline, [(own, baseline.run(own))], skipped, lambda probe, _: probes.append(probe))
+            search = run_probes(
+                baseline, [(own, baseline.run(own))], chosen, lambda one, _: probes.append(one)
+            )
     lent = ((probe, example_for(candidate, probe, baseline)[0]) for probe in probes)
     if unfit := [probe.name for probe, ours in lent if ours and not candidate.has_shapes_for(ours)]:
         warnings.append(
             f"The candidate declares fewer extents than its baseline, and lacks those of {unfit[0]}."
         )
-    return [Call(probe.name, probe, "baseline") for probe in probes]
+        probes += search.padded_as_own() if search else ()
+    return [Call(probe.name, probe, "baseline") for probe in probes if probe.name in chosen]
 
 
 def _new_flaws(models: dict[Role, Model]) -> list[Verdict]:

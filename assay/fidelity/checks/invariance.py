@@ -1,6 +1,6 @@
 """A model against itself, on calls that must give the same. It needs no reference and no history."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,6 +25,7 @@ from assay.runtime.inputs.made_up.preferences import Kind
 from assay.runtime.inputs.probes.decoding import TOKENS
 from assay.runtime.inputs.probes.masks import TRAILING, Mask
 from assay.runtime.inputs.probes.search import Probed, Search
+from assay.runtime.inputs.probes.study import OpenAxis
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.models.precision import HALF, QUANTIZED
 from assay.runtime.sandbox.child import checkpoint
@@ -48,7 +49,7 @@ class Invariances:
     flaws: list[Flaw] = field(default_factory=list)
     rows: list[Measurement] = field(default_factory=list)
 
-    def check(self, own: Probed, skipped: Collection[str]) -> None:
+    def check(self, own: Probed, chosen: Container[str]) -> None:
         checks: dict[str, Callable[[], Iterator[Flaw]]] = {
             "invariance(a row alone)": self._rows,
             "invariance(padding)": self._padding,
@@ -58,15 +59,11 @@ class Invariances:
         for name, check in checks.items():
             checkpoint(Probing(name))
             with suppress(RunError, UnsupportedModelError):  # A model may refuse any made-up call.
-                self.flaws += check() if name not in skipped else ()
+                self.flaws += check() if name in chosen else ()
 
     def _rows(self) -> Iterator[Flaw]:
         axes = [axis for axis in self.search.study.axes if axis.kind is Kind.BATCH]
-        others = [axis for axis in self.search.study.axes if axis.kind not in (Kind.BATCH, Kind.IMAGE)]
-        # Among several axes with no names, the first may as well be time.
-        is_batch = not others or any(axis.places[0].label for axis in axes)
-        has_containers = any(plan.members for plan in self.search.study.plans.values())
-        if has_containers or not (is_batch and (batch := self.search.batched)):
+        if not (self._is_batch(axes) and (batch := self.search.batched)):
             return
         inputs = dict(batch.example.inputs)
         for place in (place for axis in axes for place in axis.places):
@@ -81,6 +78,15 @@ class Invariances:
         if diff := self._breach("a row alone", example, alone, last):
             yield flaws.rows_interact(diff, axes[0].name)
 
+    def _is_batch(self, axes: list[OpenAxis]) -> bool:
+        """One that is not named so may as well be time, beside other open axes or in a recurrent model."""
+        study, labels = self.search.study, [axis.places[0].label for axis in axes]
+        if any(plan.members or plan.subject.port.stated is None for plan in study.plans.values()):
+            return False
+        if self._has("GRU", "LSTM", "RNN", "Scan"):
+            return any(label in names.BATCH or label == "B" for label in labels)
+        return any(labels) or all(axis.kind in (Kind.BATCH, Kind.IMAGE) for axis in study.axes)
+
     def _padding(self) -> Iterator[Flaw]:
         if (mask := self.search.mask) is None:
             return
@@ -90,7 +96,9 @@ class Invariances:
             # An attention that ignores its mask leaks for certain, however coarsely the model rounds.
             least_db = _FLOAT32_DB if is_ignored and self._has("Softmax", "Attention") else self._rounding_db
             diff = self._leak(mask, side, probed, least_db)
-            if diff and (is_ignored or diff.new_nonfinite or not self._has(*_WINDOWS)):
+            if diff and (
+                is_ignored or (mask.is_certain and (diff.new_nonfinite or not self._has(*_WINDOWS)))
+            ):
                 # A decoder's mask has no work to do on the right, and some exports take no other side.
                 is_wrong = side == "right" and (is_ignored or bool(diff.new_nonfinite))
                 yield flaws.padding_leaks(diff, mask.input, side, is_ignored=is_ignored, is_wrong=is_wrong)
@@ -108,7 +116,7 @@ class Invariances:
             name: value
             for name, value, _ in _tensors(outputs, outputs)
             if padding.axes_of(name, value.shape, rows)[1]
-            or (judges_pooled and value.shape[:1] == (rows,) and value.ndim < 3)
+            or (judges_pooled and rows in value.shape and all(one % padding.extent for one in value.shape))
         }
         other = mask.with_other_padding(example, padding)
         if diff := self._breach(
@@ -134,20 +142,17 @@ class Invariances:
         if (step := decoder.last_step(whole, begun)) is None:
             return
         stepped = self.model.run(step)
-        answers = [
-            (name, ours)
-            for name, ours, theirs in _tensors(at_once, stepped)
-            if name not in names.PRESENT and (ours.shape[1:2], theirs.shape[1:2]) == ((TOKENS,), (1,))
-        ]
-        if diff := self._breach("cache", step, stepped, {name: value[:, -1:] for name, value in answers}):
-            ahead = self._breach(
-                "later tokens", prefix, begun, {name: value[:, :-1] for name, value in answers}
-            )
-            yield (
-                flaws.sees_later_tokens(ahead)
-                if ahead
-                else flaws.cache_differs(diff, is_wrong=QUANTIZED not in self.model.precision)
-            )
+        presents = decoder.presents(begun).values()
+        last, earlier = {}, {}
+        for name, ours, theirs in _tensors(at_once, stepped):
+            if name not in presents and (ours.shape[1:2], theirs.shape[1:2]) == ((TOKENS,), (1,)):
+                last[name], earlier[name] = ours[:, -1:], ours[:, :-1]
+            elif name not in presents and name in names.LOGITS:  # It is of the last token alone.
+                last[name] = ours
+        if diff := self._breach("cache", step, stepped, last):
+            ahead = self._breach("later tokens", prefix, begun, earlier)
+            is_wrong = bool(earlier) and QUANTIZED not in self.model.precision
+            yield flaws.sees_later_tokens(ahead) if ahead else flaws.cache_differs(diff, is_wrong=is_wrong)
 
     def _optimizer(self, own: Probed) -> Iterator[Flaw]:
         model, is_quantized = self.model, QUANTIZED in self.model.precision

@@ -1,11 +1,11 @@
 """All that a model is held to with one load: its references, its probes, and itself."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from assay.fidelity import flaws
 from assay.fidelity.checks.invariance import Invariances
-from assay.fidelity.checks.probes import run_probes
+from assay.fidelity.checks.probes import Chosen, run_probes
 from assay.fidelity.checks.reference import run_examples
 from assay.fidelity.execution import Execution
 from assay.fidelity.flaws import Flaw
@@ -19,15 +19,14 @@ from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.models.traits import nodes_in_training, weights_with_nan
 
 
-def check_own_examples(model: OnnxFile, execution: Execution, skipped: Collection[str] | None) -> Execution:
-    """`skipped` names the probes that are not to run. With None, none does."""
+def check_own_examples(model: OnnxFile, execution: Execution, chosen: Chosen) -> Execution:
     own = run_examples(model, execution)
     statuses = {example.status for example in execution.examples}
-    if skipped is not None or statuses != {Status.PASS}:  # NaN from its weights is no fault of its inputs.
+    if chosen.any or statuses != {Status.PASS}:  # NaN from its weights is no fault of its inputs.
         found = flaws_in_graph(model.structure)
-        execution.flaws += (flaw for flaw in found if flaw.is_wrong or skipped is not None)
+        execution.flaws += (flaw for flaw in found if flaw.is_wrong or chosen.any)
     is_wrong = any(flaw.is_wrong for flaw in execution.flaws) or any(status.is_bad for status in statuses)
-    if skipped is None or is_wrong or not own:
+    if not chosen.any or is_wrong or not own:
         return execution
 
     def keep(example: Example, outputs: Outputs) -> None:
@@ -36,14 +35,14 @@ def check_own_examples(model: OnnxFile, execution: Execution, skipped: Collectio
 
     has_references = any(example.references for example in execution.examples)
     execution.was_probed = True
-    if search := run_probes(model, own, skipped, keep):
+    if search := run_probes(model, own, chosen, keep):
         execution.left_out = search.left_out
         execution.flaws += _fixed_axes(search)
         if own[0][1] and not (search.telling or has_references) and search.study.plans:
             execution.flaws.append(flaws.says_nothing())
         if SEEDED.isdisjoint(model.random_operators):  # Two calls would draw other numbers.
             invariances = Invariances(model, search, has_references and statuses == {Status.PASS})
-            invariances.check(Probed(replace(own[0][0], references={}), own[0][1]), skipped)
+            invariances.check(Probed(replace(own[0][0], references={}), own[0][1]), chosen)
             execution.flaws += invariances.flaws
             execution.measurements += invariances.rows
     return execution

@@ -87,7 +87,7 @@ class OnnxFile(Model):
         from assay.runtime.inputs.probes.masks import find_mask
 
         mask = find_mask(self.study)
-        return replace(example, padding=mask.padding_in(example) if mask else None)
+        return replace(example, padding=mask.padding_in(example) if mask and mask.is_certain else None)
 
     def samples(self, warnings: list[str]) -> Iterable[Example] | None:
         uses = replace(self.beside, claim=Claim.BORROWER).uses_by(self.structure)
@@ -155,9 +155,8 @@ class OnnxFile(Model):
         if self.settings.publish_weights:
             return Privacy(self._is_private(example), stated=stated)
         weights = self._origins.weight_inputs(example), self._origins.holding_weights(example, outputs)
-        # A sketch holds detections to their order, and those tell little of the weights.
         is_telling = example.probe == "magnitude" or (bool(example.probe) and self._is_small)
-        return Privacy(self._is_private(example), *weights, stated, is_telling and not example.order)
+        return Privacy(self._is_private(example), *weights, stated, is_telling)
 
     def banned_share(self, example: Example, output: str) -> float:
         return self._origins.banned_share(example, output)
@@ -187,7 +186,7 @@ class OnnxFile(Model):
 
     @cached_property
     def _order(self) -> Order | None:
-        return open_order(self.operators)
+        return open_order(self.structure.proto, self.operators)
 
     @cached_property
     def _origins(self) -> OnnxOrigins:
@@ -197,6 +196,6 @@ class OnnxFile(Model):
 def _may_hide(example: Example) -> bool:
     """Whether some input looks like lengths, or like a mask. That spares most models the study."""
     tensors = [value for value in example.inputs.values() if isinstance(value, np.ndarray) and value.size]
-    masks = (one for one in tensors if one.ndim == 2 and one.dtype.kind in "biuf")
+    masks = (one for one in tensors if 2 <= one.ndim <= 4 and one.dtype.kind in "biuf")
     has_lengths = any(one.ndim == 1 and one.dtype.kind in "iu" for one in tensors)
-    return len(tensors) > 1 and (has_lengths or any(len(np.unique(one[:64, :4096])) == 2 for one in masks))
+    return len(tensors) > 1 and (has_lengths or any(len(np.unique(one.flat[: 2**16])) == 2 for one in masks))

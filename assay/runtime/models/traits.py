@@ -1,6 +1,7 @@
 """What a model's graph and weights show of it before any run."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,10 +10,26 @@ import onnx
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.onnx_import.tensor_data import stored_tensor
 from assay.formats.values import Order
-from assay.onnx_walk import all_nodes, all_tensors, subgraphs_of
+from assay.onnx_walk import all_nodes, all_tensors, names_read, running_order, subgraphs_of, within
+from assay.topological import reachable
 
-# Through these, NaN stands for a missing value, and is no number that the model computes with.
-_FILLING = frozenset({"Cast", "CastLike", "Concat", "Equal", "Expand", "Identity", "IsNaN", "Pad", "Where"})
+_ORDERING = frozenset({"NonMaxSuppression", "TopK"})
+_MOVING = frozenset(
+    {
+        "Cast",
+        "CastLike",
+        "Concat",
+        "Expand",
+        "Identity",
+        "Reshape",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
+# To these, NaN stands for a missing value, and is no number to compute with.
+_FILLING = frozenset({"Equal", "IsNaN", "Pad", "Shape", "Where"})
 # The type of a float's bits, and those bits for infinity. Without its sign, every NaN is greater.
 _BITS: dict[int, tuple[str, int]] = {
     onnx.TensorProto.FLOAT: ("<u4", 0x7F800000),
@@ -26,27 +43,42 @@ def weight_count(model: onnx.ModelProto) -> int:
     return sum(math.prod(tensor.dims) for tensor in all_tensors(model))
 
 
-def open_order(model: onnx.ModelProto) -> Order | None:
-    """How far the order of its detections is a matter of chance."""
-    order: Order | None = None
-    for node in all_nodes(model):
-        is_unsorted = node.op_type == "TopK" and any(
-            one.name == "sorted" and not one.i for one in node.attribute
-        )
-        if node.op_type == "NonMaxSuppression" or is_unsorted:
-            return "any"
-        order = "ties" if node.op_type == "TopK" else order
-    return order
+def open_order(model: onnx.ModelProto, operators: onnx.ModelProto) -> Order | None:
+    """`operators` has the model's kinds of node, where `model` has only its ports."""
+    ordering = [node for node in all_nodes(operators) if node.op_type in _ORDERING]
+    if not ordering:
+        return None
+    graph, ordered = model.graph, set[str]()
+    for node in map(graph.node.__getitem__, running_order(graph.node)):
+        if not ordered.isdisjoint(names_read(node)) or any(one.op_type in _ORDERING for one in within(node)):
+            ordered.update(node.output)
+    outputs = [one for one in graph.output if one.name in ordered or not graph.node]
+    batches = [dims[0] for one in graph.input if (dims := one.type.tensor_type.shape.dim)]
+    shapes = [one.type.tensor_type.shape.dim for one in outputs]
+    is_batched = any(
+        dims[0] in batches and len(dims) > (1 if dims[0].dim_param else 2) for dims in shapes if dims
+    )
+    is_sorted = all(one.name != "sorted" or one.i for node in ordering for one in node.attribute)
+    only_ties = is_sorted and all(node.op_type == "TopK" for node in ordering)
+    names = tuple(one.name for one in outputs)
+    return Order(outputs=names, is_batched=is_batched, only_ties=only_ties) if names else None
 
 
 def weights_with_nan(model: OnnxModel) -> Iterator[tuple[str, onnx.NodeProto]]:
     """Each with a node that computes with it."""
-    tensors = _constants(model.proto)
+    readers = defaultdict[str, list[onnx.NodeProto]](list)
     for node in all_nodes(model.proto):
         for name in node.input:
-            is_filled = name in tensors and node.op_type in _FILLING and math.prod(tensors[name].dims) <= 1
-            if name in tensors and not is_filled and _has_nan(model, tensors.pop(name)):
-                yield name, node
+            readers[name].append(node)
+
+    def moved_to(name: str) -> list[str]:
+        return [one for node in readers[name] if node.op_type in _MOVING for one in node.output]
+
+    for name, tensor in _constants(model.proto).items():
+        if name in readers and _has_nan(model, tensor):
+            nodes = (node for one in sorted(reachable([name], moved_to)) for node in readers[one])
+            if reader := next((one for one in nodes if one.op_type not in _MOVING | _FILLING), None):
+                yield name, reader
 
 
 def nodes_in_training(model: OnnxModel) -> Iterator[onnx.NodeProto]:

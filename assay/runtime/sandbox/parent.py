@@ -46,12 +46,16 @@ class Limits:
 class SandboxError(AssayError):
     """The work crashed, broke a limit or raised a foreign error. The message is a predicate: "timed out"."""
 
-    def __init__(self, cause: str, advice: str, checkpoint: Any, *, crashed: bool = False) -> None:
+    def __init__(
+        self, cause: str, advice: str, checkpoint: Any, *, crashed: bool = False, is_bug: bool = False
+    ) -> None:
         super().__init__(cause)
         self.advice = advice
         self.checkpoint = checkpoint
         """The last value that the work gave to `child.checkpoint`."""
         self.crashed = crashed
+        self.is_bug = is_bug
+        """Assay's own code raised an error that it did not expect."""
 
 
 class _StartError(OutsideFaultError):
@@ -162,14 +166,14 @@ class _Child:
         """Whether the function returned, and what it returned or raised."""
         large_checkpoint, sent = b"", time.monotonic()
 
-        def fault(cause: str, advice: str, *, crashed: bool = False) -> AssayError:
+        def fault(cause: str, advice: str, **kind: bool) -> AssayError:
             self.end()  # Only then can the child no longer write its checkpoint.
             if self._process.returncode == -signal.SIGXFSZ:
                 return scratch_fault(os.strerror(errno.EFBIG))
             if not self._buffer.started:
-                return _cannot_start(cause if crashed else f"took more than {_START_SECONDS:g} s")
+                return _cannot_start(cause if kind.get("crashed") else f"took more than {_START_SECONDS:g} s")
             data = self._buffer.read() or large_checkpoint
-            return SandboxError(cause, advice, pickle.loads(data) if data else None, crashed=crashed)
+            return SandboxError(cause, advice, pickle.loads(data) if data else None, **kind)
 
         try:
             self._buffer.clear()
@@ -186,7 +190,7 @@ class _Child:
                             self._adopted = [*filter(psutil.Process.is_running, self._adopted)]
                             self._adopted.append(psutil.Process(content))
                     elif kind == "broke":
-                        raise fault(content, "This is a fault in Assay: please report it.")
+                        raise fault(content, "This is a fault in Assay: please report it.", is_bug=True)
                     else:
                         return kind == "returned", content
                     continue

@@ -49,7 +49,10 @@ class Sizing:
         # One row or one token is a real input. A picture that shrinks to nothing on its way is not.
         lineage = self.shapes.lineage
         signals = {axis.symbol for axis in self.axes if not axis.port.is_integer} & lineage.windowed.keys()
-        wanted = [self.problem.wanted[0], [one for one in lineage.wanted if one.symbols & signals]]
+        # Past the end of a table, a slice of one row would still broadcast.
+        pairs = (replace(one, kind="equals") for one in lineage.required if one.kind == "broadcasts with")
+        equal = [one for one in pairs if one.holds(self.solution)]
+        wanted = [self.problem.wanted[0], equal, [one for one in lineage.wanted if one.symbols & signals]]
         return replace(self, solution=solve(replace(self.problem, preferences=wishes, wanted=wanted)))
 
     def forced(self, extents: Mapping[str, int]) -> "Sizing":

@@ -1,6 +1,6 @@
 """The calls with which a decoder reads the same tokens at once, and by way of its cache."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,9 +53,9 @@ class Decoder:
             return None
         return replace(step, inputs={**step.inputs, **caches})
 
-    def presents(self, outputs: Iterable[str]) -> dict[str, str]:
+    def presents(self, outputs: Collection[str]) -> dict[str, str]:
         """The output that renews each cache: by what is left of their names, or else by their order."""
-        renewing = [name for name in outputs if name in names.PRESENT]
+        renewing = [name for name in outputs if name in names.PRESENT] or list(outputs)[-len(self._caches) :]
         by_words = {_stem(name): name for name in renewing}
         named = {name: by_words[_stem(name)] for name in self._caches if _stem(name) in by_words}
         is_clear = len(set(named.values())) == len(renewing) or len(renewing) != len(self._caches)

@@ -8,6 +8,7 @@ from msgspec import structs
 from assay.formats.padding import Padding
 from assay.formats.values import MASK, Array, Example
 from assay.graph.extents import Dim, symbols_of
+from assay.graph.nodes import constant_numbers, operand
 from assay.runtime.inputs.made_up import masks, names
 from assay.runtime.inputs.probes.study import Study, is_structural
 
@@ -21,6 +22,10 @@ class Mask:
     shown: int | None
     """Its value at a real position. None if it holds each row's length."""
     study: Study
+    is_certain: bool = True
+    """Otherwise only its name says what it is, and people use such names for either value."""
+    is_added: bool = False
+    """It is added to the scores, so it hides with a large negative number."""
 
     def padding_in(self, example: Example) -> Padding | None:
         """None if it hides nothing in that example, or holds what no mask does."""
@@ -47,9 +52,12 @@ class Mask:
             new = (extent - hidden).reshape(value.shape)
         else:
             is_hidden = np.arange(extent) < hidden[:, None]
-            # A float mask whose real positions are 0 is added to the scores.
-            off = -1e4 if value.dtype.kind == "f" and self._is_added else 1 - self.shown
-            new = np.where(is_hidden if left else is_hidden[:, ::-1], off, self.shown)
+            rows = np.where(
+                is_hidden if left else is_hidden[:, ::-1],
+                -1e4 if self.is_added else 1 - self.shown,
+                self.shown,
+            )
+            new = np.broadcast_to(np.expand_dims(rows, tuple(range(1, value.ndim - 1))), value.shape)
         example = replace(example, inputs={**example.inputs, self.input: new.astype(value.dtype)})
         return replace(example, padding=self.padding_in(example))
 
@@ -77,10 +85,6 @@ class Mask:
         return replace(example, inputs={**example.inputs, self.input: value})
 
     @property
-    def _is_added(self) -> bool:
-        return self.shown == 0 and self.input not in names.INVERTED_MASK
-
-    @property
     def _positions(self) -> Dim:
         subject, usual = self.study.plans[self.input].subject, self.study.usual
         return usual.lengths[subject] if self.shown is None else usual.inputs[subject.port][-1]
@@ -96,21 +100,22 @@ class Mask:
         if self.shown is None:
             return self.study.usual.forced(self.study.extents_of(example)).number(self._positions) or 0
         value = example.inputs[self.input]
-        return value.shape[1] if isinstance(value, np.ndarray) and value.ndim == 2 else 0
+        return value.shape[-1] if isinstance(value, np.ndarray) and value.ndim >= 2 and value.size else 0
 
     def _masked(
         self, example: Example, padding: Padding, *, structural: bool = False
     ) -> dict[str, tuple[Array, int, int]]:
         """The inputs that have its positions, each with the axes of its rows and of those positions."""
         found, rows = dict[str, tuple[Array, int, int]](), len(padding.hidden(example.inputs))
-        whole = structs.replace(padding, current=padding.extent)
+        whole = structs.replace(padding, current=padding.extent, is_fixed=False)
         for name, plan in self.study.plans.items():
             value = example.inputs[name]
             if isinstance(value, np.ndarray) and (structural or not is_structural(plan, self.study.usual)):
                 row_axis, axes = whole.axes_of(name, value.shape, rows)
                 # Of two axes with that extent, an open one is the likelier.
                 axes.sort(key=lambda axis: isinstance((plan.subject.port.dims or ())[axis], int))
-                found |= {name: (value, row_axis, axes[0])} if axes else {}
+                is_feature = padding.is_fixed and value.ndim > 2 and axes[:1] == [value.ndim - 1]
+                found |= {name: (value, row_axis, axes[0])} if axes and not is_feature else {}
         return found
 
     def _other_axes(self, padding: Padding) -> dict[str, tuple[int, ...]]:
@@ -130,20 +135,38 @@ class Mask:
 
 
 def find_mask(study: Study) -> Mask | None:
-    """A mask of rows by positions, or else a length for each row."""
-    found = []
-    for name, plan in study.plans.items():
-        port, uses = plan.subject.port, plan.subject.uses
-        if plan.members or plan.subject.settled is not None or port.dtype.kind == "O":
-            continue
-        shown = masks.open_value_from_graph(port, uses)
-        if shown is None and name in names.PADDING_MASK:
-            shown = masks.open_value_from_name(port)
-        if shown is not None and len(plan.shape) == 2 and is_structural(plan, study.usual):
-            found.append((name not in names.PADDING_MASK, Mask(name, shown, study)))
-        elif plan.subject in study.usual.lengths and _holds_row_lengths(study, name):
-            found.append((True, Mask(name, None, study)))
-    return min(found, key=lambda one: one[0])[1] if found else None
+    """A mask with a row for each of the batch, or else a length for each."""
+    found = [mask for name in study.plans if (mask := _as_mask(study, name))]
+    return min(found, key=lambda mask: mask.input not in names.PADDING_MASK, default=None)
+
+
+def _as_mask(study: Study, name: str) -> Mask | None:
+    plan = study.plans[name]
+    port, uses, shape = plan.subject.port, plan.subject.uses, study.usual.inputs[plan.subject.port]
+    if plan.members or plan.subject.settled is not None or port.dtype.kind == "O":
+        return None
+    if plan.subject in study.usual.lengths and _holds_row_lengths(study, name):
+        return Mask(name, None, study)
+    is_square = len(shape) == 2 and shape[0] == shape[1] and shape[0] != 1
+    if not (2 <= len(shape) <= 4 and is_structural(plan, study.usual)) or is_square:
+        return None
+    is_float = port.dtype.kind == "f"
+    if (shown := masks.open_value_from_graph(port, uses)) is not None:
+        is_direct = any(use.slot == ("Attention", 3) and use.route.unchanged for use in uses)
+        return Mask(name, shown, study, is_added=is_float and is_direct)
+    if name not in names.MASK or "global" in names.words(name):
+        return None
+    is_summand = any(use.operator == "Add" and use.route.unchanged for use in uses)
+    if is_float and is_summand and any(use.operator == "Softmax" for use in uses):
+        return Mask(name, 0, study, is_added=True)
+    for use in (use for use in uses if use.operator == "Mul" and len(shape) == 2):
+        is_constant = constant_numbers(operand(use.node, 1 - use.index)) is not None
+        if use.route.kind != "mixed" and {use.route.at(0), use.route.at(1)} == {0, 1} and not is_constant:
+            return Mask(name, int(use.route.at(1)), study)
+    if len(shape) == 2 or name in names.PADDING_MASK:
+        is_usual = name in names.USUAL_MASK and not is_float
+        return Mask(name, int(name not in names.INVERTED_MASK), study, is_certain=is_usual)
+    return None
 
 
 def _holds_row_lengths(study: Study, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice, product
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from assay.runtime.inputs.probes.budget import Budget
 from assay.runtime.inputs.probes.decoding import Decoder, find_decoder
 from assay.runtime.inputs.probes.masks import Mask, find_mask
 from assay.runtime.inputs.probes.study import Extents, OpenAxis, Study
-from assay.runtime.inputs.probes.values import branch_values, takes_pixels
+from assay.runtime.inputs.probes.values import switch_of, takes_pixels
 
 Attempt = Callable[[Example], Outputs | AssayError | None]
 """Runs a probe. Gives the model's refusal, or None if the probe is not to be run."""
@@ -31,6 +32,7 @@ _LONGEST = 4096
 _MOST_AXES = 6
 _MOST_HALVINGS = 3
 _NAMED_AXES = 4
+_MOST_COMBINED = 16
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,13 @@ class Search:
         for group in self._long_groups():
             self._lengthen(group)
 
+    def padded_as_own(self) -> Iterator[Example]:
+        """At the extents of the model's own example, for another model that takes no others."""
+        for side in self.padded if self.mask else ():
+            if self.mask and (example := self.mask.padded(self.own, left=side == "left")):
+                name = f"{PROBE}{self.mask.input} hides the {side} of {self.own.name})"
+                yield replace(example, name=name, references={}, probe="padding", made_up=True)
+
     def _try(self, name: str, kind: ProbeKind, example: Example) -> Probed | None:
         name, extents = f"{PROBE}{name})", self.study.extents_of(example)
         self._refusal = None
@@ -134,15 +143,29 @@ class Search:
                     self.padded |= {side: probed} if probed else {}
 
     def _branch(self) -> None:
-        for subject in self.study.usual.subjects:
-            name = subject.port.name
-            for number, value in enumerate(branch_values(subject)):
-                is_own = np.all(np.asarray(self.own.inputs[name]) == value)
-                if not is_own and (made := self._made(self.study.switched({name: value}))):
-                    # A threshold that is no whole number may be something that the model has learned.
-                    is_learned = subject.port.dtype.kind == "f" and not self.study.is_public
-                    label = f"{name}, value {number + 1}" if is_learned else f"{name}={value:g}"
-                    self._try(label, "branch", replace(made, private=made.private or is_learned))
+        switches = {one.port.name: found for one in self.study.usual.subjects if (found := switch_of(one))}
+        settings = [{name: value} for name, switch in switches.items() for value in switch.values]
+        if len(switches) > 1:  # One branch may lie inside another.
+            combined = product(*(switch.values for switch in switches.values()))
+            settings += (
+                dict(zip(switches, values, strict=True)) for values in islice(combined, _MOST_COMBINED)
+            )
+        for setting in settings:
+            is_own = all(
+                np.all(np.asarray(self.own.inputs[name]) == value) for name, value in setting.items()
+            )
+            if not is_own and (made := self._made(self.study.switched(setting))):
+                is_secret = any(switches[name].is_learned for name in setting) and not self.study.is_public
+                label = ", ".join(
+                    f"{name} at value {switches[name].values.index(value) + 1}"
+                    if is_secret
+                    else f"{name}={value:g}"
+                    for name, value in setting.items()
+                )
+                self._try(label, "branch", replace(made, private=made.private or is_secret))
+        rows = {axis.symbol: 1 for axis in self.study.axes if axis.kind is Kind.BATCH}
+        for symbol, extent in self.study.branch_extents[:_MOST_COMBINED]:
+            self._at(self.study.usual.near({**rows, symbol: extent}))
         if self.decoder and not self.decoder.switch:
             empty = self._made(self.decoder.without_cache(self.study.usual.solution))
             if empty:
@@ -150,7 +173,8 @@ class Search:
 
     def _vary_values(self) -> None:
         rows = {axis.symbol: 1 for axis in self.study.axes if axis.kind is Kind.BATCH}
-        example, signals = self.own, self.study.signals
+        example = self.own
+        signals = [name for name in self.study.signals if isinstance(example.inputs[name], np.ndarray)]
         if signals and not self.budget.allows({**self.study.extents_of(example), **dict.fromkeys(rows, 8)}):
             example = self._made(self.study.usual.near(rows)) or example
         example = Example("", example.inputs, private=example.private, padding=example.padding)
@@ -165,12 +189,13 @@ class Search:
         for low, high in _OTHER_RANGES if signals else ():
             if self._outputs - self.telling:
                 label = f"{signals[0]} in blocks from {low} to {high}"
-                self._try(label, "magnitude", _redrawn(example, signals, low, high, _BLOCK))
+                self._try(label, "contrast", _redrawn(example, signals, low, high, _BLOCK))
 
     def _confirm_open(self, axis: OpenAxis) -> None:
         """An axis that has had one extent so far tries others alone, the last against the graph's word."""
         seen, usual = self._seen.get(axis.symbol, set()), self.study.usual
-        if len(seen) != 1 or axis.kind is Kind.CHANNELS:
+        # A sample that replaces an initializer may itself be what holds the extent.
+        if len(seen) != 1 or axis.kind is Kind.CHANNELS or self.own.inputs.keys() - self.study.plans.keys():
             return
         (extent,) = seen
         base = {symbol: min(extents) for symbol, extents in self._seen.items()}

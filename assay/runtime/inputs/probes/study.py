@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from assay.formats.onnx_file import OnnxModel
-from assay.formats.values import Array, Example, Value
+from assay.formats.values import Array, Example
+from assay.graph.extents import symbol
 from assay.runtime.inputs.made_up import names
 from assay.runtime.inputs.made_up.inputs import InputPlan, plan_inputs, study_inputs
 from assay.runtime.inputs.made_up.preferences import Axis, Kind
 from assay.runtime.inputs.made_up.recipes import Between, Counting, Listed
 from assay.runtime.inputs.made_up.sizing import Sizing, size_inputs
+from assay.runtime.inputs.probes.values import deciding_extents
 from assay.settings import ModelSettings
 
 Extents = Mapping[str, int]
@@ -51,7 +53,7 @@ class Study:
         places: dict[str, list[Axis]] = {}
         for axis in sorted(self.usual.axes, key=lambda axis: not axis.label):
             places.setdefault(axis.symbol, []).append(axis)
-        return [OpenAxis(tuple(own), self.usual.kinds[symbol]) for symbol, own in places.items()]
+        return [OpenAxis(tuple(own), self.usual.kinds[name]) for name, own in places.items()]
 
     @cached_property
     def plans(self) -> dict[str, InputPlan]:
@@ -66,6 +68,13 @@ class Study:
             if plan.recipe in _PLAIN_RANGES and plan.subject.port.dtype.kind == "f"
             if plan.subject.settled is None and not plan.members and name not in names.CACHE
         ]
+
+    @cached_property
+    def branch_extents(self) -> list[tuple[str, int]]:
+        """Extents on each side of those at which the graph takes another branch, each with its symbol."""
+        symbols = {symbol(axis.symbol): axis.symbol for axis in self.axes}
+        found = deciding_extents(self._graph, self.usual.shapes) if symbols else ()
+        return list(dict.fromkeys((symbols[dim], extent) for dim, extent in found if dim in symbols))
 
     def switched(self, values: Mapping[str, float]) -> Sizing:
         """The usual extents once these inputs have these values."""
@@ -92,7 +101,9 @@ class Study:
         for name, plan in plans.items():
             sample = None if own.made_up or is_structural(plan, sizing) else own.inputs.get(name)
             if isinstance(sample, np.ndarray) and sample.size and sample.ndim == len(plan.shape):
-                inputs[name] = _resized(sample, plan.shape, varies=name in self.signals)
+                inputs[name] = resized = _resized(sample, plan.shape, varies=name in self.signals)
+                if name not in self.signals and plan.shape[:1] > sample.shape[:1] and not plan.quoted:
+                    resized[len(sample) :] = np.asarray(plan.value())[len(sample) :]
             elif not isinstance(sample, list | dict):
                 inputs[name], is_quoted = plan.value(), is_quoted or plan.quoted
         return Example("", inputs, made_up=True, private=own.private or (is_quoted and not self.is_public))
@@ -105,16 +116,13 @@ def is_structural(plan: InputPlan, sizing: Sizing) -> bool:
     return is_switch or subject in sizing.entries or isinstance(plan.recipe, Listed | Counting)
 
 
-def _resized(sample: Array, shape: tuple[int, ...], *, varies: bool) -> Value:
-    """Rows beyond the sample's own are shifted, and with `varies` also weaker, so that no two are equal."""
+def _resized(sample: Array, shape: tuple[int, ...], *, varies: bool) -> Array:
+    """With `varies`, rows beyond the sample's own are weaker, so that no two are equal."""
     if sample.shape == shape:
         return sample
-    rows = np.arange(shape[0])
-    resized = sample[np.ix_(*(np.arange(new) % old for new, old in zip(shape, sample.shape, strict=True)))]
-    grown = [axis for axis in range(1, len(shape)) if shape[axis] != sample.shape[axis]]
-    for row, turn in zip(rows, rows // len(sample), strict=True):
-        if turn and grown:
-            resized[row] = np.roll(resized[row], turn, grown[0] - 1)
-        if turn and varies:
-            resized[row] *= resized.dtype.type(0.3 + 0.7 / (turn + 1))
+    resized: Array = sample[
+        np.ix_(*(np.arange(new) % old for new, old in zip(shape, sample.shape, strict=True)))
+    ]
+    for row in range(len(sample), shape[0] if varies else 0):
+        resized[row] *= resized.dtype.type(0.3 + 0.7 / (row // len(sample) + 1))
     return resized
