@@ -53,6 +53,8 @@ def drift_from(
             try:
                 diff, is_excused = _diff(example, twin, name, old, runs, stated)
             except MissingValueError as error:
+                if example.probe and not stated and _agree_with_one_output(runs, old.model, example, name):
+                    continue
                 drift.untold.append(
                     f"{example.name}: the output {name!r} changed, and how far cannot be told, since {error}."
                 )
@@ -62,6 +64,18 @@ def drift_from(
             drift.rows += diff.rows(excused=passes)
             drift.findings += [] if passes else [verdict_on(diff, policy, other=other).message]
     return drift
+
+
+def _agree_with_one_output(runs: Sequence[StoredRun], model: str, probe: ExampleResult, name: str) -> bool:
+    """Two sketches cannot be compared, but each run may have had or met the same accepted output."""
+    anchors = set()
+    for run in runs:
+        against, _, _ = _recorded(run, model, probe, name)
+        result = run.results[model]
+        twin = twin_of(probe, result)
+        own = twin.outputs[name].digest if twin and name in twin.outputs else None
+        anchors.add(against if against and not result.drift else own)
+    return len(runs) > 1 and len(anchors) == 1
 
 
 def _note_unmatched(

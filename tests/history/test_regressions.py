@@ -104,7 +104,7 @@ def test_drift_is_measured_to_parquet(nights):
     _, store, runs = nights
     wanted = {"run_id": runs[1].run_id, "model": "transposed/model.onnx", "comparison": "history"}
     rows = pq.read_table(store / "metrics", filters=[(key, "==", value) for key, value in wanted.items()])
-    rows = {row["metric"]: row for row in rows.to_pylist()}
+    rows = {row["metric"]: row for row in rows.to_pylist() if not row["example"].startswith("probe(")}
     assert rows["sqnr_db"]["value"] < 10
     assert [row["passed"] for row in rows.values() if row["limit"] is not None] == [False]
     assert rows["sqnr_db"]["latency_seconds"] > 0
