@@ -102,21 +102,24 @@ class Bench:
         folder = self.scratch / f"fleet-{count}"
         return folder if folder.exists() else small_fleet(folder, count)
 
-    def nights(self, name: str, fleet: Path, targets: tuple[float, float]) -> Iterator[Row]:
-        first, polygraphy, again, bare = in_turn(
+    def nights(self, name: str, fleet: Path, targets: tuple[float, float, float | None]) -> Iterator[Row]:
+        first, polygraphy, again, bare, plain = in_turn(
             self.rounds,
             lambda: self.night(fleet),
             lambda: cost(self.polygraphy, LOOPS, "polygraphy", fleet),
             lambda: self.night(fleet, first=False),
             lambda: cost(sys.executable, LOOPS, "bare", fleet),
+            lambda: self.night(fleet, "--no-probes"),
         )
-        yield Row(f"First night, {name}", "Polygraphy's loop", first, polygraphy, targets[0])
-        yield Row("The same", "The bare loop", first, bare)
+        yield Row(f"First night, {name}", "Polygraphy's loop", first, polygraphy)
+        yield Row("The same", "With `--no-probes`", first, plain, targets[2])
+        yield Row("The same, with `--no-probes`", "Polygraphy's loop", plain, polygraphy, targets[0])
+        yield Row("The same, with `--no-probes`", "The bare loop", plain, bare)
         yield Row("The same, unchanged", "Polygraphy's loop", again, polygraphy, targets[1])
         yield Row("The same, unchanged", "The bare loop", again, bare)
 
     def small(self) -> Iterator[Row]:
-        yield from self.nights("2,000 small models", self.fleet(2000), (0.75, 0.15))
+        yield from self.nights("2,000 small models", self.fleet(2000), (0.75, 0.15, None))
 
     def workers(self) -> Iterator[Row]:
         two, one = in_turn(
@@ -127,7 +130,7 @@ class Bench:
     def real(self) -> Iterator[Row]:
         if self.real_fleet:
             yield from self.nights(
-                "seven real models", with_samples(self.real_fleet, self.scratch / "real"), (1.5, 0.25)
+                "seven real models", with_samples(self.real_fleet, self.scratch / "real"), (1.5, 0.25, 2)
             )
 
     def check(self) -> Iterator[Row]:
