@@ -102,7 +102,8 @@ SWITCHED = """(float[2,6] x, int64[1] mode) => (float[2,6] y) {
 
 NESTED = """(float[2,6] x, bool[1] a, bool[1] b) => (float[2,6] y) {
     y = If(a) <
-        then_branch = outer () => (float[2,6] p) { t = Sin(x) u = Cos(t) v = Neg(u) w = Exp(v) z = Neg(w) p = Neg(z) },
+        then_branch = outer () => (float[2,6] p) {
+            t = Sin(x) u = Cos(t) v = Neg(u) w = Exp(v) z = Neg(w) p = Neg(z) },
         else_branch = other () => (float[2,6] q) { q = If(b) <
             then_branch = inner () => (float[2,6] r) { r = Tanh(x) },
             else_branch = last () => (float[2,6] s) { s = Abs(x) }> }>
