@@ -11,8 +11,8 @@ from typing import get_args
 from assay.api.one_model import Converted, OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.candidate import Judged, check_candidate, of_side
-from assay.fidelity.checks.probes import within_limits
 from assay.fidelity.execution import Probing, verdict_on_crash
+from assay.fidelity.probe_limits import within_limits
 from assay.fidelity.results import Located, Measurement, Status, Verdict, verdict_for, worst
 from assay.fidelity.side_by_side import RUNS, Role
 from assay.runtime.sandbox.parent import SandboxError

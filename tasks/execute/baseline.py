@@ -5,10 +5,10 @@ from functools import partial
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
 from assay.fidelity.checks.baseline import check_baseline, labelled_examples, probes_of_baseline
-from assay.fidelity.checks.probes import Chosen, within_limits
 from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on
+from assay.fidelity.probe_limits import Chosen, within_limits
 from assay.fidelity.results import BaselineResult, ModelResult, Status, Verdict, inputs_key
 from assay.fidelity.side_by_side import Compared
 from assay.runtime.sandbox.parent import SandboxError

@@ -5,12 +5,12 @@ from functools import partial
 from assay.errors import AssayError
 from assay.fidelity.checks.bundle_reference import run_bundle_examples
 from assay.fidelity.checks.own_examples import check_own_examples
-from assay.fidelity.checks.probes import Chosen, within_limits
 from assay.fidelity.execution import Execution, verdict_on_crash
 from assay.fidelity.history.targets import placement_of, placement_warnings
 from assay.fidelity.judge import QUIET_DB
 from assay.fidelity.messages import near_miss_warning, verdicts_on_latency
 from assay.fidelity.noise import on_other_threads
+from assay.fidelity.probe_limits import Chosen, within_limits
 from assay.fidelity.results import Status, Verdict
 from assay.formats.values import Example
 from assay.runtime.engines.ort.placement import PlacementLog, watched

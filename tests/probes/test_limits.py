@@ -1,5 +1,8 @@
 """A probe that breaks a limit is left out. Made-up inputs that do are the model's own fault."""
 
+import subprocess
+import sys
+
 import numpy as np
 
 import assay
@@ -29,3 +32,8 @@ def test_a_probe_over_the_memory_limit_is_left_out_and_said_to_be(tmp_path):
 def test_an_endless_loop_on_made_up_inputs_is_an_error(tmp_path):
     run = assay.run(save(tmp_path, model(ENDLESS)), settings=Settings(timeout=0.5))
     assert (run.status, "timed out" in run.message) == ("error", True)
+
+
+def test_a_night_with_nothing_to_run_is_spared_the_import_of_onnx_ir():
+    code = "import sys, assay.flows.nightly; sys.exit('onnx_ir' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

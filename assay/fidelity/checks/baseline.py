@@ -4,9 +4,9 @@ from functools import partial
 
 from assay.errors import MissingValueError
 from assay.fidelity.blobs import Blobs, replayed
-from assay.fidelity.checks.probes import Chosen
 from assay.fidelity.history.twins import has_private_inputs, private_outputs
 from assay.fidelity.judge import Policy
+from assay.fidelity.probe_limits import Chosen
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
 from assay.formats.values import Outputs

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from assay.errors import AssayError, InvalidModelError, MissingValueError, RunError, UnsupportedModelError
 from assay.fidelity.checks.own_examples import flaws_in_graph
-from assay.fidelity.checks.probes import Chosen, run_probes
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.judge import Policy, judge
@@ -18,6 +17,7 @@ from assay.fidelity.locate.tables import rewritten_weights, table_of
 from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import example_for
+from assay.fidelity.probe_limits import Chosen
 from assay.fidelity.results import Located, Measurement, Status, Verdict, worst
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
 from assay.formats.values import Example
@@ -101,6 +101,8 @@ def _probes(models: dict[Role, Model], first: Call, chosen: Chosen, warnings: li
     baseline, candidate, probes = models["baseline"], models["candidate"], list[Example]()
     if not (isinstance(baseline, OnnxFile) and isinstance(candidate, OnnxFile)):
         return []
+    from assay.fidelity.checks.probes import run_probes  # It imports onnx-ir, which takes a while.
+
     search = None
     with suppress(InvalidModelError, RunError, UnsupportedModelError):  # The comparison meets it again.
         own = (
