@@ -22,7 +22,16 @@ def with_history(job: Job, ledger: Ledger, models: Iterable[FleetModel]) -> list
     """Each model with its accepted result and its baseline."""
     models = [model for model in models if model.id in ledger.models or not is_unread_companion(model)]
     baselines = baseline_ids(job.settings, [model.id for model in models])
-    return [replace(one, accepted=ledger.models.get(one.id), baseline=baselines[one.id]) for one in models]
+    originals = set(baselines.values())
+    return [
+        replace(
+            one,
+            accepted=ledger.models.get(one.id),
+            baseline=baselines[one.id],
+            is_baseline=one.id in originals,
+        )
+        for one in models
+    ]
 
 
 def plan(due: Sequence[FleetModel], reused: Mapping[str, Outcome]) -> list[Work[Due]]:

@@ -77,6 +77,8 @@ class FleetModel:
     """Why ingest could not open it."""
     baseline: str | None = None
     """The id of the model that its name or the settings make its baseline."""
+    is_baseline: bool = False
+    """Another model is held against it, so a `fidelity` limit for both is meant for that one."""
     accepted: Accepted | None = None
     rivalled_samples: frozenset[str] = frozenset()
     """The names of its samples whose references fit another model in its folder."""

@@ -10,10 +10,11 @@ from typing import get_args
 
 from assay.api.one_model import Converted, OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
-from assay.fidelity.checks.candidate import Judged, check_candidate, of_side
+from assay.fidelity.checks.candidate import check_candidate, of_side, rows_of, verdict_of
+from assay.fidelity.checks.variant import Judged
 from assay.fidelity.execution import Probing, verdict_on_crash
 from assay.fidelity.probe_limits import within_limits
-from assay.fidelity.results import Located, Measurement, Status, Verdict, verdict_for, worst
+from assay.fidelity.results import Located, Measurement, Status, Verdict, verdict_for
 from assay.fidelity.side_by_side import RUNS, Role
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
@@ -84,16 +85,16 @@ def compare(
         ours = _opened(second, Target.of(settings, probed[devices[1]].device, 0, candidate_optimizer))
         scratch = ours.local.scratch() if locate or folder else None
         written = scratch / "reproducer" if scratch and folder else None
-        judged = _judged(theirs, ours, stated.over(ours.local.own_settings), scratch, written)
+        stated = stated.over(ours.local.own_settings)
+        judged = _judged(theirs, ours, stated, scratch, written)
         if folder and written and judged.located:
             with explained("write", folder):
                 shutil.copytree(written, folder, dirs_exist_ok=True)
         elif folder:
             judged.warnings.append("No reproducer was written, since no node was located.")
-    verdict, warnings = (
-        worst(judged.verdicts),
-        [*theirs.outcome.result.warnings, *ours.outcome.result.warnings],
-    )
+    verdict, names = verdict_of(judged), judged.compared.baseline_names
+    warnings = [*theirs.outcome.result.warnings, *ours.outcome.result.warnings]
+    warnings += (f"Only the candidate has the output {name!r}." for name in names if not names[name])
     return Comparison(
         status=verdict.status,
         message=verdict.message,
@@ -101,7 +102,7 @@ def compare(
         baseline_device=probed[devices[0]].device,
         candidate_device=probed[devices[1]].device,
         runtime_version=probed[devices[1]].version,
-        metrics=tuple(judged.measurements),
+        metrics=tuple(rows_of(judged, has_limits=bool(stated.fidelity))),
         located=judged.located,
         reproducer=folder if judged.located else None,
     )
@@ -131,7 +132,7 @@ def _judged(
     try:
         for role, (local, outcome) in sides.items():
             if outcome.is_judged:
-                return Judged([of_side(role, outcome.verdict)])
+                return Judged(faults=[of_side(role, outcome.verdict)])
             models[role] = local.open()
         terms, runs = (settings, same_model, scratch, reproducer), RUNS + _RUNS_TO_LOCATE * bool(scratch)
         with require_unchanged(theirs.local.job, theirs.local.model):
@@ -140,12 +141,12 @@ def _judged(
         return replace(judged, warnings=[*judged.warnings, *chosen.left_out.values()])
     except SandboxError as fault:
         if isinstance(last := fault.checkpoint, Judged):
-            return replace(last, warnings=[*last.warnings, f"Locating {fault}. {fault.advice}"])
+            return replace(last, warnings=[*last.warnings, f"{last.doing} {fault}. {fault.advice}"])
         if isinstance(last, Probing):
-            return Judged([verdict_on_crash(fault)])
+            return Judged(faults=[verdict_on_crash(fault)])
         doing = f"Running the {last.running}" if last and last.running else "Comparing the outputs"
-        return Judged([Verdict(Status.ERROR, f"{doing} {fault}. {fault.advice}")])
+        return Judged(faults=[Verdict(Status.ERROR, f"{doing} {fault}. {fault.advice}")])
     except (StorageError, UsageError):
         raise
     except AssayError as error:
-        return Judged([of_side(role, verdict_for(error))])
+        return Judged(faults=[of_side(role, verdict_for(error))])

@@ -44,6 +44,7 @@ def show_run(run: Run, store: str) -> None:
         console.print(table)
     if (unlisted := len(_not_passed(run)) - _MOST_ROWS) > 0:
         console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
+    _show_variants(console, run, rows)
     _show_few(console, "warning", wording.warnings_of(run), _MOST_WARNINGS, noun="warning")
     _show_regressions(console, run.regressions, run.run_id)
     console.print(Text(f"\n{wording.totals(run)}", style="bold"))
@@ -105,6 +106,18 @@ def _in_brief(model: ModelResult) -> str:
 
 def _not_passed(run: Run) -> list[ModelResult]:
     return [model for model in run.models if model.status is not Status.PASS]
+
+
+def _show_variants(console: Console, run: Run, listed: Sequence[ModelResult]) -> None:
+    """Those whose row above does not have their figure."""
+    told = {
+        model.model
+        for model in listed
+        if model.baseline and why(model) == wording.against_baseline(model.baseline)
+    }
+    variants = (one for one in wording.variants_of(run) if one[0] not in told)
+    lines = [f"{model} against {baseline}: {figure}" for model, _, baseline, figure in variants]
+    _show_few(console, "variant", lines, _MOST_ROWS, noun="variant")
 
 
 def _show_choice(console: Console, run: "Run | assay.ModelRun") -> None:

@@ -14,10 +14,12 @@ from assay.fidelity.metrics.nonfinite import has_only_bans
 from assay.fidelity.metrics.pairs import ExtentMismatchError, FormMismatchError
 from assay.fidelity.metrics.tensors import measure, nonfinite_fraction
 from assay.fidelity.metrics.tolerances import EXACT, RTOL_NEEDED, RTOL_NEEDED_ALONE, sketch_tolerance
-from assay.formats.values import Example, Value, is_float, tensors_of
+from assay.formats.values import MASK, Array, Example, Value, is_float, tensors_of
 from assay.protocol.tolerances import Limit, Tolerance
 
-_ON_THE_WHOLE = {"cosine", "sqnr_db", "top1_agreement"}
+_ON_THE_WHOLE = {"cosine", "sqnr_db", "top1_agreement", "worst_row_cosine"}
+# No 16-bit float holds a mask this low, so a converter writes -65504, -10000 or minus infinity.
+_MASK_BEYOND_HALVES = -1e8
 _ALL_DIFFER = {"mismatch_fraction": 1.0}
 
 
@@ -38,6 +40,8 @@ def compare(
     diff = partial(OutputDiff, check, example.name, output, has_floats=has_floats, made_up=example.made_up)
     diff = partial(diff, probe=example.probe)
     if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray) and actual.shape == expected.shape:
+        if check == "baseline" and expected.dtype.kind == "f" and expected.dtype == actual.dtype:
+            actual = _with_masks_of(expected, actual)
         whole = actual
         actual, expected = (example.visible(output, side, -math.inf) for side in (actual, expected))
         diff = partial(diff, masked=actual is not whole)
@@ -116,6 +120,12 @@ def _rtol_of_masks(check: Check, tolerance: Tolerance) -> float:
     # A report applies a tighter rtol to the stored sizes of the errors against a private reference.
     is_elementwise = check != "reference" and tolerance.limits == EXACT.limits
     return tolerance.closeness.rtol if is_elementwise and tolerance.closeness else 0.0
+
+
+def _with_masks_of(expected: Array, actual: Array) -> Array:
+    with np.errstate(all="ignore"):
+        is_mask = expected <= _MASK_BEYOND_HALVES
+    return np.where(is_mask & (actual <= MASK), expected, actual) if is_mask.any() else actual
 
 
 def _widened(value: Value, other: Value) -> Value:

@@ -12,6 +12,9 @@ from assay.protocol.tolerances import Limit, Tolerance
 QUIET_DB = 40.0
 """A difference or a noise with a lower SQNR is loud."""
 
+EXCESS_DB = 10.0
+"""A weight or a layer is wrong when its error is that far above what its rounding predicts."""
+
 # Noise is measured from a few runs, and one more can be worse than all of them.
 _NOISE_MARGIN = 4.0
 NOISE_MARGIN_DB = 20 * math.log10(_NOISE_MARGIN)

@@ -100,11 +100,8 @@ def near_miss_warning(example: str, threads: int) -> str:
 
 
 def precision_note(candidate: set[str], baseline: set[str]) -> str:
-    if narrower := max(candidate - baseline, default=""):
-        return f'The candidate is {narrower}: to judge it, set a limit such as "cosine >= 0.99".'
-    if wider := max(baseline - candidate, default=""):
-        return f"It is the baseline that is {wider}: are the two in the right order?"
-    return ""
+    wider = max(baseline - candidate, default="")
+    return f"It is the baseline that is {wider}: are the two in the right order?" if wider else ""
 
 
 def verdict_on_inputs(unpaired: Sequence[str]) -> Verdict:

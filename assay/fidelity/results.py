@@ -81,7 +81,9 @@ def verdict_for(error: AssayError) -> Verdict:
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The first of the worst verdicts, with a count of the others that are as bad."""
-    first, *others = sorted(verdicts, key=lambda verdict: verdict.status.rank)
+    first, *others = ranked = sorted(verdicts, key=lambda verdict: verdict.status.rank)
+    if first.status is Status.PASS:
+        return next((verdict for verdict in ranked if verdict.message), first)
     alike = sum(other.status is first.status and other.message != first.message for other in others)
     return Verdict(first.status, f"{first.message} ({alike} more like it.)") if alike else first
 
@@ -145,6 +147,14 @@ class BaselineResult(Struct, frozen=True, kw_only=True):
     """How it has moved further from its baseline since it was accepted, if it has."""
     evidence: str | None = None
     """The blob of a revision of its workload that holds this comparison as `baseline_fidelity` evidence."""
+    is_earlier_version: bool = False
+    """The baseline is the version before it, from which it may differ."""
+    layers: int = 0
+    """How many were held to the error that their rounding predicts."""
+    fault: Verdict | None = None
+    """What was found wrong with it, whatever its `fidelity` limits are."""
+    without_limits: Verdict | None = None
+    """The verdict, short of a pass, that `fidelity` limits would replace."""
 
 
 class Placement(Struct, frozen=True, kw_only=True):

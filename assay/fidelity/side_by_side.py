@@ -54,6 +54,10 @@ class Terms:
     """The outputs that are known to be private."""
     unsearched: Collection[Role] = ("baseline", "candidate")
     """The sides whose outputs have not been searched for weights yet."""
+    watch: Callable[[Call, "Run", "Run", Mapping[str, str]], None] | None = None
+    """It sees each call's runs, the baseline's first, and the candidate's name for each output."""
+    has_noise: bool = True
+    """Whether it is worth running the baseline again to explain a difference."""
 
 
 @dataclass
@@ -95,7 +99,9 @@ def side_by_side(baseline: Model | None, candidate: Model, calls: Sequence[Call]
     if terms.policy and not any(judge(diff, policy).is_unexplained for diff in compared.diffs):
         return compared
     # The runtime's own seeds can also make two exports draw alike, so the closer of the two results stands.
-    own = _compared({"baseline": baseline, "candidate": candidate}, calls, terms, None).diffs
+    own = _compared(
+        {"baseline": baseline, "candidate": candidate}, calls, replace(terms, watch=None), None
+    ).diffs
     closest = {}
     for diff in sorted(
         [*own, *compared.diffs], key=lambda one: (judge(one, policy).status.rank, one.sqnr_db)
@@ -125,7 +131,12 @@ def _compared(models: Models, calls: Sequence[Call], terms: Terms, reruns: list[
             suspect.diff = diff
     compared.running, compared.diffs = None, [suspect.diff for suspect in suspects]
     checkpoint(compared)
-    if (baseline := models["baseline"]) and (policy := terms.policy) and reruns is not None:
+    if (
+        (baseline := models["baseline"])
+        and (policy := terms.policy)
+        and reruns is not None
+        and terms.has_noise
+    ):
         measure_noise(baseline, suspects, reruns, policy)
         # Slight noise explains no greater difference, so that is spared the runs.
         least = QUIET_DB - NOISE_MARGIN_DB if policy.excuses == "slight noise" else -math.inf
@@ -139,13 +150,13 @@ def _compared(models: Models, calls: Sequence[Call], terms: Terms, reruns: list[
     return replace(compared, diffs=[suspect.diff for suspect in suspects])
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     example: Example
     outputs: Outputs
     private: Collection[str] = ()
 
 
-def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compared) -> _Run | None:
+def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compared) -> Run | None:
     """None if that side cannot take the example, or fails on it."""
     model, owner, example = models[role], models[call.owner], call.example
     if model and owner and role != call.owner:
@@ -157,7 +168,7 @@ def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compare
     if example.probe and model and not model.has_shapes_for(example):
         return None
     if stored := call.stored(role):
-        return _Run(example, stored)
+        return Run(example, stored)
     if model is None:
         raise MissingValueError("The fleet lacks it, and the store has no outputs of it for these inputs.")
     model.load(example)
@@ -173,18 +184,20 @@ def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compare
             compared.problems |= {verdict_on_refusal(example, error): role} if role == "candidate" else {}
             return None
         privacy = model.privacy(example, outputs) if role in terms.unsearched else Privacy()
-        return _Run(example, outputs, privacy.among(outputs))
+        return Run(example, outputs, privacy.among(outputs))
     return None
 
 
 def _suspects(
-    models: Models, call: Call, theirs: _Run, ours: _Run, terms: Terms, compared: Compared
+    models: Models, call: Call, theirs: Run, ours: Run, terms: Terms, compared: Compared
 ) -> Iterator[Suspect]:
     baseline, labelled = models["baseline"], replace(call.example, name=call.label)
     names = paired_outputs(theirs.outputs, baseline, ours.outputs, models["candidate"], call.example)
     compared.baseline_names |= dict.fromkeys(ours.outputs) | {own: name for name, own in names.items()}
     private = {*terms.private, *theirs.private, *ours.private}
     actual = paired_in_order(theirs.outputs, ours.outputs, names, call.example.order)
+    if terms.watch:
+        terms.watch(call, theirs, ours._replace(outputs=actual), names)
     for name, value in theirs.outputs.items():
         if not all(labelled.is_judged_on(one, value) for one in (name, names.get(name, name))):
             continue

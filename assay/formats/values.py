@@ -21,6 +21,8 @@ Strings are `str` in arrays of dtype `object`. Types that numpy lacks use the dt
 """
 Outputs: TypeAlias = Mapping[str, Value]
 
+MADE_UP = "made-up"
+"""The name of the example that stands in for samples."""
 PROBE = "probe("
 """How the name of every probe begins."""
 ProbeKind: TypeAlias = Literal["extents", "padding", "branch", "range", "magnitude", "contrast"]

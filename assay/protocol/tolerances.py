@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from assay.errors import InvalidModelError
 from assay.text import suggestion
 
-METRICS = ("max_abs", "max_rel", "rmse", "cosine", "sqnr_db", "mismatch_fraction", "top1_agreement")
+METRICS = (
+    "max_abs",
+    "max_rel",
+    "rmse",
+    "cosine",
+    "sqnr_db",
+    "mismatch_fraction",
+    "top1_agreement",
+    "worst_row_cosine",
+)
 
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?"
 _LIMIT = re.compile(

@@ -38,6 +38,7 @@ def render_markdown(report: Report) -> str:
             ["Model", "Status", "Why"],
             [(model.model, model.status, model.message) for model in unwell],
         ),
+        *_table("Variants", ["Model", "Status", "Baseline", "Agreement"], wording.variants_of(report)),
         *_table("Warnings", ["Warning"], [(line,) for line in wording.warnings_of(report)]),
         _text(about),
     ]

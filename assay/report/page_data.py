@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
+from assay.fidelity.diffs import OF_PRECISION
 from assay.fidelity.history.trends import RECENT_RUNS, THINNED_RUNS, Night
 from assay.fidelity.metrics.profiles import ErrorProfile
 from assay.fidelity.results import Measurement, ModelResult, Status
@@ -68,7 +69,7 @@ def worst_outputs(rows: Iterable[Measurement]) -> dict[Place, dict[str, Measurem
     """Each compared output's rows by metric. Those that broke a limit come first, and probes last."""
     outputs: dict[Place, dict[str, Measurement]] = {}
     for row in rows:
-        if row.comparison:
+        if row.comparison and row.metric not in OF_PRECISION:
             comparison = f"{row.comparison} ({row.target})" if row.target else row.comparison
             outputs.setdefault((row.example, row.output, comparison), {})[row.metric] = row
 
@@ -105,7 +106,7 @@ def _result(result: ModelResult) -> dict[str, Any]:
         "memory": result.peak_memory_bytes,
         "digest": result.model_digest,
         "version": result.version,
-        "baseline": result.baseline and result.baseline.model,
+        "baseline": result.baseline and f"{result.baseline.model}: {wording.figure_of(result.baseline)}",
         "runtime": result.provenance.runtime,
         "device": result.provenance.device,
         "placement": wording.fallbacks(result.placement) or None,

@@ -6,7 +6,9 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Protocol
 
-from assay.fidelity.results import ModelResult, Placement, Run, Status, TargetResult
+from assay.fidelity.history.agreements import MOST_DB
+from assay.fidelity.results import BaselineResult, ModelResult, Placement, Run, Status, TargetResult
+from assay.formats.values import MADE_UP, PROBE
 from assay.report.records import AcceptedRegression, Event, FleetSummary, Report, count_bad, unjudged_models
 from assay.text import counted, some
 
@@ -123,7 +125,34 @@ def why(model: Judged) -> str:
         return "Runs; it is further from its baseline, and that was accepted."
     if any(target.decline for target in getattr(model, "targets", ())):
         return "Runs; a target is further from the CPU, and that was accepted."
+    if baseline and (model.compared or baseline.is_earlier_version):
+        return against_baseline(baseline)
     return "Agrees with its references." if model.compared else "Runs and is finite; no reference to compare."
+
+
+def figure_of(baseline: BaselineResult) -> str:
+    """That of its worst output, on samples if it has any. Floats come first."""
+    own = [one for one in baseline.agreements if not one.example.startswith(PROBE)]
+    own = [one for one in own if not one.example.startswith(MADE_UP)] or own
+    if decibels := [one.value for one in own if one.metric == "sqnr_db"]:
+        least = min(decibels)
+        return "equal" if least >= MOST_DB else "not comparable" if least <= -MOST_DB else f"{least:.1f} dB"
+    return f"{max(one.value for one in own):.1%} unequal" if own else "not comparable"
+
+
+def against_baseline(baseline: BaselineResult) -> str:
+    other = "its earlier version" if baseline.is_earlier_version else "its baseline"
+    layers = f" {counted(baseline.layers, 'layer')} held to their precision." if baseline.layers > 1 else ""
+    return f"Against {other} {baseline.model}: {figure_of(baseline)}.{layers}"
+
+
+def variants_of(run: Run) -> list[tuple[str, str, str, str]]:
+    """Each model that has a baseline, with its status, that baseline and its figure. Worst first."""
+    return [
+        (one.model, one.status, one.baseline.model, figure_of(one.baseline))
+        for one in run.models
+        if one.baseline
+    ]
 
 
 def fallbacks(placement: Placement | None) -> str:

@@ -94,7 +94,8 @@ def setup_keys(job: Job, environment: str, models: Sequence[FleetModel]) -> dict
             environment,
             own[model.id],
             shared[model.place] if model.shares_samples else None,
-            job.settings.for_model(model.id),
+            own_settings := job.settings.for_model(model.id),
+            model.is_baseline and bool(own_settings.fidelity),
             job.settings.models.get(model.id),
         )
         for model in models

@@ -4,42 +4,49 @@ from contextlib import nullcontext
 from functools import partial
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
-from assay.fidelity.checks.baseline import check_baseline, labelled_examples, probes_of_baseline
+from assay.fidelity.checks.baseline import (
+    borrowed_examples,
+    check_baseline,
+    labelled_examples,
+    probes_of_baseline,
+)
+from assay.fidelity.checks.variant import Judged, Pair, Relation
 from assay.fidelity.history.agreements import agreement_of, decline_of, with_history_limits
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on
 from assay.fidelity.probe_limits import Chosen, within_limits
-from assay.fidelity.results import BaselineResult, ModelResult, Status, Verdict, inputs_key
+from assay.fidelity.results import BaselineResult, ModelResult, Status, Verdict, inputs_key, worst
 from assay.fidelity.side_by_side import Compared
 from assay.runtime.sandbox.parent import SandboxError
+from assay.tasks.ingest.baselines import relation_of
 from assay.tasks.records import Baseline, Outcome
 from assay.tasks.worker.blobs import fetch
 from assay.tasks.worker.checkout import require_unchanged
 from assay.tasks.worker.local_model import LocalModel
-from assay.text import some
 
-# Both models, and the baseline again if its random numbers may explain a difference.
-_RUNS = 3
+# Both models, the baseline again for its noise, and both node by node, which takes several times as long.
+_RUNS = 8
+_NO_BASELINE = "Its fidelity limit cannot be applied, since it has no baseline. Name one with `baseline`."
 
 
 def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) -> Outcome:
-    if baseline is None or not outcome.has_outputs:
+    settings, is_refused = local.own_settings, outcome.result.status is Status.SKIPPED
+    limits = settings.fidelity
+    if not (outcome.has_outputs or (is_refused and baseline and local.model.kind != "bundle")):
         return outcome
+    relation = relation_of(settings, local.model.id, baseline) if baseline else None
+    if baseline is None or relation is None:
+        is_unapplied = limits and not local.model.is_baseline
+        return outcome.judged(Verdict(Status.INCONCLUSIVE, _NO_BASELINE)) if is_unapplied else outcome
     local.log(f"baseline {baseline.name}")
-    limits = local.own_settings.fidelity
     try:
         result = _usable_result(baseline)
-        try:
-            compared, chosen = within_limits(
-                partial(_compare, local, baseline, (result, outcome.result), limits), True
-            )
-            outcome = outcome.warned(*chosen.left_out.values())
-        except SandboxError as fault:
-            if not isinstance(compared := fault.checkpoint, Compared) or compared.running:
-                raise
-            outcome = outcome.transient(f"Measuring its baseline's noise {fault}.")
-        for problem, role in compared.problems.items():
-            if (role and problem.status is not Status.FAIL) or not (limits or compared.diffs):
+        outcome, judged = _judged(local, outcome, baseline, result, relation)
+        if not judged.is_variant:
+            return outcome
+        for problem, role in judged.compared.problems.items():
+            is_own_fault = role != "baseline" and problem.status.is_bad
+            if not is_own_fault or (relation == "version" and not limits):
                 raise MissingValueError(problem.message)
     except (OutsideFaultError, StorageError):
         raise
@@ -48,9 +55,29 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
         message = f"It could not be compared with its baseline {baseline.name}. {cause}"
         if isinstance(error, SandboxError) or (baseline.outcome and not baseline.outcome.is_lasting):
             outcome = outcome.transient()
-        # A limit that could not be applied is not a limit met.
-        return outcome.judged(Verdict(Status.INCONCLUSIVE, message)) if limits else outcome.warned(message)
-    return _noted(outcome, result, compared, limits)
+        if limits:  # A limit that could not be applied is not a limit met.
+            return outcome.judged(Verdict(Status.INCONCLUSIVE, message))
+        return outcome.warned(message) if relation == "variant" and outcome.has_outputs else outcome
+    return _noted(outcome, result, judged, limits, relation)
+
+
+def _judged(
+    local: LocalModel, outcome: Outcome, baseline: Baseline, result: ModelResult, relation: Relation
+) -> tuple[Outcome, Judged]:
+    """A step that breaks a limit after both models have run leaves the verdict as it stood."""
+    try:
+        judged, chosen = within_limits(
+            partial(_compare, local, baseline, (result, outcome.result), relation), True
+        )
+    except SandboxError as fault:
+        last = fault.checkpoint
+        if isinstance(last, Judged):
+            return outcome.transient(f"{last.doing} {fault}. {fault.advice}"), last
+        if not isinstance(last, Compared) or last.running or not local.own_settings.fidelity:
+            raise
+        outputs = [(diff, verdict_on(diff, Policy())) for diff in last.diffs]
+        return outcome.transient(f"Measuring its baseline's noise {fault}."), Judged(last, outputs=outputs)
+    return outcome.warned(*chosen.left_out.values()), judged
 
 
 def _usable_result(baseline: Baseline) -> ModelResult:
@@ -68,41 +95,63 @@ def _compare(
     local: LocalModel,
     baseline: Baseline,
     results: tuple[ModelResult, ModelResult],
-    limits: str | None,
+    relation: Relation,
     chosen: Chosen,
-) -> Compared:
+) -> Judged:
     outputs = (one.outputs for result in results for one in labelled_examples(result).values())
-    blobs = fetch(
-        local,
-        [*outputs, *(one.inputs for one in (*results[1].replays, *probes_of_baseline(*results).values()))],
+    lent = (
+        *results[1].replays,
+        *probes_of_baseline(*results).values(),
+        *borrowed_examples(*results).values(),
     )
+    blobs = fetch(local, [*outputs, *(one.inputs for one in lent)])
     other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
     with require_unchanged(local.job, other.model) if other else nullcontext():
-        models = other and other.open(), local.open()
-        return local.run(check_baseline, *models, results, blobs, limits, chosen, runs=_RUNS)
+        pair = Pair(
+            other.open() if other else None, local.open(), relation, local.own_settings, explains=True
+        )
+        return local.run(check_baseline, pair, results, blobs, chosen, runs=_RUNS)
 
 
-def _noted(outcome: Outcome, baseline: ModelResult, compared: Compared, limits: str | None) -> Outcome:
-    examples = labelled_examples(outcome.result) | probes_of_baseline(baseline, outcome.result)
+def _noted(
+    outcome: Outcome, baseline: ModelResult, judged: Judged, limits: str | None, relation: Relation
+) -> Outcome:
+    own, diffs = outcome.result, judged.compared.diffs
+    examples = labelled_examples(own) | probes_of_baseline(baseline, own) | borrowed_examples(baseline, own)
     keys = {label: inputs_key(one.inputs) for label, one in examples.items()}
-    paired = (diff for diff in compared.diffs if diff.mismatch != "missing")
-    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in paired)
-    rows = [row for diff in compared.diffs for row in diff.rows()]
+    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in diffs if diff.mismatch != "missing")
+    rows = [row for diff in diffs for row in diff.rows()]
     past = outcome.model.accepted.result.baseline if outcome.model.accepted else None
     # On its first night with this baseline, tonight is the history.
     accepted = past.agreements if past and past.agreements and past.model == baseline.model else agreements
-    if limits:
-        outcome = outcome.judged(*compared.problems, *(verdict_on(diff, Policy()) for diff in compared.diffs))
-    elif refusals := [problem.message for problem, role in compared.problems.items() if role]:
-        outcome = outcome.warned(refusals[0])
-    elif absent := sorted({repr(diff.output) for diff in compared.diffs if diff.mismatch == "missing"}):
-        outcome = outcome.warned(f"It lacks the output {some(absent)} of its baseline {baseline.model}.")
+    # When an earlier version changes, that is a regression of its own.
+    accepted = () if relation == "version" else accepted
+    faults = [*(_of_problem(one, baseline.model) for one in judged.compared.problems), *judged.faults]
+    faults += (
+        verdict for diff, verdict in judged.outputs if diff.mismatch or diff.new_nonfinite if not limits
+    )
+    fault = worst([Verdict(Status.PASS), *faults])
+    rest = worst([Verdict(Status.PASS), *(verdict for _, verdict in judged.outputs), *judged.overall])
     result = BaselineResult(
         model=baseline.model,
         model_digest=baseline.provenance.model,
         contract_digest=baseline.contract_digest,
         agreements=agreements,
         decline="" if limits else decline_of(baseline.model, agreements, accepted),
+        is_earlier_version=relation == "version",
+        layers=judged.layers,
+        fault=fault if fault.status is not Status.PASS else None,
+        without_limits=rest if rest.status is not Status.PASS and not limits else None,
     )
     rows = rows if limits else with_history_limits(rows, agreements, accepted)
-    return outcome.noting(baseline=result).measured(rows)
+    compared = own.compared or (bool(diffs) and (relation != "version" or bool(limits)))
+    outcome = outcome.noting(baseline=result, compared=compared).measured([*rows, *judged.measurements])
+    return outcome.judged(fault if fault.status.rank <= rest.status.rank and result.fault else rest)
+
+
+def _of_problem(problem: Verdict, baseline: str) -> Verdict:
+    if problem.status is Status.FAIL:
+        return problem
+    return Verdict(
+        problem.status, f"Its baseline {baseline} runs on inputs on which it does not. {problem.message}"
+    )

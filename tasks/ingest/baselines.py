@@ -1,31 +1,42 @@
 """Which model is each one's baseline."""
 
-import re
+import posixpath
 from collections.abc import Collection, Mapping
 
-from assay.settings import Settings
+from assay.fidelity.checks.variant import Relation
+from assay.settings import ModelSettings, Settings
 from assay.storage.history import every_ledger
+from assay.tasks.ingest.variant_names import baselines_by_name, is_stated, is_version_of, stem_of
 from assay.tasks.records import Baseline, Job, Outcome
-
-_VARIANT = re.compile(r"model_.+\.onnx|model([._].+)?\.ort", re.IGNORECASE)
 
 
 def baseline_ids(settings: Settings, models: Collection[str]) -> dict[str, str | None]:
-    """By the settings or by name. The fleet may lack one that the settings give, or set limits against."""
-    known, by_folded_id = set(models), {model.lower(): model for model in models}
+    """By the settings or by name. The fleet may lack one that the settings give."""
+    known, by_name = set(models), baselines_by_name(models)
 
     def id_for(model: str) -> str | None:
-        folder, _, name = f"/{model}".rpartition("/")
-        own = settings.for_model(model)
-        if (named := own.baseline) is None:
-            if not _VARIANT.fullmatch(name):
-                return None
-            usual = f"{folder}/model.onnx"[1:]
-            return by_folded_id.get(usual.lower(), usual if own.fidelity else None)
-        chosen = beside if (beside := f"{folder}/{named}"[1:]) in known else named
+        if (named := settings.for_model(model).baseline) is None:
+            return by_name.get(model)
+        folder, file = posixpath.split(model)
+        named = named.replace("{stem}", stem_of(file)).replace("{name}", file).replace("\\", "/")
+        beside = posixpath.normpath(posixpath.join(folder, named))
+        chosen = beside if beside in known or named.startswith(("./", "../")) else named
         return chosen if named and chosen != model else None
 
-    return {model: id_for(model) for model in models}
+    found = {model: id_for(model) for model in models}
+    # A pattern that covers a whole folder also covers the baseline, and finds nothing for that.
+    originals = {one for one in set(found.values()) & known if one and found[one] not in known}
+    return found | {one: None for one in originals if "{" in (settings.for_model(one).baseline or "")}
+
+
+def relation_of(settings: ModelSettings, model: str, baseline: Baseline) -> Relation:
+    if (
+        baseline.result is None or baseline.name != baseline.result.model
+    ):  # A bundle names it by its contract.
+        return "variant"
+    if is_version_of(model, baseline.name) and not is_stated(model, baseline.name):
+        return "version"
+    return "variant" if settings.baseline or is_stated(model, baseline.name) else "likely variant"
 
 
 def baseline_of(

@@ -9,7 +9,7 @@ from assay.fidelity.results import BaselineResult, Measurement
 from assay.protocol.bundle import Bundle
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import PREFIX, digest_bytes
-from assay.protocol.tolerances import parse_tolerance
+from assay.protocol.tolerances import METRICS, parse_tolerance
 from assay.protocol.workload import inspect_workload
 from assay.tasks.records import Job, Outcome
 
@@ -22,7 +22,11 @@ def with_fidelity_evidence(job: Job, outcome: Outcome, request: dict[str, Any]) 
     It is a revision of its own so that a night's figures never make the model itself a new version.
     """
     result, baseline = outcome.result, outcome.result.baseline
-    rows = [row for row in outcome.measurements if row.comparison == "baseline" and row.limit is not None]
+    rows = [
+        row
+        for row in outcome.measurements
+        if row.comparison == "baseline" and row.limit is not None and row.metric in METRICS
+    ]
     limits = job.settings.for_model(result.model).fidelity
     metrics, interface = list(_metrics(rows, limits)), _interface(request, baseline)
     if not (baseline and baseline.contract_digest and metrics and interface):

@@ -76,6 +76,9 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
         after += (verdict_on(diff, Policy()) for diff in has)
         rejudged.renew("baseline", [row for diff in has for row in diff.rows()])
     after += verdicts_of(result.targets)
+    if baseline := result.baseline:
+        before += filter(None, [baseline.fault, baseline.without_limits])
+        after += filter(None, [baseline.fault, None if new.fidelity else baseline.without_limits])
     if result.status.rank < worst(before).status.rank:  # No limit was the reason, so none is the cure.
         after.insert(0, Verdict(result.status, result.message))
     verdict = worst(after)

@@ -1,16 +1,20 @@
-"""A variant against its baseline, in the nightly. The user's limits judge it, or else its history does."""
+"""A variant against its baseline, in the nightly. It reuses the outputs that the store has of both."""
 
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
 
 from assay.errors import MissingValueError
 from assay.fidelity.blobs import Blobs, replayed
+from assay.fidelity.checks.variant import Judged, Pair, judge_pair
 from assay.fidelity.history.twins import has_private_inputs, private_outputs
-from assay.fidelity.judge import Policy
 from assay.fidelity.probe_limits import Chosen
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
-from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
+from assay.fidelity.side_by_side import Call, Role
 from assay.formats.values import Outputs
 from assay.runtime.models.base import Model
+
+_MOST_BORROWED = 8
 
 
 def labelled_examples(variant: ModelResult) -> dict[str, ExampleResult]:
@@ -28,18 +32,24 @@ def probes_of_baseline(baseline: ModelResult, variant: ModelResult) -> dict[str,
     return {f"{one.name} of the baseline": one for one in lacking}
 
 
+def borrowed_examples(baseline: ModelResult, variant: ModelResult) -> dict[str, ExampleResult]:
+    """The baseline's samples if the variant has none, or its made-up inputs if the variant ran on nothing."""
+    own = labelled_examples(variant).values()
+    if any(not one.made_up for one in own):
+        return {}
+    lent = [one for one in baseline.examples if one.outputs and not one.probe and not (one.made_up and own)]
+    return {f"{one.name} of the baseline": one for one in lent[:_MOST_BORROWED]}
+
+
 def check_baseline(
-    baseline: Model | None,
-    variant: Model,
-    results: tuple[ModelResult, ModelResult],
-    blobs: Blobs,
-    limits: str | None,
-    chosen: Chosen,
-) -> Compared:
+    pair: Pair, results: tuple[ModelResult, ModelResult], blobs: Blobs, chosen: Chosen
+) -> Judged:
     """`results` are the baseline's and the variant's. `blobs` has what the store holds of them."""
+    baseline, variant = pair.baseline, pair.variant
     theirs, examples = map(labelled_examples, results)
     known = {inputs_key(one.inputs): one for one in theirs.values()}
-    own, calls = {one.name: one for one in variant.examples()}, []
+    own = {one.name: one for one in variant.examples()} if examples else {}
+    calls = list(_borrowed_calls(baseline, results, blobs)) if baseline else []
     # Each probe would cost a random model and its baseline two more loads.
     has_probes = baseline is not None and baseline.is_steady and variant.is_steady
     for label, ours in examples.items():
@@ -55,8 +65,19 @@ def check_baseline(
             stored = partial(_stored_outputs, blobs, {"baseline": probe, "candidate": None})
             calls.append(Call(label, replayed(probe, inputs), "baseline", stored))
     private = private_outputs([*examples.values(), *theirs.values()])
-    terms = Terms("baseline", limits, Policy() if limits else None, private=private, unsearched=["baseline"])
-    return side_by_side(baseline, variant, calls, terms)
+    return judge_pair(replace(pair, private=private, unsearched=["baseline"]), calls)
+
+
+def _borrowed_calls(
+    baseline: Model, results: tuple[ModelResult, ModelResult], blobs: Blobs
+) -> Iterator[Call]:
+    """Private inputs are not in the store, and are read from beside the baseline."""
+    at_hand = cache(lambda: {one.name: one for one in baseline.samples([]) or baseline.examples()})
+    for label, theirs in borrowed_examples(*results).items():
+        inputs = blobs.read_all(theirs.inputs)
+        if example := at_hand().get(theirs.name) if inputs is None else replayed(theirs, inputs):
+            stored = partial(_stored_outputs, blobs, {"baseline": theirs, "candidate": None})
+            yield Call(label, example, "baseline", stored)
 
 
 def _stored_outputs(blobs: Blobs, sides: dict[str, ExampleResult | None], role: Role) -> Outputs | None:

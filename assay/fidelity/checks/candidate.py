@@ -1,38 +1,27 @@
 """A candidate against a baseline, for `assay compare`. No history is there to judge a difference."""
 
-import math
+from collections.abc import Iterator
 from contextlib import suppress
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from assay.errors import AssayError, InvalidModelError, MissingValueError, RunError, UnsupportedModelError
 from assay.fidelity.checks.own_examples import flaws_in_graph
+from assay.fidelity.checks.variant import Judged, Pair, judge_pair
 from assay.fidelity.diffs import OutputDiff
-from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.judge import Policy, judge
 from assay.fidelity.locate.regression import side_for
 from assay.fidelity.locate.search import locate
-from assay.fidelity.locate.tables import rewritten_weights, table_of
-from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import example_for
 from assay.fidelity.probe_limits import Chosen
-from assay.fidelity.results import Located, Measurement, Status, Verdict, worst
-from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
+from assay.fidelity.results import Measurement, Status, Verdict, worst
+from assay.fidelity.side_by_side import Call, Compared, Role
 from assay.formats.values import Example
 from assay.runtime.models.base import Model
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.child import checkpoint
 from assay.settings import ModelSettings
-
-
-@dataclass
-class Judged:
-    verdicts: list[Verdict] = field(default_factory=list)
-    measurements: list[Measurement] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    located: Located | None = None
 
 
 def check_candidate(
@@ -44,36 +33,43 @@ def check_candidate(
     chosen: Chosen,
 ) -> Judged:
     """With a `scratch` folder, it also locates the difference."""
-    judged, reading, precision = Judged(), Compared(), dict[Role, set[str]]()
-    calls = _calls(models, reading, judged.warnings)
+    reading, warnings = Compared(), list[str]()
+    calls = _calls(models, reading, warnings)
     for role, model in models.items():
         with reading.blaming(role):
-            precision[role] = model.precision
+            _ = model.precision  # It reads the file.
     if reading.problems:
-        return replace(judged, verdicts=_problems_in(reading)[:1])
+        return Judged(faults=_problems_in(reading)[:1], warnings=warnings)
     if chosen.any and calls:
-        calls += _probes(models, calls[0], chosen, judged.warnings)
-    policy, theirs, ours = Policy(), precision["baseline"], precision["candidate"]
-    if not settings.fidelity:
-        status = Status.MEASURED if ours - theirs else Status.FAIL  # No fixed limit suits a narrower model.
-        policy = Policy("any noise" if same_model else "slight noise", on_slight=status, on_loud=status)
-    terms = Terms("baseline", settings.fidelity, policy, settings.stated_closeness)
-    compared = side_by_side(models["baseline"], models["candidate"], calls, terms)
-    judged.verdicts, names = _problems_in(compared), compared.baseline_names
-    judged.warnings += (f"Only the candidate has the output {name!r}." for name in names if not names[name])
-    for diff in (replace(one, output=names.get(one.output) or one.output) for one in compared.diffs):
-        judged.verdicts.append(verdict := verdict_on(diff, policy, note=precision_note(ours, theirs)))
-        is_decided = settings.fidelity or verdict.status in (Status.PASS, Status.FAIL)
-        shown = diff if is_decided or not diff.is_breach else replace(diff, tolerance=NO_LIMITS)
-        judged.measurements += shown.rows(excused=verdict.status is Status.PASS)
-    if compared.diffs and worst(judged.verdicts).status is Status.PASS:
-        judged.verdicts += _unnoticed_weights(models, compared.diffs, settings)
-    if compared.diffs and chosen.any:
-        judged.verdicts += _new_flaws(models)
+        calls += _probes(models, calls[0], chosen, warnings)
+    pair = Pair(models["baseline"], models["candidate"], "itself" if same_model else "variant", settings)
+    judged = judge_pair(pair, calls)
+    judged.warnings, diffs = [*warnings, *judged.warnings], judged.compared.diffs
+    if diffs and chosen.any:
+        judged.overall += _new_flaws(models)
     if scratch:
+        judged.doing = "Locating"
         checkpoint(judged)  # Nothing that happens from here on changes the verdict.
-        _locate(models, _worst_call(calls, compared.diffs, policy), scratch, reproducer, judged)
+        _locate(models, _worst_call(calls, diffs, judged.policy), scratch, reproducer, judged)
     return judged
+
+
+def verdict_of(judged: Judged) -> Verdict:
+    return worst([*_problems_in(judged.compared), *judged.verdicts])
+
+
+def rows_of(judged: Judged, *, has_limits: bool) -> Iterator[Measurement]:
+    """A default tolerance is shown only where it decided."""
+    for diff, verdict in judged.outputs:
+        is_decided = (
+            has_limits
+            or not diff.is_breach
+            or judge(diff, judged.policy).status in (Status.PASS, Status.FAIL)
+        )
+        yield from (diff if is_decided else replace(diff, tolerance=NO_LIMITS)).rows(
+            excused=verdict.status is Status.PASS
+        )
+    yield from judged.measurements
 
 
 def of_side(role: Role | None, verdict: Verdict) -> Verdict:
@@ -130,24 +126,6 @@ def _new_flaws(models: dict[Role, Model]) -> list[Verdict]:
     return [of_side("candidate", Verdict(Status.FAIL, one.message)) for one in flaws if one.key not in known]
 
 
-def _unnoticed_weights(
-    models: dict[Role, Model], diffs: list[OutputDiff], settings: ModelSettings
-) -> list[Verdict]:
-    """Where the user has loosened the comparison, weights may differ as long as some example shows it."""
-    baseline, candidate = models["baseline"], models["candidate"]
-    is_equal = all(diff.sqnr_db == math.inf for diff in diffs)
-    if (
-        not (isinstance(baseline, OnnxFile) and isinstance(candidate, OnnxFile))
-        or baseline.path == candidate.path
-    ):
-        return []
-    if not is_equal and (settings.fidelity or settings.stated_closeness):
-        return []
-    table = table_of(deepcopy(baseline.structure), public=True)
-    names = rewritten_weights(table, deepcopy(candidate.structure), by_any_bit=is_equal)
-    return [Verdict(Status.FAIL, unnoticed_weights(names))] if names else []
-
-
 def _worst_call(calls: list[Call], diffs: list[OutputDiff], policy: Policy) -> Call | None:
     def badness(call: Call) -> tuple[int, bool, float]:
         own = [diff for diff in diffs if diff.example == call.label]
@@ -162,7 +140,7 @@ def _worst_call(calls: list[Call], diffs: list[OutputDiff], policy: Policy) -> C
 def _locate(
     models: dict[Role, Model], call: Call | None, scratch: Path, reproducer: Path | None, judged: Judged
 ) -> None:
-    differ = worst(judged.verdicts).status is not Status.PASS
+    differ = verdict_of(judged).status is not Status.PASS
     try:
         sides = []
         for role, model in models.items():

@@ -9,7 +9,7 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.results import Agreement, Measurement
 from assay.protocol.tolerances import Limit
 
-_MOST_DB = 300.0
+MOST_DB = 300.0
 # Twice the error power. A quantized model's agreement moves by less when only the runtime changes.
 _MARGIN_DB = 3.0
 # Above this, agreement is a matter of rounding, which moves by more than the margin for no reason.
@@ -22,7 +22,7 @@ _MARGIN_FRACTION = 0.05
 def agreement_of(diff: OutputDiff, inputs: str) -> Agreement:
     """`inputs` is the key of the example's inputs."""
     metric: Literal["sqnr_db", "mismatch_fraction"] = "sqnr_db" if diff.has_floats else "mismatch_fraction"
-    value = max(-_MOST_DB, min(_MOST_DB, diff.metrics.get(metric, -math.inf)))
+    value = max(-MOST_DB, min(MOST_DB, diff.metrics.get(metric, -math.inf)))
     return Agreement(
         example=diff.example,
         inputs=inputs,
@@ -79,4 +79,4 @@ def decline_of(baseline: str, agreements: Iterable[Agreement], accepted: Iterabl
 
 
 def _shown(value: float) -> str:
-    return f"{value * math.inf if abs(value) == _MOST_DB else value:.3g}"
+    return f"{value * math.inf if abs(value) == MOST_DB else value:.3g}"

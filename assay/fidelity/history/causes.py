@@ -39,7 +39,12 @@ def explain(
             changes.pop("samples", None)
         for cause, change in target_changes(accepted.targets, result.targets).items():
             changes.setdefault(cause, change)
-    if kind == "fidelity" and _baseline_of(accepted) != _baseline_of(result):
+    by_baseline = (
+        kind == "status" and result.baseline and (result.baseline.fault or result.baseline.without_limits)
+    )
+    if (kind == "fidelity" or (by_baseline and accepted.baseline)) and _baseline_of(accepted) != _baseline_of(
+        result
+    ):
         recent.pop("model", None)
         recent = {"model": "its baseline changed", **recent}
         since_accepted["model"] = " and ".join(filter(None, [since_accepted.get("model"), recent["model"]]))

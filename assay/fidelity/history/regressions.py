@@ -115,7 +115,8 @@ def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[Regress
         return (
             (None, "") if accepted.status is Status.INVALID else ("missing", "It is no longer in the source.")
         )
-    if result.status.rank < accepted.status.rank and not _only_new_references_are_in_doubt(accepted, result):
+    is_excused = _only_new_references_are_in_doubt(accepted, result) or _is_only_unjudged(accepted, result)
+    if result.status.rank < accepted.status.rank and not is_excused:
         return "status", f"It went from {accepted.status} to {result.status}. {result.message}"
     if result.drift:
         return "drift", result.drift
@@ -149,6 +150,13 @@ def _only_new_references_are_in_doubt(accepted: ModelResult, result: ModelResult
         and bool(doubted)
         and all(one.references and inputs_key(one.inputs) not in met for one in doubted)
     )
+
+
+def _is_only_unjudged(accepted: ModelResult, result: ModelResult) -> bool:
+    """An unchanged variant is no worse for a baseline that cannot judge it, unless one did before."""
+    is_same = result.provenance.model == accepted.provenance.model
+    was_judged = accepted.baseline is not None and accepted.baseline.layers > 0
+    return result.status is Status.MEASURED and result.baseline is not None and is_same and not was_judged
 
 
 def _loss_of_samples(accepted: Accepted, result: ModelResult) -> str:

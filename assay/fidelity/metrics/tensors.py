@@ -77,6 +77,7 @@ class Difference:
     _max_rel: float = 0.0
     _rows: int = 0
     _agreeing_rows: int = 0
+    _worst_row: float = 1.0
     _output: _Products = field(default_factory=_Products)
     _reference: _Products = field(default_factory=_Products)
     _cross: _Products = field(default_factory=_Products)
@@ -135,8 +136,10 @@ class Difference:
         output, reference = output.reshape(-1, width), reference.reshape(-1, width)
         step = max(1, _CHUNK // width)
         for start in range(0, len(output), step):
-            ours, theirs = (side[start : start + step].argmax(axis=1) for side in (output, reference))
-            self._agreeing_rows += int(np.count_nonzero(ours == theirs))
+            ours, theirs = (side[start : start + step] for side in (output, reference))
+            self._agreeing_rows += int(np.count_nonzero(ours.argmax(axis=1) == theirs.argmax(axis=1)))
+            if self._max_abs:
+                self._worst_row = min(self._worst_row, _least_cosine(ours, theirs))
         self._rows += len(output)
 
     def metrics(self) -> dict[str, float]:
@@ -144,6 +147,7 @@ class Difference:
         metrics["mismatch_fraction"] = self.mismatches / self.count if self.count else 0.0
         if self._rows:
             metrics["top1_agreement"] = self._agreeing_rows / self._rows
+            metrics["worst_row_cosine"] = math.nan if self.nonfinite_mismatches else self._worst_row
         return metrics
 
     def _distances(self) -> dict[str, float]:
@@ -167,6 +171,18 @@ class Difference:
             "cosine": max(-1.0, min(1.0, cosine)),
             "sqnr_db": sqnr_db,
         }
+
+
+def _least_cosine(output: Array, reference: Array) -> float:
+    """Among their rows. That of two rows of zeros is 1, and that of one is 0."""
+    finite = np.isfinite(output) & np.isfinite(reference)
+    wide = (np.where(finite, side.astype(np.float64), 0) for side in (output, reference))
+    ours, theirs = (np.nan_to_num(side / np.abs(side).max(axis=1, keepdims=True)) for side in wide)
+    own, other, cross = (
+        np.einsum("ij,ij->i", *pair) for pair in ((ours, ours), (theirs, theirs), (ours, theirs))
+    )
+    cosines = np.where(own * other > 0, cross / np.sqrt(own * other), own == other)
+    return float(np.clip(cosines.min(), -1, 1))
 
 
 def measure(pairs: Iterable[tuple[Array, Array]], closeness: Closeness | None = None) -> Difference:

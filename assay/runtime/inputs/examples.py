@@ -9,7 +9,7 @@ from assay.formats.onnx_file import OnnxModel
 from assay.formats.samples.reading import read_example
 from assay.formats.samples.sets import SampleSet
 from assay.formats.samples.tolerance_file import read_tolerances
-from assay.formats.values import Example, Value
+from assay.formats.values import MADE_UP, Example, Value
 from assay.protocol.tolerances import elementwise
 from assay.runtime.inputs.closeness import closeness_to
 from assay.settings import ModelSettings, Settings
@@ -95,7 +95,7 @@ def made_up_example(model: OnnxModel, model_id: str, settings: Settings) -> Exam
     chosen = made_up_settings(model, model_id, settings)
     made = make_up_inputs(model, dimensions=chosen.dimensions, inputs=chosen.inputs)
     private = made.quotes_model and not settings.publish_weights
-    return Example("made-up", made.values, made_up=True, private=private)
+    return Example(MADE_UP, made.values, made_up=True, private=private)
 
 
 def made_up_settings(model: OnnxModel, model_id: str, settings: Settings) -> ModelSettings:

@@ -1,5 +1,6 @@
 """Tell where a model computes in fewer bits than 32."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import onnx
@@ -11,6 +12,14 @@ from assay.protocol.model.request import Request
 HALF, QUANTIZED, SUB_BYTE = "16-bit", "quantized", "quantized below 8 bits"
 
 _QUANTIZING = ("Quant", "quantize", "QLinear", "Integer", "QGemm", "QAttention", "QOrdered", "QEmbed", "QMoE")
+_WIDE = {
+    TensorProto.FLOAT,
+    TensorProto.DOUBLE,
+    TensorProto.INT32,
+    TensorProto.INT64,
+    TensorProto.BOOL,
+    TensorProto.STRING,
+}
 _PACKING = ("NBits", "Bnb4", "FpQ4")
 
 
@@ -18,6 +27,17 @@ def narrow_forms(model: onnx.ModelProto) -> set[str]:
     elements = [tensor.data_type for tensor in all_tensors(model)]
     elements += [one.type.tensor_type.elem_type for one in (*model.graph.input, *model.graph.output)]
     return narrow_forms_in(all_nodes(model), elements)
+
+
+def narrowness(model: onnx.ModelProto) -> tuple[float, int]:
+    """The share of its stored numbers that have fewer bits than 32, and how many of its nodes approximate."""
+    sizes = [(math.prod(one.dims), one.data_type not in _WIDE) for one in all_tensors(model)]
+    approximate = sum(
+        one.op_type == "FastGelu" or is_quantized_operator(one.op_type) for one in all_nodes(model)
+    )
+    return sum(size for size, is_narrow in sizes if is_narrow) / max(
+        1, sum(size for size, _ in sizes)
+    ), approximate
 
 
 def narrow_forms_of_request(request: Request) -> set[str]:
@@ -29,6 +49,10 @@ def narrow_forms_of_request(request: Request) -> set[str]:
         if "float16" in str([*types, *(port.type for port in function.inputs.values())]):
             forms.add(HALF)
     return forms
+
+
+def is_quantized_operator(operator: str) -> bool:
+    return bool(_forms_named([operator]))
 
 
 def _forms_named(operators: Iterable[str]) -> set[str]:

@@ -14,6 +14,8 @@ from assay.onnx_walk import all_nodes, all_tensors, names_read, running_order, s
 from assay.topological import reachable
 
 _ORDERING = frozenset({"NonMaxSuppression", "TopK"})
+_CHOOSING = _ORDERING | {"ArgMax", "ArgMin", "Ceil", "Compress", "Floor", "NonZero", "Round", "Unique"}
+_LAYERS = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 _MOVING = frozenset(
     {
         "Cast",
@@ -62,6 +64,38 @@ def open_order(model: onnx.ModelProto, operators: onnx.ModelProto) -> Order | No
     only_ties = is_sorted and all(node.op_type == "TopK" for node in ordering)
     names = tuple(one.name for one in outputs)
     return Order(outputs=names, is_batched=is_batched, only_ties=only_ties) if names else None
+
+
+def chosen_outputs(model: onnx.ModelProto) -> set[str]:
+    """Those that follow from a choice among computed numbers, such as a rounded duration or a top score.
+
+    Honest rounding can tip such a choice, and with it an output's length and all that it holds.
+    """
+    computed, chosen = set[str](), set[str]()
+
+    def follow(graph: onnx.GraphProto) -> None:
+        for node in map(graph.node.__getitem__, running_order(graph.node)):
+            reads = set(node.input)
+            for body in subgraphs_of(node.attribute):
+                for marked in (computed, chosen):
+                    marked.update(one.name for one in body.input if not marked.isdisjoint(node.input))
+                follow(body)
+                reads.update(one.name for one in body.output)
+            is_computed = not computed.isdisjoint(reads)
+            branches = node.op_type == "If" and node.input[0] in computed
+            chooses = node.op_type in _CHOOSING or _truncates(node) or branches
+            if not chosen.isdisjoint(reads) or (is_computed and chooses):
+                chosen.update(node.output)
+            if node.op_type not in ("Shape", "Size") and (is_computed or node.op_type in _LAYERS):
+                computed.update(node.output)
+
+    follow(model.graph)
+    return chosen & {one.name for one in model.graph.output}
+
+
+def _truncates(node: onnx.NodeProto) -> bool:
+    integers = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+    return node.op_type == "Cast" and any(one.name == "to" and one.i in integers for one in node.attribute)
 
 
 def weights_with_nan(model: OnnxModel) -> Iterator[tuple[str, onnx.NodeProto]]:

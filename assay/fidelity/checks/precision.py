@@ -1,0 +1,200 @@
+"""A variant with fewer bits against what those bits predict: its layers, its float16, and any collapse."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from assay.fidelity import variant_messages as say
+from assay.fidelity.checks.halves import METRIC, Reference, half_diffs
+from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.judge import EXCESS_DB, Policy, judge
+from assay.fidelity.metrics.collapse import Pool
+from assay.fidelity.results import Status, Verdict
+from assay.fidelity.rounding.findings import Finding
+from assay.fidelity.rounding.measure import Rounding, Trial, measure_rounding
+from assay.fidelity.side_by_side import Call, Run
+from assay.formats.onnx_file import OnnxModel, open_model
+from assay.formats.values import Example, tensors_of
+from assay.onnx_walk import all_nodes
+from assay.protocol.tolerances import Limit, Tolerance
+from assay.runtime.models.base import Model
+from assay.runtime.models.onnx import OnnxFile
+from assay.runtime.models.traits import chosen_outputs
+from assay.scratch import ScratchFolder
+
+_MOST_BYTES_KEPT = 128 * 2**20
+_MOST_SAMPLES_IN_HALVES, _MOST_BRANCHES, _MOST_FINDINGS = 8, 3, 20
+# An example that agrees so much less than the first may reach a fault that the first does not.
+_SUSPICIOUS_FALL_DB, _LOUD_DB, _ERASED_DB = 10.0, 30.0, 10.0
+
+Measured = tuple[OutputDiff, str]
+"""With what to say if the judge fails it."""
+
+
+@dataclass
+class Seen:
+    """What the side-by-side run showed, beyond its figures."""
+
+    trials: dict[str, Trial] = field(default_factory=dict)
+    references: list[Reference] = field(default_factory=list)
+    pools: defaultdict[tuple[str, bool], Pool] = field(default_factory=lambda: defaultdict(Pool))
+    """By the variant's name for an output, and whether the inputs were made up."""
+    keeps_references: bool = False
+    _bytes: int = 0
+
+    def watch(self, call: Call, theirs: Run, ours: Run, names: Mapping[str, str]) -> None:
+        example = replace(ours.example, name=call.label)
+        self.trials[call.label] = Trial(theirs.example, example, names)
+        expected = {own: theirs.outputs[name] for name, own in names.items()}
+        for name, value in expected.items():
+            sides = [example.visible(name, one, -math.inf) for one in (ours.outputs[name], value)]
+            if isinstance(sides[0], np.ndarray) and isinstance(sides[1], np.ndarray):
+                self.pools[name, is_made_up(example)].add(sides[0], sides[1])
+        size = sum(tensor.nbytes for value in expected.values() for tensor in tensors_of(value))
+        samples = sum(not one.example.probe for one in self.references)
+        has_room = not self.references or self._bytes + size <= _MOST_BYTES_KEPT
+        if self.keeps_references and has_room and (example.probe or samples < _MOST_SAMPLES_IN_HALVES):
+            self.references.append(Reference(example, expected))
+            self._bytes += size
+
+
+def is_made_up(example: Example) -> bool:
+    return example.made_up or bool(example.probe)
+
+
+def verdicts_on(measured: Sequence[Measured]) -> list[Verdict]:
+    rulings = ((judge(diff, Policy()), text) for diff, text in measured)
+    return [Verdict(Status.FAIL, text) for ruling, text in rulings if ruling.status is Status.FAIL]
+
+
+class PrecisionCheck:
+    def __init__(
+        self, baseline: Model | None, variant: Model, seen: Seen, diffs: Sequence[OutputDiff]
+    ) -> None:
+        self._baseline, self._variant, self._seen, self._diffs = baseline, variant, seen, diffs
+
+    @cached_property
+    def unsteady(self) -> set[str]:
+        """The variant's outputs that honest rounding can change beyond recognition."""
+        names = next((trial.outputs for trial in self._seen.trials.values()), {})
+        first = next((trial.ours for trial in self._seen.trials.values()), None)
+        if self._variant.random_operators:
+            return set(names.values())
+        ordered = set(first.order.outputs if first and first.order else ())
+        if isinstance(self._baseline, OnnxFile):
+            chosen = chosen_outputs(self._baseline.structure.proto)
+            return {own for name, own in names.items() if name in chosen or name in ordered or own in ordered}
+        return ordered
+
+    @property
+    def sqnr_db(self) -> float | None:
+        """That of its worst float output, on real inputs if there are any."""
+        figures = self._figures()
+        return min((figures[label] for label in self._own_labels() if label in figures), default=None)
+
+    def rounding(self) -> Rounding:
+        """It raises an `AssayError` if a side has no ONNX graph, or cannot be run node by node."""
+        assert self._baseline is not None
+        for model in (self._baseline, self._variant):
+            model.release()
+        with ScratchFolder("graphs") as scratch:
+            trials, graphs = [], []
+            for trial in self._trials():
+                sides = [
+                    _graph_of(self._baseline, trial.theirs, scratch / "baseline"),
+                    _graph_of(self._variant, trial.ours, scratch / "variant"),
+                ]
+                graphs = [graph for graph, _ in sides]
+                outputs = {
+                    self._baseline.graph_name(name, trial.theirs): self._variant.graph_name(own, trial.ours)
+                    for name, own in trial.outputs.items()
+                }
+                trials.append(Trial(sides[0][1], sides[1][1], outputs))
+                if not (isinstance(self._baseline, OnnxFile) and isinstance(self._variant, OnnxFile)):
+                    break  # Each example of a bundle may have another graph.
+            return measure_rounding(graphs[0], graphs[1], trials, self._variant.target)
+
+    def collapses(self, erased: Sequence[str]) -> Iterator[Measured]:
+        """Where there are samples, made-up inputs do not count: they may lie outside the calibrated range."""
+        has_samples = any(not made_up for _, made_up in self._seen.pools)
+        tolerance, found = Tolerance((Limit("collapsed_fraction", True, 0.0),)), False
+        for (output, made_up), pool in self._seen.pools.items():
+            if not (made_up and has_samples) and (
+                collapse := pool.collapse(may_differ=output in self.unsteady, made_up=made_up)
+            ):
+                metrics, found = {"collapsed_fraction": collapse.count / collapse.total}, True
+                yield (
+                    OutputDiff("baseline", "outputs", output, metrics, tolerance),
+                    say.of_collapse(output, collapse, erased),
+                )
+        if erased and not found and (sqnr_db := self.sqnr_db) is not None and sqnr_db < _ERASED_DB:
+            diff = OutputDiff("baseline", "layers", erased[0], {"collapsed_fraction": 1.0}, tolerance)
+            yield diff, say.of_erasure(erased, sqnr_db)
+
+    def halves(self) -> Iterator[Measured]:
+        if not (
+            isinstance(self._variant, OnnxFile)
+            and self._seen.references
+            and self._variant.structure.proto.graph.node
+        ):
+            return
+        self._variant.release()
+        graph, target = self._variant.structure, self._variant.target
+        for diff, loss in half_diffs(graph, target, self._seen.references, self.unsteady):
+            sqnr_db = None if diff.new_nonfinite else diff.metrics[METRIC]
+            yield diff, say.of_half_loss(diff.example.removesuffix(" in float16"), diff.output, loss, sqnr_db)
+
+    def _own_labels(self) -> list[str]:
+        trials = self._seen.trials
+        real = [label for label, trial in trials.items() if not is_made_up(trial.ours)]
+        return real or [label for label, trial in trials.items() if not trial.ours.probe] or list(trials)[:1]
+
+    def _figures(self) -> dict[str, float]:
+        """By example. An output of another length has none."""
+        figures: dict[str, float] = {}
+        for diff in (one for one in self._diffs if one.has_floats and not one.mismatch):
+            figures[diff.example] = min(figures.get(diff.example, math.inf), diff.sqnr_db)
+        return figures
+
+    def _trials(self) -> list[Trial]:
+        """The first example, those that take other branches, and one that agrees far less than the first."""
+        trials, figures = self._seen.trials, self._figures()
+        first, *_ = labels = self._own_labels()[:1]
+        if isinstance(self._variant, OnnxFile) and any(
+            one.op_type == "If" for one in all_nodes(self._variant.operators)
+        ):
+            labels += [label for label, one in trials.items() if one.ours.probe == "branch"][:_MOST_BRANCHES]
+        least = min(figures.get(first, -math.inf) - _SUSPICIOUS_FALL_DB, _LOUD_DB)
+        worse = [label for label, figure in figures.items() if figure < least and not self.unsteady]
+        labels += sorted(worse, key=lambda label: _size(trials[label].ours))[:1]
+        return [trials[label] for label in dict.fromkeys(labels)]
+
+
+def of_rounding(rounding: Rounding) -> list[Measured]:
+    """Each finding, or else the layer that came nearest to being one."""
+    tolerance = {
+        metric: Tolerance((Limit(metric, True, EXCESS_DB),))
+        for metric in ("weight_excess_db", "layer_excess_db")
+    }
+
+    def measured(finding: Finding) -> Measured:
+        part = "weight" if finding.is_by_weight else "layer"
+        metrics = {f"{part}_excess_db": finding.excess_db}
+        diff = OutputDiff("baseline", f"{part}s", finding.node, metrics, tolerance[f"{part}_excess_db"])
+        return diff, say.of_finding(finding)
+
+    return list(map(measured, rounding.findings[:_MOST_FINDINGS] or filter(None, [rounding.worst])))
+
+
+def _graph_of(model: Model, example: Example, scratch: Path) -> tuple[OnnxModel, Example]:
+    path, by_graph = model.as_onnx(example, scratch)
+    return model.structure if isinstance(model, OnnxFile) else open_model(path), by_graph
+
+
+def _size(example: Example) -> int:
+    return sum(tensor.size for value in example.inputs.values() for tensor in tensors_of(value))

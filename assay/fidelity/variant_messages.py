@@ -1,0 +1,101 @@
+"""The sentences about a variant's weights, layers and outputs. No code reads one back."""
+
+from collections.abc import Sequence
+
+from assay.fidelity.metrics.collapse import Collapse
+from assay.fidelity.rounding.findings import Cause, Finding
+from assay.fidelity.rounding.halves import Loss
+from assay.onnx_walk import label
+from assay.text import counted, some
+
+SET_A_LIMIT = 'To judge it, set a limit such as "cosine >= 0.99".'
+FULL_PRECISION = (
+    "It has its baseline's precision, so it should agree. If it is meant to differ, set a `fidelity` limit, "
+    'or `baseline = ""`.'
+)
+OTHER_WEIGHTS = "Most of its layers differ: if it was trained further, set a limit, which then decides."
+
+_CAUSES: dict[Cause, str] = {
+    "scale": "The weight {weight} has a wrong scale{channels}. Check its scales and their axis.",
+    "zero point": "The weight {weight} has a wrong zero point{channels}. Check whether its codes are signed.",
+    "transposed": "The weight {weight} is transposed. Check the layout that the conversion assumed.",
+    "saturated": "The weight {weight} is saturated{channels}. Widen its range, to keep its large values.",
+    "zeroed": "The weight {weight} is zero{channels}, and the baseline's is not. Convert it again.",
+    "other": "The weight {weight} has other values{channels}. Convert it again from this baseline.",
+    "bias lost": "Its bias{spaced} is lost. Convert the model again, or leave this node out of the conversion.",
+    "attribute": "It has another attribute {detail!r} than in the baseline. Check what the conversion did to it.",
+    "operator": "The baseline has a {detail} in its place. Check what the conversion replaced.",
+    "activation scale": "It has another scale or zero point than the node that quantized its input.",
+    "unknown": "Its weights do not show why. Check what it reads, and its constants.",
+}
+_LOSSES = {
+    "overflow": "overflows, since its result passes 65504",
+    "underflow": "underflows, since its result is too small for 16 bits",
+    "rounding": "loses its result to rounding",
+}
+_KINDS = {"constant": "constant where its baseline's", "unrelated": "unrelated to its baseline's, which"}
+
+
+def of_finding(finding: Finding) -> str:
+    node = f"{finding.node!r} ({finding.op_type})"
+    if finding.cause == "clipped":
+        cause = f"The node {node} has clipped {finding.detail} of the activation {finding.weight!r}"
+        return f"{cause} (SQNR {finding.sqnr_db:.0f} dB). Calibrate it again, on inputs like the real ones."
+    subject = f"A weight of the node {node}" if finding.is_by_weight else f"The layer {node}"
+    size = f"{finding.excess_db:.0f} dB above" if finding.excess_db < 200 else "far above"
+    channels = f" in {finding.detail} of its channels" if finding.is_by_weight and finding.detail else ""
+    weight = repr(finding.weight)
+    parts = {"weight": weight, "spaced": f" {weight}" * bool(finding.weight), "channels": channels}
+    cause = _CAUSES[finding.cause].format(detail=finding.detail, **parts)
+    return f"{subject} has an error {size} what its precision predicts. {cause}"
+
+
+def of_collapse(output: str, collapse: Collapse, erased: Sequence[str]) -> str:
+    if collapse.kind == "empty":
+        cause = f"The output {output!r} has collapsed: it is always empty where its baseline's is not."
+    elif collapse.part == "output":
+        cause = f"The output {output!r} has collapsed: it is {_KINDS[collapse.kind]} varies."
+    else:
+        share = f"{collapse.count:,} of the {collapse.total:,} {collapse.part} of the output {output!r}"
+        cause = f"{share} have collapsed: they are {_KINDS[collapse.kind]} vary."
+    if erased:
+        return f"{cause} {_erases(erased)}"
+    return f"{cause} Look for values of very different sizes that share one scale; `--locate` names the node."
+
+
+def of_erasure(erased: Sequence[str], sqnr_db: float) -> str:
+    return f"The variant has collapsed, and agrees with its baseline to {sqnr_db:.0f} dB. {_erases(erased)}"
+
+
+def of_half_loss(example: str, output: str, loss: Loss | None, sqnr_db: float | None) -> str:
+    """`sqnr_db` is None for an output that is no longer finite."""
+    effect = "has NaN or infinity" if sqnr_db is None else f"agrees to only {sqnr_db:.0f} dB"
+    cause = f"{example}: in float16 as a GPU computes it, the output {output!r} {effect}."
+    if loss is None:
+        return f"{cause} Keep the nodes that lose it in float32."
+    node = f"The node {label(loss.node)!r} ({loss.node.op_type}) {_LOSSES[loss.kind]}."
+    return f"{cause} {node} Keep it and its neighbours in float32, as with `node_block_list`."
+
+
+def of_pass(sqnr_db: float | None, layers: int) -> str:
+    held = f"{counted(layers, 'layer')} held to the error that rounding predicts"
+    if sqnr_db is None:
+        return f"It agrees with its baseline, with {held}."
+    return f"It agrees with its baseline to {sqnr_db:.1f} dB, with {held}."
+
+
+def unjudged(sqnr_db: float | None, reason: str) -> str:
+    figure = (
+        "differs from its baseline" if sqnr_db is None else f"agrees with its baseline to {sqnr_db:.1f} dB"
+    )
+    return f"It {figure}, and its layers could not be judged. {reason} {SET_A_LIMIT}"
+
+
+def unknown_rounding(operators: Sequence[str]) -> str:
+    return f"Assay cannot predict the rounding of {some(operators)}."
+
+
+def _erases(erased: Sequence[str]) -> str:
+    return (
+        f"The node {erased[0]!r} has so coarse a scale that all its values get one code. Calibrate it again."
+    )
