@@ -52,16 +52,24 @@ def rivals() -> Path:
     return made("rivals", install) / "bin"
 
 
-def exporters() -> Path:
+def layered(name: str, *requirements: str) -> Path:
     """It sees this environment's packages too, so that a torch that is here is not installed twice."""
 
     def install(folder: Path) -> None:
         call(sys.executable, "-m", "venv", folder)
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
         (packages / "outer.pth").write_text(sysconfig.get_path("purelib"))
-        call(folder / "bin/pip", "install", "--quiet", "torch==2.13.0", "transformers==4.46.3")
+        call(folder / "bin/pip", "install", "--quiet", *requirements)
 
-    return made("exporters", install) / "bin"
+    return made(name, install) / "bin"
+
+
+def exporters() -> Path:
+    return layered("exporters", "torch==2.13.0", "transformers==4.46.3")
+
+
+def quantizers() -> Path:
+    return layered("quantizers", "nncf==3.4.0", "onnx-ir", "scikit-image", "sympy", "transformers==4.46.3")
 
 
 def uploaders() -> Path:
@@ -94,6 +102,11 @@ def fault_models() -> Path:
     return made("fault-models", lambda folder: call(exporters() / "python", script, folder))
 
 
+def variants() -> Path:
+    script = ROOT / "benchmarks" / "variant_models.py"
+    return made("variants", lambda folder: call(quantizers() / "python", script, folder, fault_models()))
+
+
 def operators() -> Path:
     return made("operators", operator_cases)
 
@@ -103,6 +116,7 @@ BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "coordinator": list,
     "regressions": lambda: [real_fleet(), "--old-runtime", "1.20.1"],
     "export_faults": lambda: [fault_models(), "--polygraphy", rivals() / "python"],
+    "variant_faults": lambda: [variants()],
     "sketch_misses": list,
     "report_history": list,
     "round_trips": lambda: [operators(), real_fleet()],
