@@ -17,7 +17,7 @@ from assay.fidelity.metrics.orders import paired_in_order
 from assay.fidelity.metrics.tolerances import NO_LIMITS, default_tolerance
 from assay.fidelity.noise import Suspect, measure_noise
 from assay.fidelity.ports import example_for, paired_outputs
-from assay.fidelity.results import Verdict, verdict_for
+from assay.fidelity.results import Status, Verdict, verdict_for
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import parse_tolerance
 from assay.runtime.models.base import Model, Privacy
@@ -58,6 +58,8 @@ class Terms:
     """It sees each call's runs, the baseline's first, and the candidate's name for each output."""
     has_noise: bool = True
     """Whether it is worth running the baseline again to explain a difference."""
+    on_refusal: Status = Status.FAIL
+    """For a candidate that does not run on a probe on which its baseline does."""
 
 
 @dataclass
@@ -181,7 +183,8 @@ def _run(models: Models, role: Role, call: Call, terms: Terms, compared: Compare
         except RunError as error:
             if not example.probe:
                 raise
-            compared.problems |= {verdict_on_refusal(example, error): role} if role == "candidate" else {}
+            if role == "candidate":
+                compared.problems[replace(verdict_on_refusal(example, error), status=terms.on_refusal)] = role
             return None
         privacy = model.privacy(example, outputs) if role in terms.unsearched else Privacy()
         return Run(example, outputs, privacy.among(outputs))

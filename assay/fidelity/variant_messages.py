@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.metrics.collapse import Collapse
 from assay.fidelity.rounding.findings import Cause, Finding
 from assay.fidelity.rounding.halves import Loss
@@ -22,9 +23,9 @@ _CAUSES: dict[Cause, str] = {
     "saturated": "The weight {weight} is saturated{channels}. Widen its range, to keep its large values.",
     "zeroed": "The weight {weight} is zero{channels}, and the baseline's is not. Convert it again.",
     "other": "The weight {weight} has other values{channels}. Convert it again from this baseline.",
-    "bias lost": "Its bias{spaced} is lost. Convert the model again, or leave this node out of the conversion.",
-    "attribute": "It has another attribute {detail!r} than in the baseline. Check what the conversion did to it.",
-    "operator": "The baseline has a {detail} in its place. Check what the conversion replaced.",
+    "bias lost": "Its bias{spaced} is lost. Convert it again, or leave this node out of the conversion.",
+    "attribute": "Its attribute {detail!r} is not the baseline's. Check what the conversion did to it.",
+    "operator": "The baseline has the operator {detail} there. Check what the conversion replaced.",
     "activation scale": "It has another scale or zero point than the node that quantized its input.",
     "unknown": "Its weights do not show why. Check what it reads, and its constants.",
 }
@@ -67,10 +68,10 @@ def of_erasure(erased: Sequence[str], sqnr_db: float) -> str:
     return f"The variant has collapsed, and agrees with its baseline to {sqnr_db:.0f} dB. {_erases(erased)}"
 
 
-def of_half_loss(example: str, output: str, loss: Loss | None, sqnr_db: float | None) -> str:
-    """`sqnr_db` is None for an output that is no longer finite."""
-    effect = "has NaN or infinity" if sqnr_db is None else f"agrees to only {sqnr_db:.0f} dB"
-    cause = f"{example}: in float16 as a GPU computes it, the output {output!r} {effect}."
+def of_half_loss(example: str, diff: OutputDiff, loss: Loss | None) -> str:
+    sqnr_db = diff.metrics["half_sqnr_db"]
+    effect = "has NaN or infinity" if diff.new_nonfinite else f"agrees to only {sqnr_db:.0f} dB"
+    cause = f"{example}: in float16 as a GPU computes it, the output {diff.output!r} {effect}."
     if loss is None:
         return f"{cause} Keep the nodes that lose it in float32."
     node = f"The node {label(loss.node)!r} ({loss.node.op_type}) {_LOSSES[loss.kind]}."

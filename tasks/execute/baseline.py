@@ -5,9 +5,9 @@ from functools import partial
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
 from assay.fidelity.checks.baseline import (
-    borrowed_examples,
     check_baseline,
     labelled_examples,
+    lent_examples,
     probes_of_baseline,
 )
 from assay.fidelity.checks.variant import Judged, Pair, Relation
@@ -102,13 +102,13 @@ def _compare(
     lent = (
         *results[1].replays,
         *probes_of_baseline(*results).values(),
-        *borrowed_examples(*results).values(),
+        *lent_examples(results[0]).values(),
     )
     blobs = fetch(local, [*outputs, *(one.inputs for one in lent)])
     other = baseline.outcome and LocalModel(local.job, baseline.outcome.model, local.stack)
     with require_unchanged(local.job, other.model) if other else nullcontext():
         pair = Pair(
-            other.open() if other else None, local.open(), relation, local.own_settings, explains=True
+            other.open() if other else None, local.open(), relation, local.own_settings, is_in_a_fleet=True
         )
         return local.run(check_baseline, pair, results, blobs, chosen, runs=_RUNS)
 
@@ -117,7 +117,7 @@ def _noted(
     outcome: Outcome, baseline: ModelResult, judged: Judged, limits: str | None, relation: Relation
 ) -> Outcome:
     own, diffs = outcome.result, judged.compared.diffs
-    examples = labelled_examples(own) | probes_of_baseline(baseline, own) | borrowed_examples(baseline, own)
+    examples = labelled_examples(own) | probes_of_baseline(baseline, own) | lent_examples(baseline)
     keys = {label: inputs_key(one.inputs) for label, one in examples.items()}
     agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in diffs if diff.mismatch != "missing")
     rows = [row for diff in diffs for row in diff.rows()]
@@ -126,11 +126,8 @@ def _noted(
     accepted = past.agreements if past and past.agreements and past.model == baseline.model else agreements
     # When an earlier version changes, that is a regression of its own.
     accepted = () if relation == "version" else accepted
-    faults = [*(_of_problem(one, baseline.model) for one in judged.compared.problems), *judged.faults]
-    faults += (
-        verdict for diff, verdict in judged.outputs if diff.mismatch or diff.new_nonfinite if not limits
-    )
-    fault = worst([Verdict(Status.PASS), *faults])
+    problems = (_of_problem(one, baseline.model) for one in judged.compared.problems)
+    fault = worst([Verdict(Status.PASS), *problems, *(() if limits else judged.unfit), *judged.faults])
     rest = worst([Verdict(Status.PASS), *(verdict for _, verdict in judged.outputs), *judged.overall])
     result = BaselineResult(
         model=baseline.model,

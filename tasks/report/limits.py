@@ -170,7 +170,7 @@ def _compared(
 def _has_baseline(run: StoredRun, result: ModelResult, limits: str) -> bool:
     """Whether a nightly with these limits would look for one: by the settings, by its name or by its link."""
     own = ModelSettings(baseline=result.provenance.settings.get("baseline"), fidelity=limits)
-    if baseline_ids(Settings(models={"*": own}), [result.model])[result.model]:
+    if baseline_ids(Settings(models={"*": own}), list(run.results))[result.model]:
         return True
     if own.baseline is not None or not is_bundle(result):
         return False

@@ -14,7 +14,7 @@ from assay.fidelity.side_by_side import Call, Role
 from assay.formats.values import Outputs
 from assay.runtime.models.base import Model
 
-_MOST_BORROWED = 8
+_MOST_LENT = 8
 
 
 def labelled_examples(variant: ModelResult) -> dict[str, ExampleResult]:
@@ -32,13 +32,10 @@ def probes_of_baseline(baseline: ModelResult, variant: ModelResult) -> dict[str,
     return {f"{one.name} of the baseline": one for one in lacking}
 
 
-def borrowed_examples(baseline: ModelResult, variant: ModelResult) -> dict[str, ExampleResult]:
-    """The baseline's samples if the variant has none, or its made-up inputs if the variant ran on nothing."""
-    own = labelled_examples(variant).values()
-    if any(not one.made_up for one in own):
-        return {}
-    lent = [one for one in baseline.examples if one.outputs and not one.probe and not (one.made_up and own)]
-    return {f"{one.name} of the baseline": one for one in lent[:_MOST_BORROWED]}
+def lent_examples(baseline: ModelResult) -> dict[str, ExampleResult]:
+    """Its samples or its made-up inputs, by their name in a variant's rows."""
+    lent = [one for one in baseline.examples if one.outputs and not one.probe]
+    return {f"{one.name} of the baseline": one for one in lent[:_MOST_LENT]}
 
 
 def check_baseline(
@@ -49,7 +46,11 @@ def check_baseline(
     theirs, examples = map(labelled_examples, results)
     known = {inputs_key(one.inputs): one for one in theirs.values()}
     own = {one.name: one for one in variant.examples()} if examples else {}
-    calls = list(_borrowed_calls(baseline, results, blobs)) if baseline else []
+    lent = partial(_lent_calls, baseline, results[0], blobs)
+    has_samples, lends_samples = (
+        any(not (one.made_up or one.probe) for one in side.values()) for side in (examples, theirs)
+    )
+    calls = list(lent()) if not examples or (lends_samples and not has_samples) else []
     # Each probe would cost a random model and its baseline two more loads.
     has_probes = baseline is not None and baseline.is_steady and variant.is_steady
     for label, ours in examples.items():
@@ -65,15 +66,19 @@ def check_baseline(
             stored = partial(_stored_outputs, blobs, {"baseline": probe, "candidate": None})
             calls.append(Call(label, replayed(probe, inputs), "baseline", stored))
     private = private_outputs([*examples.values(), *theirs.values()])
-    return judge_pair(replace(pair, private=private, unsearched=["baseline"]), calls)
+    judged = judge_pair(pair := replace(pair, private=private, unsearched=["baseline"]), calls)
+    if "baseline" in judged.compared.problems.values() and (instead := list(lent())):
+        # It refuses the variant's inputs, so the variant has to take its own.
+        return judge_pair(pair, [*instead, *(call for call in calls if call.example.probe)])
+    return judged
 
 
-def _borrowed_calls(
-    baseline: Model, results: tuple[ModelResult, ModelResult], blobs: Blobs
-) -> Iterator[Call]:
+def _lent_calls(baseline: Model | None, result: ModelResult, blobs: Blobs) -> Iterator[Call]:
     """Private inputs are not in the store, and are read from beside the baseline."""
+    if baseline is None:
+        return
     at_hand = cache(lambda: {one.name: one for one in baseline.samples([]) or baseline.examples()})
-    for label, theirs in borrowed_examples(*results).items():
+    for label, theirs in lent_examples(result).items():
         inputs = blobs.read_all(theirs.inputs)
         if example := at_hand().get(theirs.name) if inputs is None else replayed(theirs, inputs):
             stored = partial(_stored_outputs, blobs, {"baseline": theirs, "candidate": None})

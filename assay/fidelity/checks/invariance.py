@@ -9,6 +9,7 @@ import numpy as np
 
 from assay.errors import RunError, UnsupportedModelError
 from assay.fidelity import flaws
+from assay.fidelity.checks.halves import Reference, half_diffs
 from assay.fidelity.compare import compare
 from assay.fidelity.diffs import OutputDiff, Rerun
 from assay.fidelity.execution import Probing
@@ -17,6 +18,7 @@ from assay.fidelity.judge import Policy, judge
 from assay.fidelity.metrics.orders import in_order_of
 from assay.fidelity.noise import Suspect, measure_noise
 from assay.fidelity.results import Measurement, Status
+from assay.fidelity.variant_messages import of_half_loss
 from assay.formats.values import Array, Example, Outputs, is_float
 from assay.onnx_walk import all_nodes
 from assay.protocol.tolerances import Limit, Tolerance
@@ -28,6 +30,7 @@ from assay.runtime.inputs.probes.search import Probed, Search
 from assay.runtime.inputs.probes.study import OpenAxis
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.models.precision import HALF, QUANTIZED
+from assay.runtime.models.traits import chosen_outputs
 from assay.runtime.sandbox.child import checkpoint
 
 POLICY = Policy("any noise", on_noise=Status.PASS)
@@ -55,6 +58,7 @@ class Invariances:
             "invariance(padding)": self._padding,
             "invariance(cache)": self._cache,
             "invariance(optimizer off)": lambda: self._optimizer(own),
+            "invariance(float16)": lambda: self._halves(own),
         }
         for name, check in checks.items():
             checkpoint(Probing(name))
@@ -169,6 +173,19 @@ class Invariances:
         if diff := self._breach("optimizer off", own.example, own.outputs, unoptimized, least, reruns):
             is_doubtful = model.precision or model.random_operators or self.is_vouched_for
             yield flaws.optimizer_differs(diff, is_wrong=not is_doubtful)
+
+    def _halves(self, own: Probed) -> Iterator[Flaw]:
+        model, example = self.model, replace(own.example, name="invariance(float16)")
+        is_widened = HALF in model.precision and model.target.device == "cpu"
+        if not (own.outputs and is_widened and len(model.structure.proto.graph.node) > 1):
+            return
+        unsteady = chosen_outputs(model.structure.proto)
+        measured = half_diffs(model.structure, model.target, [Reference(example, own.outputs)], unsteady)
+        for diff, loss in measured:
+            if judge(diff, Policy()).status is Status.FAIL:
+                self.rows += replace(diff, check="invariance", example=example.name).rows()
+                yield Flaw("float16", of_half_loss(own.example.name, diff, loss), not example.made_up)
+                return
 
     def _breach(
         self,

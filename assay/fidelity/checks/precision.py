@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from assay.fidelity import variant_messages as say
-from assay.fidelity.checks.halves import METRIC, Reference, half_diffs
+from assay.fidelity.checks.halves import Reference, half_diffs
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.judge import EXCESS_DB, Policy, judge
 from assay.fidelity.metrics.collapse import Pool
@@ -91,6 +91,10 @@ class PrecisionCheck:
             return {own for name, own in names.items() if name in chosen or name in ordered or own in ordered}
         return ordered
 
+    def misfits(self, diff: OutputDiff) -> bool:
+        """Whether an output is missing, or has a type or a shape that rounding does not explain."""
+        return bool(diff.mismatch) and not (diff.mismatch == "extent" and diff.output in self.unsteady)
+
     @property
     def sqnr_db(self) -> float | None:
         """That of its worst float output, on real inputs if there are any."""
@@ -146,8 +150,7 @@ class PrecisionCheck:
         self._variant.release()
         graph, target = self._variant.structure, self._variant.target
         for diff, loss in half_diffs(graph, target, self._seen.references, self.unsteady):
-            sqnr_db = None if diff.new_nonfinite else diff.metrics[METRIC]
-            yield diff, say.of_half_loss(diff.example.removesuffix(" in float16"), diff.output, loss, sqnr_db)
+            yield diff, say.of_half_loss(diff.example.removesuffix(" in float16"), diff, loss)
 
     def _own_labels(self) -> list[str]:
         trials = self._seen.trials

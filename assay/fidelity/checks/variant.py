@@ -1,7 +1,7 @@
 """One model against its baseline. The nightly and `assay compare` both get their verdict here."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -54,7 +54,14 @@ class Judged:
 
     @property
     def verdicts(self) -> list[Verdict]:
-        return [*self.faults, *(verdict for _, verdict in self.outputs), *self.overall]
+        """Among those of one status, the first is the one to report."""
+        others = (verdict for diff, verdict in self.outputs if not _is_unfit(diff))
+        return [*self.unfit, *self.faults, *others, *self.overall]
+
+    @property
+    def unfit(self) -> list[Verdict]:
+        """Those on outputs that are missing, have another shape, or are no longer finite."""
+        return [verdict for diff, verdict in self.outputs if _is_unfit(diff)]
 
 
 @dataclass(frozen=True)
@@ -66,49 +73,67 @@ class Pair:
     settings: ModelSettings
     private: Collection[str] = ()
     unsearched: Collection[Role] = ("baseline", "candidate")
-    explains: bool = False
-    """Whether to look for the layer behind a difference at full precision too."""
+    is_in_a_fleet: bool = False
+    """There nobody can ask for `--locate`, so a difference at full precision is traced to its layer too."""
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether only the graphs can tell that the two are a pair."""
+        return self.relation == "likely variant" and not self.settings.fidelity
 
 
 def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
     """The problems of either side are left in `compared`, for the caller to weigh."""
     baseline, variant, limits = pair.baseline, pair.variant, pair.settings.fidelity
     is_narrower = pair.relation not in ("itself", "version") and _is_narrower(variant, baseline)
-    policy = Policy()
-    if not limits:
-        status = Status.MEASURED if is_narrower else Status.FAIL
-        policy = Policy(
-            "any noise" if pair.relation == "itself" else "slight noise", on_slight=status, on_loud=status
-        )
-    is_judged = bool(limits) or pair.relation != "version"
-    seen = Seen(keeps_references=is_narrower and HALF in variant.precision and variant.target.device == "cpu")
+    is_judged, policy = bool(limits) or pair.relation != "version", _policy_for(pair, is_narrower)
+    is_widened = HALF in variant.precision and variant.target.device == "cpu"
+    seen = Seen(keeps_references=is_narrower and is_widened)
     terms = Terms(
         "baseline",
         limits,
         policy if is_judged else None,
-        pair.settings.stated_closeness,
-        pair.private,
-        pair.unsearched,
-        seen.watch,
-        bool(limits) or not is_narrower,
+        stated=pair.settings.stated_closeness,
+        private=pair.private,
+        unsearched=pair.unsearched,
+        watch=seen.watch,
+        has_noise=bool(limits) or not is_narrower,
+        on_refusal=Status.ERROR if is_narrower else Status.FAIL,
     )
     compared = side_by_side(baseline, variant, calls, terms)
-    judged, check = Judged(compared, policy), PrecisionCheck(baseline, variant, seen, compared.diffs)
     if not is_judged:
-        return judged
-    note = precision_note(variant.precision, baseline.precision) if baseline and compared.diffs else ""
-    note = note or (say.FULL_PRECISION if pair.explains and not is_narrower else "")
-    names = compared.baseline_names if not pair.explains else {}
-    for diff in (replace(one, output=names.get(one.output) or one.output) for one in compared.diffs):
-        judged.outputs.append((diff, verdict_on(diff, policy, note=note)))
-    is_fitting = not compared.problems and not any(_misfits(one, check) for one in compared.diffs)
-    if pair.relation == "likely variant" and not limits and not is_fitting:
+        return Judged(compared, policy)
+    judged = Judged(compared, policy, list(_verdicts_on_outputs(pair, compared, policy, is_narrower)))
+    check = PrecisionCheck(baseline, variant, seen, compared.diffs)
+    if pair.is_in_doubt and (compared.problems or any(map(check.misfits, compared.diffs))):
         return replace(judged, is_variant=False)
-    if seen.trials and is_narrower:
-        _by_precision(pair, check, judged)
-    elif seen.trials:
-        _at_full_precision(pair, check, judged)
+    if seen.trials:
+        judging = _Judging(pair, check, judged)
+        judging.by_precision() if is_narrower else judging.at_full_precision()
     return replace(judged, doing="")
+
+
+def _policy_for(pair: Pair, is_narrower: bool) -> Policy:
+    if pair.settings.fidelity:
+        return Policy()
+    status = Status.MEASURED if is_narrower else Status.FAIL
+    excuses: Literal["any noise", "slight noise"] = (
+        "any noise" if pair.relation == "itself" else "slight noise"
+    )
+    return Policy(excuses, on_slight=status, on_loud=status)
+
+
+def _verdicts_on_outputs(
+    pair: Pair, compared: Compared, policy: Policy, is_narrower: bool
+) -> Iterator[tuple[OutputDiff, Verdict]]:
+    """`assay compare` calls an output as the baseline does, and the nightly as the variant does."""
+    for diff in compared.diffs:
+        note = precision_note(pair.variant.precision, pair.baseline.precision) if pair.baseline else ""
+        if pair.is_in_a_fleet:
+            note = note or ("" if is_narrower else say.FULL_PRECISION)
+        else:
+            diff = replace(diff, output=compared.baseline_names.get(diff.output) or diff.output)
+        yield diff, verdict_on(diff, policy, note=note)
 
 
 def _is_narrower(variant: Model, baseline: Model | None) -> bool:
@@ -123,106 +148,114 @@ def _is_narrower(variant: Model, baseline: Model | None) -> bool:
     )
 
 
-def _misfits(diff: OutputDiff, check: PrecisionCheck) -> bool:
-    return bool(diff.mismatch) and not (diff.mismatch == "extent" and diff.output in check.unsteady)
+class _Judging:
+    """The steps after both models have run. Each adds to `judged`, which is complete between any two."""
 
-
-def _by_precision(pair: Pair, check: PrecisionCheck, judged: Judged) -> None:
-    limits, sqnr_db = pair.settings.fidelity, check.sqnr_db
-    differs = bool(not limits and any(verdict.status is not Status.PASS for _, verdict in judged.outputs))
-    if not limits:  # From here on the layers decide, except where an output does not fit or is not finite.
-        own = zip(judged.compared.diffs, judged.outputs, strict=True)
-        judged.outputs = [
-            (
-                diff,
-                Verdict(Status.PASS)
-                if verdict.status is Status.MEASURED or (diff.mismatch and not _misfits(ours, check))
-                else verdict,
-            )
-            for ours, (diff, verdict) in own
-        ]
-
-    def unjudged(reason: str) -> list[Verdict]:
-        return [Verdict(Status.MEASURED, say.unjudged(sqnr_db, reason))] if differs else []
-
-    judged.overall = unjudged("")
-    _note(judged, list(check.collapses(())))
-    rounding = _rounding(pair, check, judged, "Judging its layers")
-    if isinstance(rounding, str):
-        judged.overall = unjudged(rounding)
-        judged.is_variant = pair.relation != "likely variant" or bool(limits) or not differs
-    else:
-        judged.faults, judged.measurements, judged.layers = [], [], rounding.layers
-        judged.is_variant = (
-            pair.relation != "likely variant" or bool(limits) or not differs or rounding.shared >= _SHARED
+    def __init__(self, pair: Pair, check: PrecisionCheck, judged: Judged) -> None:
+        self._pair, self._check, self._judged = pair, check, judged
+        self._has_limits = bool(pair.settings.fidelity)
+        self._differs = not self._has_limits and any(
+            verdict.status is not Status.PASS for _, verdict in judged.outputs
         )
-        if not rounding.has_other_weights:
-            _note(judged, of_rounding(rounding))
-        _note(judged, list(check.collapses(rounding.erased)))
-        judged.overall = _overall(rounding, sqnr_db, unjudged, bool(limits))
-    if judged.is_variant and not any(one.status.is_bad for one in judged.faults):
-        _in_halves(check, judged, unjudged)
 
+    def by_precision(self) -> None:
+        check, judged = self._check, self._judged
+        if not self._has_limits:
+            judged.outputs = list(self._left_to_the_layers())
+        judged.overall = self._unjudged("")
+        self._note(check.collapses(erased=()))
+        rounding = self._rounding("Judging its layers")
+        if isinstance(rounding, str):
+            judged.overall = self._unjudged(rounding)
+        else:
+            judged.faults, judged.measurements, judged.layers = [], [], rounding.layers
+            self._note([] if rounding.has_other_weights else of_rounding(rounding))
+            self._note(check.collapses(rounding.erased))
+            judged.overall = self._overall(rounding)
+            self._add_the_cause(rounding, _is_unfit)
+        judged.is_variant = not (self._pair.is_in_doubt and self._differs) or _shares_weights(rounding)
+        if judged.is_variant and not any(one.status.is_bad for one in judged.faults):
+            self._in_halves()
 
-def _overall(
-    rounding: Rounding, sqnr_db: float | None, unjudged: Callable[[str], list[Verdict]], has_limits: bool
-) -> list[Verdict]:
-    if rounding.has_other_weights:
-        first, *_ = verdicts_on(of_rounding(rounding))
-        return [] if has_limits else [replace(first, message=f"{first.message} {say.OTHER_WEIGHTS}")]
-    if rounding.unjudged:
-        return unjudged(say.unknown_rounding(rounding.unjudged))
-    return [Verdict(Status.PASS, say.of_pass(sqnr_db, rounding.layers))]
-
-
-def _in_halves(check: PrecisionCheck, judged: Judged, unjudged: Callable[[str], list[Verdict]]) -> None:
-    passed, judged.doing = judged.overall, "Running it in float16"
-    checkpoint(replace(judged, overall=[*passed, *unjudged("")]))
-    try:
-        measured = list(check.halves())
-    except AssayError as error:
-        raise_if_outside_fault(error)
-        judged.overall += unjudged(f"It could not be run in float16 as a GPU would. {error}")
-    else:
-        _note(judged, measured)
-
-
-def _at_full_precision(pair: Pair, check: PrecisionCheck, judged: Judged) -> None:
-    verdict = worst([Verdict(Status.PASS), *judged.verdicts])
-    if verdict.status is Status.PASS:
-        judged.overall += _unnoticed_weights(pair, judged.compared.diffs)
-    elif pair.explains and not pair.settings.fidelity:
-        judged.is_variant = pair.relation != "likely variant"
-        rounding = _rounding(pair, check, judged, "Looking for the layer at fault")
+    def at_full_precision(self) -> None:
+        pair, judged = self._pair, self._judged
+        status = worst([Verdict(Status.PASS), *judged.verdicts]).status
+        if status is Status.PASS:
+            judged.overall += _unnoticed_weights(pair, judged.compared.diffs)
+        if status is Status.PASS or self._has_limits or not pair.is_in_a_fleet:
+            return
+        judged.is_variant = not pair.is_in_doubt
+        rounding = self._rounding("Looking for the layer at fault")
+        judged.is_variant = judged.is_variant or _shares_weights(rounding)
         if not isinstance(rounding, str):
-            judged.is_variant = judged.is_variant or rounding.shared >= _SHARED
-            if rounding.findings and verdict.status is Status.FAIL and not rounding.has_other_weights:
-                first = next(
-                    place for place, one in enumerate(judged.outputs) if one[1].status is Status.FAIL
-                )
-                diff, own = judged.outputs[first]
-                judged.outputs[first] = (
-                    diff,
-                    replace(own, message=f"{own.message} {say.of_finding(rounding.findings[0])}"),
-                )
+            self._add_the_cause(rounding, lambda _: True)
+
+    def _add_the_cause(self, rounding: Rounding, is_due: Callable[[OutputDiff], bool]) -> None:
+        """To the message of each such output that fails."""
+        for place, (diff, own) in enumerate(self._judged.outputs):
+            if (
+                rounding.findings
+                and not rounding.has_other_weights
+                and own.status is Status.FAIL
+                and is_due(diff)
+            ):
+                message = f"{own.message} {say.of_finding(rounding.findings[0])}"
+                self._judged.outputs[place] = diff, replace(own, message=message)
+
+    def _left_to_the_layers(self) -> Iterator[tuple[OutputDiff, Verdict]]:
+        """An output still fails if it does not fit its baseline's, or is not finite."""
+        for own, (diff, verdict) in zip(self._judged.compared.diffs, self._judged.outputs, strict=True):
+            is_left = verdict.status is Status.MEASURED or (diff.mismatch and not self._check.misfits(own))
+            yield diff, Verdict(Status.PASS) if is_left else verdict
+
+    def _overall(self, rounding: Rounding) -> list[Verdict]:
+        if rounding.has_other_weights:
+            first, *_ = verdicts_on(of_rounding(rounding))
+            return (
+                [] if self._has_limits else [replace(first, message=f"{first.message} {say.OTHER_WEIGHTS}")]
+            )
+        if rounding.unjudged:
+            return self._unjudged(say.unknown_rounding(rounding.unjudged))
+        return [Verdict(Status.PASS, say.of_pass(self._check.sqnr_db, rounding.layers))]
+
+    def _in_halves(self) -> None:
+        judged = self._judged
+        judged.doing = "Running it in float16"
+        checkpoint(replace(judged, overall=[*judged.overall, *self._unjudged("")]))
+        try:
+            self._note(self._check.halves())
+        except AssayError as error:
+            raise_if_outside_fault(error)
+            judged.overall += self._unjudged(f"It could not be run in float16 as a GPU would. {error}")
+
+    def _rounding(self, doing: str) -> Rounding | str:
+        """Or else the reason why there is none."""
+        if self._pair.baseline is None:
+            return "Only the store has its baseline."
+        self._judged.doing = doing
+        checkpoint(self._judged)
+        try:
+            return self._check.rounding()
+        except AssayError as error:
+            raise_if_outside_fault(error)
+            return str(error)
+
+    def _unjudged(self, reason: str) -> list[Verdict]:
+        """Outputs that agree, or that a limit judges, need no more."""
+        return [Verdict(Status.MEASURED, say.unjudged(self._check.sqnr_db, reason))] if self._differs else []
+
+    def _note(self, measured: Iterable[Measured]) -> None:
+        measured = list(measured)
+        self._judged.faults += verdicts_on(measured)
+        self._judged.measurements += (row for diff, _ in measured for row in diff.rows())
 
 
-def _rounding(pair: Pair, check: PrecisionCheck, judged: Judged, doing: str) -> Rounding | str:
-    """Or else the reason why there is none."""
-    if pair.baseline is None:
-        return "Only the store has its baseline."
-    judged.doing = doing
-    checkpoint(judged)
-    try:
-        return check.rounding()
-    except AssayError as error:
-        raise_if_outside_fault(error)
-        return str(error)
+def _is_unfit(diff: OutputDiff) -> bool:
+    return bool(diff.mismatch or diff.new_nonfinite)
 
 
-def _note(judged: Judged, measured: Sequence[Measured]) -> None:
-    judged.faults += verdicts_on(measured)
-    judged.measurements += (row for diff, _ in measured for row in diff.rows())
+def _shares_weights(rounding: Rounding | str) -> bool:
+    return not isinstance(rounding, str) and rounding.shared >= _SHARED
 
 
 def _unnoticed_weights(pair: Pair, diffs: Sequence[OutputDiff]) -> list[Verdict]:

@@ -73,7 +73,9 @@ class Tracing(Interpreter[Traced]):
         value = wide(value) if isinstance(value, np.ndarray) else value
         if known is None:
             return Traced(value, is_static=False)
-        return Traced(known.value if is_comparable(value) else value, reads=known.reads, is_static=False)
+        if isinstance(value, np.ndarray) and is_comparable(value):
+            value = np.asarray(known.value, value.dtype)
+        return Traced(value, reads=known.reads, is_static=False)
 
     def finish(self, name: str, traced: Traced, expected: Value, producer: onnx.NodeProto) -> None:
         """An output has to agree with its counterpart, whatever came before."""
@@ -233,7 +235,7 @@ class Tracing(Interpreter[Traced]):
             return None
         if (twin := self._matcher.twin(name, traced)) is None:
             return None
-        expected = twin.value
+        expected = _value_of(twin, traced)
         gap = gap_between(np.asarray(traced.own), expected)
         return self._replaced(traced, Match(twin, expected, gap), traced.node) if gap.is_exact else None
 
@@ -252,7 +254,7 @@ class Tracing(Interpreter[Traced]):
                 return traced
             self.unjudged += [traced.node] if traced.node and traced.weights else []
             matcher.used.add(twin)
-            return Traced(twin.value, reads=frozenset({twin}), is_static=False)
+            return Traced(_value_of(twin, traced), reads=frozenset({twin}), is_static=False)
         mended = matcher.agreeing(np.asarray(traced.mended), traced, twin, limits) if suspect else None
         if suspect and mended and (match is None or (traced.weights and _stands_out(match.gap, mended.gap))):
             if not traced.weights:
@@ -280,7 +282,7 @@ class Tracing(Interpreter[Traced]):
         return replace(paired, fine=(traced.own,), coarse=traced.coarse if has_bias_to_come else ())
 
     def _suspected(self, traced: Traced, twin: Record, node: onnx.NodeProto) -> Traced:
-        own, expected = np.asarray(traced.own), twin.value
+        own, expected = np.asarray(traced.own), _value_of(twin, traced)
         if traced.suspect and traced.node is None:  # A conversion adds nothing new to suspect.
             return traced
         layer = self._note(traced, twin, self._matcher.gap(own, expected, traced), "suspected", node)
@@ -363,6 +365,10 @@ def _with_lanes(traced: Traced, fine: list[Value] | None, coarse: list[Value], m
 
 def _is_pairable(traced: Traced) -> bool:
     return not traced.is_static and not traced.coding and is_comparable(traced.own)
+
+
+def _value_of(twin: Record, traced: Traced) -> Array:
+    return twin.value.astype(np.asarray(traced.own).dtype, copy=False)
 
 
 def _stands_out(own: Gap, mended: Gap) -> bool:

@@ -111,13 +111,13 @@ class Matcher:
         best = None
         for record in options:
             expected = record.value
-            if expected.shape != value.shape:
+            if expected.shape != value.shape or expected.dtype.kind != "f":
                 continue
             sides = (np.clip(one, *limits) if limits else one for one in (value, expected))
             gap = self.gap(next(sides), next(sides), traced)
             is_telling = record is twin or gap.sqnr_db >= _LEAST_DB
             if gap.is_predicted and is_telling and (best is None or gap.error < best.gap.error / 2):
-                best = Match(record, expected, gap)
+                best = Match(record, expected.astype(value.dtype, copy=False), gap)
                 if gap.is_exact:
                     break
         return best

@@ -63,13 +63,14 @@ def measure_rounding(
     agreeing = [one for one in layers if one.fate == "agrees"]
     worst = max(agreeing, key=lambda one: one.gap.excess_db, default=None)
     shared = {name for one in agreeing for name, _ in one.baseline_weights}
-    doubted = sum(one.fate != "agrees" for one in layers if one.weights)
+    kept = {weight for one in agreeing for weight in one.weights}
+    doubted = {weight for one in layers for weight in one.weights} - kept
     return Rounding(
         findings=list({(one.node, one.weight): one for one in reversed(findings)}.values())[::-1],
         worst=_of_agreeing(worst) if worst else None,
         layers=len({label(one.node) for one in layers if one.weights}),
         shared=sum(reached[name] for name in shared) / max(1, sum(reached.values())),
-        has_other_weights=bool(findings) and doubted >= len(agreeing),
+        has_other_weights=bool(findings) and len(doubted) >= max(2, len(kept)),
         erased=sorted(set.intersection(*erased)),
         unjudged=sorted(unjudged),
     )

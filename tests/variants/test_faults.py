@@ -1,0 +1,172 @@
+"""A fault in a variant fails with default settings, and the message leads to its place and its cause."""
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.variant_planting import kinds_for, plant
+from tests.variants.networks import NETWORKS, ROWS, W, compared, converted, edited, half, network, variant
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+SAMPLES = {"x": ROWS}
+CAUSES = {
+    "a wrong scale": ("w1_scale", lambda scale: scale * 2),
+    "a wrong zero point": ("w1_zero_point", lambda zero: zero + 20),
+    "transposed": ("w1_quantized", np.transpose),
+    "saturated": ("w1_quantized", lambda codes: np.clip(codes, 105, 150)),
+    "is lost": ("b1", np.zeros_like),
+}
+DETECTOR = """(float[N,32] x) => (float[N,36] y) <float side = {640}> {
+    [boxes] b = MatMul(x, corners)  [inside] i = Sigmoid(b)  [pixels] p = Mul(i, side)
+    [classes] c = MatMul(x, w0)     [scores] s = Sigmoid(c)  [join] y = Concat<axis=1>(p, s)
+}"""
+NORMALIZED = """(float[N,32] x) => (float[N,32] y) {
+    [first] h = MatMul(x, w0)  [square] q = Mul(h, h)  [mean] m = ReduceMean<axes=[1]>(q)
+    [root] r = Sqrt(m)         [divide] y = Div(h, r)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("dense", "float16"),
+        ("dense", "4 bits"),
+        ("dense", "QDQ by channel"),
+        ("convolutional", "dynamic"),
+        ("convolutional", "operators by channel"),
+        ("attention", "float16"),
+    ],
+)
+def test_each_kind_of_planted_fault_is_caught_and_named(tmp_path, name, form):
+    kinds, missed = kinds_for(variant(name, form).graph), {}
+    for number, kind in enumerate(kinds):
+        planted = plant((faulty := variant(name, form)).graph, kind, number)
+        has_samples = number % 2 or kind == "activation_clipped"
+        result = compared(tmp_path / kind, network(name), faulty, has_samples and NETWORKS[name][1])
+        if result.status != "fail" or not any(f"'{one}'" in result.message for one in planted.names):
+            missed[kind, planted.place] = result.message
+    assert len(kinds) >= 4
+    assert not missed
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_message_has_the_cause(tmp_path, cause):
+    result = compared(tmp_path, network(), edited(variant("dense", "dynamic"), *CAUSES[cause]))
+    assert result.status == "fail"
+    assert cause in result.message
+    assert any(row.passed is False and row.metric.endswith("excess_db") for row in result.metrics)
+
+
+def test_another_attribute_is_named(tmp_path):
+    result = compared(tmp_path, network(), half(network("dense", ("alpha=0.3", "alpha=0.1"))))
+    assert result.status == "fail"
+    assert "'leaky'" in result.message
+    assert "'alpha'" in result.message
+
+
+@pytest.mark.parametrize(("name", "node"), [("branched", "rare"), ("looped", "inner")])
+def test_a_fault_inside_a_subgraph_is_named(tmp_path, name, node):
+    faulty = converted("dynamic", network(name, w1=W["w1"].T), name)
+    result = compared(tmp_path, network(name), faulty, NETWORKS[name][1])
+    assert result.status == "fail"
+    assert f"'{node}" in result.message
+
+
+def test_a_row_that_no_example_reads_is_found_by_its_weight(tmp_path):
+    table = W["table"].copy()
+    table[150] = 0
+    faulty = half(network("attention", table=table))
+    result = compared(tmp_path, network("attention"), faulty, NETWORKS["attention"][1])
+    assert result.status == "fail"
+    assert "'table' is zero in 1 of its channels" in result.message
+
+
+def test_a_fault_is_found_when_every_name_has_changed(tmp_path):
+    faulty, names = converted("dynamic", network(w1=W["w1"].T)), {"x": "x", "y": "y"}
+    for one in (*faulty.graph.initializer, *faulty.graph.value_info):
+        one.name = names.setdefault(one.name, f"v{len(names)}")
+    for node in faulty.graph.node:
+        node.name = ""
+        for listed in (node.input, node.output):
+            listed[:] = [names.setdefault(name, f"v{len(names)}") for name in listed]
+    result = compared(tmp_path, network(), faulty)
+    assert result.status == "fail"
+    assert f"{names['w1_quantized']!r} is transposed" in result.message
+
+
+def test_a_range_that_clips_the_samples_fails(tmp_path):
+    result = compared(tmp_path, network(), variant("dense", "QDQ"), {"x": ROWS * 12})
+    assert result.status == "fail"
+    assert "clipped" in result.message
+
+
+@pytest.mark.parametrize("samples", [SAMPLES, None])
+def test_scores_that_round_to_zero_beside_boxes_have_collapsed(tmp_path, samples):
+    detector = {"corners": W["w1"][:, :4]}
+    result = compared(
+        tmp_path, network(DETECTOR, **detector), converted("QDQ", network(DETECTOR, **detector)), samples
+    )
+    assert min(row.value for row in result.metrics if row.metric == "cosine") > 0.99
+    assert result.status == "fail"
+    assert "32 of the 36 channels of the output 'y' have collapsed" in result.message
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "words"),
+    [
+        (("y = Add(m2, b2)", "y = Sub(m2, m2)"), "fail", "'bias2'"),
+        (("y = Add(m2, b2)", "y = Log(m2)"), "fail", "NaN"),
+        (("y = Add(m2, b2)", "y = Concat<axis=0>(m2, m2)"), "fail", "float[128,32]"),
+        (("y = Add(m2, b2)", "n = Constant<value_ints=[7,32]>() y = Reshape(m2, n)"), "error", "Reshape"),
+    ],
+)
+def test_an_output_that_is_spoiled_whole(tmp_path, change, status, words):
+    result = compared(tmp_path, network(), half(network("dense", change)), SAMPLES)
+    assert result.status == status
+    assert words in result.message
+
+
+def test_a_variant_that_refuses_an_extent_of_its_baseline_is_an_error(tmp_path):
+    fixed = ("y = Add(m2, b2)", "n = Constant<value_ints=[64,32]>() f = Reshape(m2, n) y = Add(f, b2)")
+    result = compared(tmp_path, network(), half(network("dense", fixed)), SAMPLES)
+    assert result.status == "error"
+    assert "the baseline runs on it" in result.message
+
+
+def test_an_overflow_that_the_cpu_hides_is_found_and_its_cure_passes(tmp_path):
+    large = {"w0": W["w0"] * 300}
+    result = compared(tmp_path, network(NORMALIZED, **large), half(network(NORMALIZED, **large)), SAMPLES)
+    assert min(row.value for row in result.metrics if row.metric == "sqnr_db") > 50
+    assert result.status == "fail"
+    assert "'square' (Mul) overflows" in result.message
+    cured = half(network(NORMALIZED, **large), node_block_list=["square", "mean", "root"])
+    _skip_casts_between(cured)
+    assert compared(tmp_path, network(NORMALIZED, **large), cured, SAMPLES).status == "pass"
+
+
+def _skip_casts_between(proto):
+    """The converter casts to float16 and back between two nodes that it was told to leave."""
+    producers = {node.output[0]: node for node in proto.graph.node}
+    for node in proto.graph.node:
+        if node.name in ("mean", "root"):
+            node.input[0] = producers[producers[node.input[0]].input[0]].input[0]
+    onnx.checker.check_model(proto)
+
+
+def test_a_limit_is_applied_as_well_and_excuses_no_wrong_layer(tmp_path):
+    honest, faulty = variant("dense", "4 bits"), edited(variant("dense", "dynamic"), "b1", np.zeros_like)
+    assert compared(tmp_path, network(), honest, SAMPLES, limit="cosine >= 0.9").status == "pass"
+    assert compared(tmp_path, network(), honest, SAMPLES, limit="worst_row_cosine >= 0.999").status == "fail"
+    assert compared(tmp_path, network(), faulty, SAMPLES, limit="cosine >= 0.9").status == "fail"
+
+
+def test_a_limit_decides_for_a_variant_that_was_trained_further(tmp_path):
+    draws = np.random.default_rng(1)
+    trained = converted(
+        "dynamic", network(**{k: one + draws.normal(0, 0.02, one.shape) for k, one in W.items()})
+    )
+    result = compared(tmp_path, network(), trained, SAMPLES)
+    assert result.status == "fail"
+    assert "trained further" in result.message
+    assert compared(tmp_path, network(), trained, SAMPLES, limit="cosine >= 0.9").status == "pass"

@@ -1,0 +1,102 @@
+"""What ONNX Runtime's tools make of a healthy model passes, with its figure."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from assay.fidelity.rounding.records import Recording
+from assay.formats.onnx_file import open_model
+from assay.runtime.target import Target
+from tests.fleets import save
+from tests.variants.networks import (
+    FORMS,
+    NETWORKS,
+    ROWS,
+    W,
+    compared,
+    converted,
+    edited,
+    network,
+    variant,
+    weights_of,
+)
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+STATIC = ("QDQ", "QDQ by channel", "operators", "operators by channel")
+CASES = [
+    *(("dense", form) for form in FORMS),
+    *(("convolutional", form) for form in ("float16", "dynamic", *STATIC)),
+    *(("attention", form) for form in ("float16", "dynamic", "4 bits with tables")),
+    *((name, form) for name in ("branched", "looped") for form in ("dynamic", "4 bits")),
+    ("recurrent", "dynamic"),
+]
+
+
+@pytest.mark.parametrize("has_samples", [True, False])
+@pytest.mark.parametrize(("name", "form"), CASES)
+def test_an_honest_variant_passes(tmp_path, name, form, has_samples):
+    result = compared(tmp_path, network(name), variant(name, form), has_samples and NETWORKS[name][1])
+    assert (result.status, result.warnings) == ("pass", ()), result.message
+    assert " dB, with " in result.message
+    assert [row.passed for row in result.metrics if row.metric == "layer_excess_db"] == [True]
+
+
+@pytest.mark.parametrize(("name", "form"), [one for one in CASES if one[1] != "float16 ports"])
+def test_the_float_form_of_each_operator_computes_what_its_kernel_does(tmp_path, name, form):
+    path, inputs = save(tmp_path, variant(name, form)), NETWORKS[name][1]
+    (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
+    recording = Recording(open_model(path), Target(), tmp_path)
+    (known,) = recording.run({key: recording.given(key, one) for key, one in inputs.items()}).values()
+    if form in STATIC:  # Its ranges stand in for the Relu, and here nothing is clipped to a range.
+        linear = network(name, ("= Relu(", "= Identity(")).SerializeToString()
+        (expected,) = onnxruntime.InferenceSession(linear).run(None, inputs)
+    limit = 0.005 if form in ("4 bits", "NF4", "FP4", "4 bits with tables") else 0.1
+    assert np.linalg.norm(known.value - expected) < limit * np.linalg.norm(expected)
+
+
+def test_a_scale_that_was_moved_between_layers_is_no_fault(tmp_path):
+    """As SmoothQuant and cross-layer equalization do."""
+    factors = np.random.default_rng(0).uniform(0.25, 4, 32)
+    moved = {"w0": W["w0"] * factors, "b0": W["b0"] * factors, "w1": W["w1"] / factors[:, None]}
+    for form in ("QDQ by channel", "dynamic by channel", "float16"):
+        result = compared(tmp_path, network(), converted(form, network(**moved)), {"x": ROWS})
+        assert result.status == "pass", result.message
+
+
+def test_a_scale_that_was_moved_only_half_way_fails(tmp_path):
+    factors = np.random.default_rng(0).uniform(0.25, 4, 32)
+    moved = network(w0=W["w0"] * factors, b0=W["b0"] * factors)
+    result = compared(tmp_path, network(), converted("QDQ by channel", moved), {"x": ROWS})
+    assert result.status == "fail"
+    assert "'bias0'" in result.message
+
+
+def test_a_corrected_bias_is_no_fault(tmp_path):
+    quantized = variant("dense", "dynamic")
+    codes, scale, zero = (
+        weights_of(quantized)[f"w1_{part}"] for part in ("quantized", "scale", "zero_point")
+    )
+    error = (codes.astype(np.float32) - zero) * scale - W["w1"]
+    shift = np.maximum(ROWS @ W["w0"] + W["b0"], 0).mean(axis=0) @ error
+    result = compared(tmp_path, network(), edited(quantized, "b1", lambda bias: bias - shift), {"x": ROWS})
+    assert result.status == "pass", result.message
+
+
+@pytest.mark.parametrize("has_samples", [True, False])
+def test_weights_that_were_changed_to_mend_each_other_are_no_fault(tmp_path, has_samples):
+    """As GPTQ does: each row's rounding error is spread over the later rows, by their correlation."""
+    inputs = np.maximum(ROWS @ W["w0"] + W["b0"], 0)
+    curvature = inputs.T @ inputs
+    spread = np.linalg.cholesky(np.linalg.inv(curvature + 0.01 * curvature.diagonal().mean() * np.eye(32))).T
+    quantized = variant("dense", "dynamic")
+    scale, zero = (weights_of(quantized)[f"w1_{part}"] for part in ("scale", "zero_point"))
+    weight, codes = W["w1"].astype(np.float64), np.zeros((32, 32))
+    for row in range(32):
+        codes[row] = np.clip(np.rint(weight[row] / scale) + zero, 0, 255)
+        error = (weight[row] - (codes[row] - zero) * scale) / spread[row, row]
+        weight[row:] -= np.outer(spread[row, row:], error)
+    assert (codes != weights_of(quantized)["w1_quantized"]).mean() > 0.1
+    changed = edited(quantized, "w1_quantized", lambda _: codes)
+    result = compared(tmp_path, network(), changed, has_samples and {"x": ROWS})
+    assert result.status == "pass", result.message

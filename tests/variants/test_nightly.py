@@ -1,0 +1,87 @@
+"""A fleet's variants are found, judged on their first night, and shown."""
+
+import numpy as np
+import pytest
+
+import assay
+from assay import ModelSettings, Settings
+from assay.cli import main
+from tests.fleets import save
+from tests.variants.networks import ROWS, W, edited, half, network, variant
+from tests.variants.test_faults import NORMALIZED
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+SETTINGS = Settings(workers=1, models={"limited/*": ModelSettings(fidelity="cosine >= 0.9")})
+FIXED = ("y = Add(m2, b2)", "n = Constant<value_ints=[7,32]>() y = Reshape(m2, n)")
+OTHER = {name: one[::-1] for name, one in W.items()}
+FLEET = {
+    "net/model.onnx": (network, "pass", None),
+    "net/model_int8.onnx": (lambda: variant("dense", "QDQ"), "pass", "net/model.onnx"),
+    "net/model_small.onnx": (lambda: variant("dense", "4 bits"), "pass", "net/model.onnx"),
+    "net/model_O2.onnx": (network, "pass", "net/model.onnx"),
+    "net/model_O3.onnx": (lambda: network(b1=W["b1"] * 0.9), "fail", "net/model.onnx"),
+    "net/model_q8.onnx": (
+        lambda: edited(variant("dense", "dynamic"), "b1", np.zeros_like),
+        "fail",
+        "net/model.onnx",
+    ),
+    "net/model_fp16.onnx": (lambda: half(network("dense", FIXED)), "error", "net/model.onnx"),
+    "net/model_uint8.onnx": (lambda: variant("convolutional", "dynamic"), "error", "net/model.onnx"),
+    "net/model_head.onnx": (lambda: network(**OTHER), "pass", None),
+    "net/model_vision.onnx": (lambda: network("convolutional"), "pass", None),
+    "served/1/model.onnx": (network, "pass", None),
+    "served/2/model.onnx": (lambda: network(**OTHER), "pass", "served/1/model.onnx"),
+    "limited/alone.onnx": (network, "inconclusive", None),
+    "limited/model.onnx": (network, "pass", None),
+    "limited/model_int8.onnx": (lambda: variant("dense", "QDQ"), "pass", "limited/model.onnx"),
+}
+
+
+@pytest.fixture(scope="module")
+def nights(tmp_path_factory, in_process):
+    root = tmp_path_factory.mktemp("variants")
+    for name, (make, *_) in FLEET.items():
+        save(root / "fleet", make(), name=name)
+    return root, [assay.nightly(root / "fleet", root / "store", settings=SETTINGS) for _ in range(2)]
+
+
+@pytest.mark.parametrize("name", FLEET)
+def test_the_first_night_pairs_and_judges(nights, name):
+    result = next(one for one in nights[1][0].models if one.model == name)
+    assert (result.status, result.baseline and result.baseline.model) == FLEET[name][1:], result.message
+    assert result.status.is_bad or not result.warnings
+
+
+def test_a_difference_at_full_precision_is_traced_to_its_layer(nights):
+    result = next(one for one in nights[1][0].models if one.model == "net/model_O3.onnx")
+    assert "'b1'" in result.message
+
+
+def test_an_unchanged_pair_is_not_run_again(nights):
+    first, second = nights[1]
+    assert [one.status for one in first.models] == [one.status for one in second.models]
+    assert [one.model for one in second.models if not one.cached and one.status != "error"] == []
+    assert not second.regressions
+
+
+@pytest.mark.parametrize("flags", [[], ["--markdown", "-"]])
+def test_summaries_show_the_baseline_and_the_figure(nights, capsys, flags):
+    assert main(["report", "--store", str(nights[0] / "store"), *flags]) == 1
+    lines = capsys.readouterr().out.replace("\\", "").splitlines()
+    assert any("net/model_int8.onnx" in one and "net/model.onnx" in one and " dB" in one for one in lines)
+
+
+def test_a_variant_with_no_samples_is_judged_on_those_of_its_baseline(tmp_path):
+    save(tmp_path / "fleet/fp32", network(), x=ROWS * 12)
+    save(tmp_path / "fleet/int8", variant("dense", "QDQ"))
+    result, _ = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=Settings(workers=1)).models
+    assert result.status == "fail"
+    assert "clipped" in result.message
+
+
+@pytest.mark.parametrize(("samples", "status"), [({"x": ROWS}, "fail"), ({}, "pass")])
+def test_an_overflow_is_found_in_a_float16_model_that_has_no_baseline(tmp_path, samples, status):
+    result = assay.run(save(tmp_path, half(network(NORMALIZED, w0=W["w0"] * 1000)), **samples))
+    assert result.status == status
+    assert "'square' (Mul) overflows" in (result.message if samples else result.warnings[0])
