@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import onnx
+
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.metrics.collapse import Collapse
 from assay.fidelity.rounding.findings import Cause, Finding
@@ -41,9 +43,9 @@ def of_finding(finding: Finding) -> str:
     node = f"{finding.node!r} ({finding.op_type})"
     if finding.cause == "clipped":
         cause = f"The node {node} has clipped {finding.detail} of the activation {finding.weight!r}"
-        return f"{cause} (SQNR {finding.sqnr_db:.0f} dB). Calibrate it again, on inputs like the real ones."
+        return f"{cause} (SQNR {finding.sqnr_db:z.0f} dB). Calibrate it again, on inputs like the real ones."
     subject = f"A weight of the node {node}" if finding.is_by_weight else f"The layer {node}"
-    size = f"{finding.excess_db:.0f} dB above" if finding.excess_db < 200 else "far above"
+    size = f"{finding.excess_db:z.0f} dB above" if finding.excess_db < 200 else "far above"
     channels = f" in {finding.detail} of its channels" if finding.is_by_weight and finding.detail else ""
     weight = repr(finding.weight)
     parts = {"weight": weight, "spaced": f" {weight}" * bool(finding.weight), "channels": channels}
@@ -65,12 +67,12 @@ def of_collapse(output: str, collapse: Collapse, erased: Sequence[str]) -> str:
 
 
 def of_erasure(erased: Sequence[str], sqnr_db: float) -> str:
-    return f"The variant has collapsed, and agrees with its baseline to {sqnr_db:.0f} dB. {_erases(erased)}"
+    return f"The variant has collapsed, and agrees with its baseline to {sqnr_db:z.0f} dB. {_erases(erased)}"
 
 
 def of_half_loss(example: str, diff: OutputDiff, loss: Loss | None) -> str:
     sqnr_db = diff.metrics["half_sqnr_db"]
-    effect = "has NaN or infinity" if diff.new_nonfinite else f"agrees to only {sqnr_db:.0f} dB"
+    effect = "has NaN or infinity" if diff.new_nonfinite else f"agrees to only {sqnr_db:z.0f} dB"
     cause = f"{example}: in float16 as a GPU computes it, the output {diff.output!r} {effect}."
     if loss is None:
         return f"{cause} Keep the nodes that lose it in float32."
@@ -94,6 +96,11 @@ def unjudged(sqnr_db: float | None, reason: str) -> str:
 
 def unknown_rounding(operators: Sequence[str]) -> str:
     return f"Assay cannot predict the rounding of {some(operators)}."
+
+
+def only_right_padding(node: onnx.NodeProto) -> str:
+    cause = f"It needs its padding on the right: the node {label(node)!r} takes the mask as a length."
+    return f"{cause} To pad on the left, fuse the attention with the raw mask."
 
 
 def _erases(erased: Sequence[str]) -> str:

@@ -41,6 +41,16 @@ class Padding(Struct, frozen=True, kw_only=True):
         axes = [axis for axis, extent in enumerate(shape) if extent in extents and axis not in others]
         return row_axis, [axis for axis in axes if axis < len(shape) - 1][:1] if self.is_fixed else axes
 
+    def without_hidden_rows(self, inputs: Mapping[str, Any], value: NDArray[Any]) -> NDArray[Any]:
+        """A value without the hidden positions along its first axis of positions, unless that is its last."""
+        if self.input not in inputs:
+            return value
+        hidden = self.hidden(inputs)
+        row_axis, axes = self.axes_of("", value.shape, len(hidden))
+        if not axes or axes[0] == value.ndim - 1:
+            return value
+        return np.moveaxis(value, (row_axis, axes[0]), (0, 1))[~hidden[:, -value.shape[axes[0]] :]]
+
     def visible(self, inputs: Mapping[str, Any], output: str, value: Value, fill: float = 0) -> Value:
         """An output without its hidden positions.
 

@@ -65,6 +65,14 @@ class Example:
         has_floats = any(is_float(tensor.dtype) for tensor in tensors_of(value))
         return self.probe != "magnitude" or (has_floats and not is_chosen)
 
+    @property
+    def padded_side(self) -> Literal["left", "right"] | None:
+        """It is "left" if any hidden position comes before a real one, and None if none is hidden."""
+        if self.padding is None or self.padding.input not in self.inputs:
+            return None
+        hidden = self.padding.hidden(self.inputs)
+        return "left" if (hidden[:, :-1] > hidden[:, 1:]).any() else "right" if hidden.any() else None
+
     def visible(self, output: str, value: Value, fill: float = 0) -> Value:
         """An output without the positions that the inputs hide."""
         return self.padding.visible(self.inputs, output, value, fill) if self.padding else value

@@ -58,7 +58,7 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
         if limits:  # A limit that could not be applied is not a limit met.
             return outcome.judged(Verdict(Status.INCONCLUSIVE, message))
         return outcome.warned(message) if relation == "variant" and outcome.has_outputs else outcome
-    return _noted(outcome, result, judged, limits, relation)
+    return _noted(outcome.warned(*judged.warnings), result, judged, limits, relation)
 
 
 def _judged(

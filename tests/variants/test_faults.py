@@ -82,6 +82,15 @@ def test_a_row_that_no_example_reads_is_found_by_its_weight(tmp_path):
     assert "'table' is zero in 1 of its channels" in result.message
 
 
+@pytest.mark.parametrize("has_samples", [True, False])
+def test_a_fault_that_only_padding_reaches_is_found(tmp_path, has_samples):
+    faulty = converted("4 bits", network("attention", ("-3.4e38", "-2")), "attention")
+    unpadded = {name: one[:1] for name, one in NETWORKS["attention"][1].items()}
+    result = compared(tmp_path, network("attention"), faulty, has_samples and unpadded)
+    assert result.status == "fail"
+    assert "'fill'" in result.message
+
+
 def test_a_fault_is_found_when_every_name_has_changed(tmp_path):
     faulty, names = converted("dynamic", network(w1=W["w1"].T)), {"x": "x", "y": "y"}
     for one in (*faulty.graph.initializer, *faulty.graph.value_info):

@@ -7,10 +7,11 @@ import pytest
 from assay.fidelity.rounding.records import Recording
 from assay.formats.onnx_file import open_model
 from assay.runtime.target import Target
-from tests.fleets import save
+from tests.fleets import model, save
 from tests.variants.networks import (
     FORMS,
     NETWORKS,
+    PADDED,
     ROWS,
     W,
     compared,
@@ -53,6 +54,24 @@ def test_the_float_form_of_each_operator_computes_what_its_kernel_does(tmp_path,
         (expected,) = onnxruntime.InferenceSession(linear).run(None, inputs)
     limit = 0.005 if form in ("4 bits", "NF4", "FP4", "4 bits with tables") else 0.1
     assert np.linalg.norm(known.value - expected) < limit * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("side", "status"), [(1, "pass"), (-1, "fail")])
+def test_a_fused_attention_that_takes_lengths_is_held_to_left_padding_only_by_samples(tmp_path, side, status):
+    def fused(mask):
+        text = f"""(int64[batch,sequence] input_ids, int64[batch,sequence] attention_mask)
+            => (float[batch,sequence,32] y) <int64[1] axis = {{1}}> {{
+            e = Gather(table, input_ids)  raw = Cast<to=6>(attention_mask)
+            lengths = ReduceSum<keepdims=0>(raw, axis)
+            y = com.microsoft.Attention<num_heads=2>(e, qkv, biases, {mask})
+        }}"""
+        weights = {"qkv": np.hstack([W["w0"], W["w1"], W["w2"]]), "biases": np.tile(W["b0"], 3)}
+        return model(text, opset=17, imports=', "com.microsoft" : 1', table=W["table"], **weights)
+
+    samples = {name: one[:, ::side] for name, one in PADDED.items()}
+    result = compared(tmp_path, fused("raw"), fused("lengths"), samples)
+    assert result.status == status, result.message
+    assert "needs its padding on the right" in result.warnings[0]
 
 
 def test_a_scale_that_was_moved_between_layers_is_no_fault(tmp_path):

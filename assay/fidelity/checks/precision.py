@@ -165,17 +165,20 @@ class PrecisionCheck:
         return figures
 
     def _trials(self) -> list[Trial]:
-        """The first example, those that take other branches, and one that agrees far less than the first."""
+        """The first example, a padded one, those of other branches, and those that agree far less."""
         trials, figures = self._seen.trials, self._figures()
         first, *_ = labels = self._own_labels()[:1]
+        padded = [label for label, one in trials.items() if one.ours.padded_side == "right"][:1]
+        if padded and not trials[first].ours.padded_side:
+            labels = padded if is_made_up(trials[first].ours) else labels + padded
         if isinstance(self._variant, OnnxFile) and any(
             one.op_type == "If" for one in all_nodes(self._variant.operators)
         ):
             labels += [label for label, one in trials.items() if one.ours.probe == "branch"][:_MOST_BRANCHES]
         least = min(figures.get(first, -math.inf) - _SUSPICIOUS_FALL_DB, _LOUD_DB)
         worse = [label for label, figure in figures.items() if figure < least and not self.unsteady]
-        labels += sorted(worse, key=lambda label: _size(trials[label].ours))[:1]
-        return [trials[label] for label in dict.fromkeys(labels)]
+        worst_by_kind = {trials[one].ours.probe: one for one in sorted(worse, key=lambda one: -figures[one])}
+        return [trials[label] for label in dict.fromkeys([*labels, *worst_by_kind.values()])]
 
 
 def of_rounding(rounding: Rounding) -> list[Measured]:
@@ -197,7 +200,3 @@ def of_rounding(rounding: Rounding) -> list[Measured]:
 def _graph_of(model: Model, example: Example, scratch: Path) -> tuple[OnnxModel, Example]:
     path, by_graph = model.as_onnx(example, scratch)
     return model.structure if isinstance(model, OnnxFile) else open_model(path), by_graph
-
-
-def _size(example: Example) -> int:
-    return sum(tensor.size for value in example.inputs.values() for tensor in tensors_of(value))

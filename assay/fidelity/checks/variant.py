@@ -21,6 +21,7 @@ from assay.outside_faults import raise_if_outside_fault
 from assay.runtime.models.base import Model
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.models.precision import HALF, narrowness
+from assay.runtime.models.traits import attention_by_lengths
 from assay.runtime.sandbox.child import checkpoint
 from assay.settings import ModelSettings
 
@@ -100,10 +101,12 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
         has_noise=bool(limits) or not is_narrower,
         on_refusal=Status.ERROR if is_narrower else Status.FAIL,
     )
+    calls, warnings = _calls_within_its_contract(pair, calls)
     compared = side_by_side(baseline, variant, calls, terms)
+    judged = Judged(compared, policy, warnings=warnings)
     if not is_judged:
-        return Judged(compared, policy)
-    judged = Judged(compared, policy, list(_verdicts_on_outputs(pair, compared, policy, is_narrower)))
+        return judged
+    judged.outputs += _verdicts_on_outputs(pair, compared, policy, is_narrower)
     check = PrecisionCheck(baseline, variant, seen, compared.diffs)
     if pair.is_in_doubt and (compared.problems or any(map(check.misfits, compared.diffs))):
         return replace(judged, is_variant=False)
@@ -111,6 +114,16 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
         judging = _Judging(pair, check, judged)
         judging.by_precision() if is_narrower else judging.at_full_precision()
     return replace(judged, doing="")
+
+
+def _calls_within_its_contract(pair: Pair, calls: Sequence[Call]) -> tuple[Sequence[Call], list[str]]:
+    """With a warning if probes are left out. ONNX Runtime's optimizer makes such encoders by default."""
+    kept = [call for call in calls if not (call.example.probe and call.example.padded_side == "left")]
+    if len(kept) < len(calls) and isinstance(pair.variant, OnnxFile) and isinstance(pair.baseline, OnnxFile):
+        node = attention_by_lengths(pair.variant.operators)
+        if node and not attention_by_lengths(pair.baseline.operators):
+            return kept, [say.only_right_padding(node)]
+    return calls, []
 
 
 def _policy_for(pair: Pair, is_narrower: bool) -> Policy:

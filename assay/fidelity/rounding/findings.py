@@ -99,7 +99,13 @@ def _is_wrong(gap: WeightGap, layers: Sequence[Layer], is_deliberate: bool) -> b
     if gap.bad_channels or gap.gap.excess_db <= EXCESS_DB:
         return bool(gap.bad_channels)
     is_doubted = not layers or (gap.is_matrix and any(one.fate in ("suspected", "slight") for one in layers))
-    return gap.damage == "zeroed" or (is_doubted and gap.gap.excess_db - gap.shrunk_db > EXCESS_DB)
+    # These have a pattern that no method makes on purpose, though an example may not show it.
+    is_patterned = gap.is_matrix and gap.damage in ("scale", "zero point", "transposed")
+    return (
+        is_patterned
+        or gap.damage == "zeroed"
+        or (is_doubted and gap.gap.excess_db - gap.shrunk_db > EXCESS_DB)
+    )
 
 
 def _of_layer(layer: Layer, gaps: Sequence[WeightGap]) -> Finding:

@@ -168,14 +168,15 @@ class Tracing(Interpreter[Traced]):
         compute = partial(in_floats, self, node)
         fine, coarse = (draws_of(compute, operands, coarse=one) for one in (False, True))
         mended: Mapping[str, Value] = {}
+        mended_fine: list[Mapping[str, Value]] = []
         if any(one.suspect for one in operands.values()):
+            others = {name: one.as_mended() for name, one in operands.items()}
             with suppress(AssayError):
-                mended = compute(
-                    {name: one.mended if one.suspect else one.own for name, one in operands.items()}
-                )
+                mended = compute({name: one.own for name, one in others.items()})
+                mended_fine = draws_of(compute, others, coarse=False) or []
         return {
             name: _with_lanes(
-                one,
+                replace(one, mended_fine=tuple(draw[name] for draw in mended_fine)),
                 None if fine is None else [draw[name] for draw in fine],
                 [draw[name] for draw in coarse or ()],
                 mended.get(name, one.own),
@@ -199,11 +200,11 @@ class Tracing(Interpreter[Traced]):
         if is_of_input or np.any((0 if zero is None else zero.astype(np.float32)) != least):
             return traced
         # A range that starts at zero may be all that is left of a Relu.
-        fine, coarse, (own, mended) = (
+        fine, coarse, mended_fine, (own, mended) = (
             tuple(one if one is None else np.maximum(np.asarray(one), np.float32(least)) for one in lane)
-            for lane in (traced.fine, traced.coarse, (traced.own, traced.mended))
+            for lane in (traced.fine, traced.coarse, traced.mended_fine, (traced.own, traced.mended))
         )
-        return replace(traced, own=own, fine=fine, coarse=coarse, mended=mended)
+        return replace(traced, own=own, fine=fine, coarse=coarse, mended=mended, mended_fine=mended_fine)
 
     def _decoded(self, node: onnx.NodeProto, operands: Mapping[str, Traced], common: Traced) -> Traced:
         name, values, source = node.output[0], _by_place(node, operands), operands[node.input[0]]
@@ -255,10 +256,11 @@ class Tracing(Interpreter[Traced]):
             self.unjudged += [traced.node] if traced.node and traced.weights else []
             matcher.used.add(twin)
             return Traced(_value_of(twin, traced), reads=frozenset({twin}), is_static=False)
-        mended = matcher.agreeing(np.asarray(traced.mended), traced, twin, limits) if suspect else None
+        mended = self._agreeing_when_mended(traced, twin, limits) if suspect else None
         if suspect and mended and (match is None or (traced.weights and _stands_out(match.gap, mended.gap))):
             if not traced.weights:
-                return replace(traced, mended=mended.value, reads=frozenset({mended.record}), node=None)
+                reads = frozenset({mended.record})
+                return replace(traced, mended=mended.value, mended_fine=(), reads=reads, node=None)
             suspect.fate = "wrong"
             return self._replaced(replace(traced, own=traced.mended, coarse=()), mended, node)
         if match:
@@ -268,6 +270,13 @@ class Tracing(Interpreter[Traced]):
             return self._replaced(traced, match, node)
         twin = twin or matcher.lookalike(traced)
         return self._suspected(traced, twin, node) if twin else traced
+
+    def _agreeing_when_mended(
+        self, traced: Traced, twin: Record | None, limits: Limits | None
+    ) -> Match | None:
+        """Rounding noise grows with a value, and a fault may have made that smaller or larger."""
+        mended, agreeing = np.asarray(traced.mended), self._matcher.agreeing
+        return agreeing(mended, traced, twin, limits) or agreeing(mended, traced.as_mended(), twin, limits)
 
     def _replaced(self, traced: Traced, match: Match, node: onnx.NodeProto) -> Traced:
         """The error that was found is allowed to the next layer, in case the two only look alike."""
@@ -291,7 +300,8 @@ class Tracing(Interpreter[Traced]):
         if own.shape == expected.shape and own.size > max(own.shape):
             layer.is_shifted = replace(layer.gap, error=error_beyond_a_shift(own, expected)).is_predicted
         reads = frozenset({twin})
-        return replace(traced, suspect=layer, mended=expected, reads=reads, weights=frozenset(), node=None)
+        traced = replace(traced, suspect=layer, mended=expected, mended_fine=())
+        return replace(traced, reads=reads, weights=frozenset(), node=None)
 
     def _note(self, traced: Traced, record: Record, gap: Gap, fate: Fate, node: onnx.NodeProto) -> Layer:
         theirs = weights_between(record, traced.reads) if record not in traced.reads else frozenset()

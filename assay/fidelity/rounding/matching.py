@@ -153,7 +153,11 @@ class Matcher:
         return options[int(cosines.argmax()) if cosines.max() >= _ALIKE else 0]
 
     def _visible(self, value: Array, output: str) -> Array:
-        return np.asarray(self._example.visible(output, value))
+        """Inside the model, a hidden position along the last axis may be a key that real positions read."""
+        padding, inputs = self._example.padding, self._example.inputs
+        if output or padding is None:
+            return np.asarray(self._example.visible(output, value))
+        return padding.without_hidden_rows(inputs, value)
 
 
 def error_beyond_a_shift(value: Array, expected: Array) -> float:

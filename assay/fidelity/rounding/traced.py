@@ -1,7 +1,7 @@
 """A value of the variant, with what it would be under rounding noise, and with a suspected fault mended."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal
 
@@ -43,7 +43,11 @@ class Layer:
     def is_direct(self) -> bool:
         """Whether nothing was folded into its weights or out of them."""
         ours, theirs = (sorted(size for _, size in one) for one in (self.weights, self.baseline_weights))
-        return ours == theirs and not self.follows_a_suspect and self.fate != "compensated"
+        # A byte may hold up to four codes, and blocks are padded.
+        is_alike = len(ours) == len(theirs) and all(
+            b // 4 <= a <= 2 * b for a, b in zip(ours, theirs, strict=True)
+        )
+        return is_alike and not self.follows_a_suspect and self.fate != "compensated"
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Traced:
     suspect: Layer | None = None
     mended: Value = None
     """With the baseline's value in place of the suspect's."""
+    mended_fine: tuple[Value, ...] = ()
     reads: frozenset[Record] = frozenset()
     """The baseline's values that it was computed from."""
     weights: Weights = frozenset()
@@ -70,6 +75,9 @@ class Traced:
     has_bias: bool = False
     is_blind: bool = False
     """Something rounds on the way to it whose noise is not known."""
+
+    def as_mended(self) -> "Traced":
+        return replace(self, own=self.mended, fine=self.mended_fine, coarse=()) if self.suspect else self
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,23 @@ def chosen_outputs(model: onnx.ModelProto) -> set[str]:
     return chosen & {one.name for one in model.graph.output}
 
 
+def attention_by_lengths(model: onnx.ModelProto) -> onnx.NodeProto | None:
+    """A fused attention that is given the number of real positions, and takes them to be the first."""
+    nodes = list(all_nodes(model))
+    producers = {name: node for node in nodes for name in node.output if name}
+
+    def is_count(name: str) -> bool:
+        if (node := producers.get(name)) is None:
+            return False
+        if node.op_type in ("Cast", "Sub", "Squeeze", "Reshape"):
+            return is_count(node.input[0])
+        is_index = node.op_type.endswith("EmbedLayerNormalization") and name in node.output[1:2]
+        return is_index or node.op_type == "ReduceSum"
+
+    fused = (node for node in nodes if node.domain == "com.microsoft" and node.op_type.endswith("Attention"))
+    return next((node for node in fused if any(map(is_count, node.input[3:]))), None)
+
+
 def _truncates(node: onnx.NodeProto) -> bool:
     integers = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
     return node.op_type == "Cast" and any(one.name == "to" and one.i in integers for one in node.attribute)
