@@ -27,7 +27,7 @@ _CAUSES: dict[Cause, str] = {
     "other": "The weight {weight} has other values{channels}. Convert it again from this baseline.",
     "bias lost": "Its bias{spaced} is lost. Convert it again, or leave this node out of the conversion.",
     "attribute": "Its attribute {detail!r} is not the baseline's. Check what the conversion did to it.",
-    "operator": "The baseline has the operator {detail} there. Check what the conversion replaced.",
+    "operator": "The baseline has the node {detail} there. Check what the conversion replaced.",
     "activation scale": "It has another scale or zero point than the node that quantized its input.",
     "unknown": "Its weights do not show why. Check what it reads, and its constants.",
 }

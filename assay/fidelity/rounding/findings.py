@@ -147,7 +147,7 @@ def _difference(layer: Layer) -> tuple[Cause, str] | None:
     if {ours.op_type, theirs.op_type} == {"MatMul", "Gemm"}:
         return None
     if ours.op_type != theirs.op_type:
-        return "operator", theirs.op_type
+        return "operator", f"{label(theirs)!r} ({theirs.op_type})"
     first, second = _settings_of(ours), _settings_of(theirs)
     names = sorted(name for name in first.keys() | second.keys() if first.get(name) != second.get(name))
     return ("attribute", names[0]) if names else None

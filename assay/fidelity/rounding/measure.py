@@ -9,6 +9,7 @@ import numpy as np
 from assay.errors import AssayError
 from assay.fidelity.rounding.clipping import Clipping, clipped
 from assay.fidelity.rounding.findings import Finding, findings_in, weight_gaps
+from assay.fidelity.rounding.folding import folded_like
 from assay.fidelity.rounding.layers import Tracing
 from assay.fidelity.rounding.records import Known, Recording
 from assay.fidelity.rounding.traced import Layer
@@ -52,6 +53,7 @@ def measure_rounding(
     layers, clips, unjudged, reached = list[Layer](), list[Clipping](), set[str](), dict[str, int]()
     erased: list[set[str]] = []
     with np.errstate(all="ignore"):
+        baseline = folded_like(variant, baseline)
         for trial in trials:
             tracing = _traced(baseline, variant, trial, target, reached)
             layers += tracing.layers
