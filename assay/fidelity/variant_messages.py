@@ -16,6 +16,10 @@ FULL_PRECISION = (
     "It has its baseline's precision, so it should agree. If it is meant to differ, set a `fidelity` limit, "
     'or `baseline = ""`.'
 )
+OUT_OF_RANGE = (
+    "Made-up inputs lie outside the range that it was calibrated for, so only its weights and layers were "
+    "judged. Add samples."
+)
 OTHER_WEIGHTS = "Most of its layers differ: if it was trained further, set a limit, which then decides."
 
 _CAUSES: dict[Cause, str] = {

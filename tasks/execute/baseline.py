@@ -119,7 +119,8 @@ def _noted(
     own, diffs = outcome.result, judged.compared.diffs
     examples = labelled_examples(own) | probes_of_baseline(baseline, own) | lent_examples(baseline)
     keys = {label: inputs_key(one.inputs) for label, one in examples.items()}
-    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in diffs if diff.mismatch != "missing")
+    stored = (diff for diff in diffs if diff.example in keys and diff.mismatch != "missing")
+    agreements = tuple(agreement_of(diff, keys[diff.example]) for diff in stored)
     rows = [row for diff in diffs for row in diff.rows()]
     past = outcome.model.accepted.result.baseline if outcome.model.accepted else None
     # On its first night with this baseline, tonight is the history.

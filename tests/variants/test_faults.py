@@ -104,6 +104,31 @@ def test_a_fault_is_found_when_every_name_has_changed(tmp_path):
     assert f"{names['w1_quantized']!r} is transposed" in result.message
 
 
+@pytest.mark.parametrize("after", ["BatchNormalization(raw, gain, b2, b0, gain)", "Mul(raw, factors)"])
+def test_a_convolution_with_the_next_node_folded_into_it(tmp_path, after):
+    weights = {"factors": W["gain"].reshape(-1, 1, 1) * 2}
+    unfolded = (
+        "c1 = Conv<pads=[1,1,1,1]>(r0, k1, b1)",
+        f"raw = Conv<pads=[1,1,1,1]>(r0, k1, b1) c1 = {after}",
+    )
+    baseline = network("convolutional", unfolded, **weights)
+    factor = 2 * W["gain"] if "Mul" in after else W["gain"] / np.sqrt(W["gain"] + 1e-5)
+    bias = W["b1"] * factor if "Mul" in after else (W["b1"] - W["b0"]) * factor + W["b2"]
+    kernel = W["k1"] * factor.reshape(-1, 1, 1, 1)
+    results = [
+        compared(tmp_path, baseline, converted("dynamic", network("convolutional", k1=one, b1=bias)))
+        for one in (kernel, kernel.swapaxes(2, 3))
+    ]
+    assert [one.status for one in results] == ["pass", "fail"]
+    assert "'block" in results[1].message
+
+
+def test_an_input_scale_that_the_later_ranges_contradict_fails_with_no_samples(tmp_path):
+    result = compared(tmp_path, network(), edited(variant("dense", "QDQ"), "x_scale", lambda one: one * 400))
+    assert result.status == "fail"
+    assert "'x_QuantizeLinear' has so coarse a scale" in result.message
+
+
 def test_a_range_that_clips_the_samples_fails(tmp_path):
     result = compared(tmp_path, network(), variant("dense", "QDQ"), {"x": ROWS * 12})
     assert result.status == "fail"

@@ -74,6 +74,18 @@ def test_a_fused_attention_that_takes_lengths_is_held_to_left_padding_only_by_sa
     assert "needs its padding on the right" in result.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("size", "first"), [(500, "m0 = MatMul(x"), (0.002, "m0 = MatMul(x"), (0.002, "n = Neg(x) m0 = MatMul(n")]
+)
+def test_a_variant_that_was_calibrated_far_from_the_made_up_inputs_passes(tmp_path, size, first):
+    def scaled():
+        return network("dense", ("[first] m0 = MatMul(x", first), w0=W["w0"] / size)
+
+    result = compared(tmp_path, scaled(), FORMS["QDQ"](scaled(), {"x": np.float32(ROWS * size)}))
+    assert result.status == "pass", result.message
+    assert "Neg" in first or (not result.warnings and float(result.message.split()[6]) > 20)
+
+
 def test_a_scale_that_was_moved_between_layers_is_no_fault(tmp_path):
     """As SmoothQuant and cross-layer equalization do."""
     factors = np.random.default_rng(0).uniform(0.25, 4, 32)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from assay.fidelity import variant_messages as say
 from assay.fidelity.checks.halves import Reference, half_diffs
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.judge import EXCESS_DB, Policy, judge
-from assay.fidelity.metrics.collapse import Pool
+from assay.fidelity.metrics.collapse import Collapse, Pool
 from assay.fidelity.results import Status, Verdict
+from assay.fidelity.rounding.calibration import IN_RANGE
 from assay.fidelity.rounding.findings import Finding
 from assay.fidelity.rounding.measure import Rounding, Trial, measure_rounding
 from assay.fidelity.side_by_side import Call, Run
@@ -30,10 +32,20 @@ from assay.scratch import ScratchFolder
 _MOST_BYTES_KEPT = 128 * 2**20
 _MOST_SAMPLES_IN_HALVES, _MOST_BRANCHES, _MOST_FINDINGS = 8, 3, 20
 # An example that agrees so much less than the first may reach a fault that the first does not.
-_SUSPICIOUS_FALL_DB, _LOUD_DB, _ERASED_DB = 10.0, 30.0, 10.0
+_SUSPICIOUS_FALL_DB, _LOUD_DB = 10.0, 30.0
+_WORKING_DB = 6.0
+_ERASED_DB = 10.0
 
 Measured = tuple[OutputDiff, str]
 """With what to say if the judge fails it."""
+
+
+class Realism(IntEnum):
+    """Only the best inputs at hand speak for a variant, since others may leave its calibrated range."""
+
+    MADE_UP = 0
+    IN_RANGE = 1
+    SAMPLE = 2
 
 
 @dataclass
@@ -42,8 +54,8 @@ class Seen:
 
     trials: dict[str, Trial] = field(default_factory=dict)
     references: list[Reference] = field(default_factory=list)
-    pools: defaultdict[tuple[str, bool], Pool] = field(default_factory=lambda: defaultdict(Pool))
-    """By the variant's name for an output, and whether the inputs were made up."""
+    pools: defaultdict[tuple[Realism, str], Pool] = field(default_factory=lambda: defaultdict(Pool))
+    """The name is the variant's for an output."""
     keeps_references: bool = False
     _bytes: int = 0
 
@@ -54,7 +66,7 @@ class Seen:
         for name, value in expected.items():
             sides = [example.visible(name, one, -math.inf) for one in (ours.outputs[name], value)]
             if isinstance(sides[0], np.ndarray) and isinstance(sides[1], np.ndarray):
-                self.pools[name, is_made_up(example)].add(sides[0], sides[1])
+                self.pools[realism_of(example), name].add(sides[0], sides[1])
         size = sum(tensor.nbytes for value in expected.values() for tensor in tensors_of(value))
         samples = sum(not one.example.probe for one in self.references)
         has_room = not self.references or self._bytes + size <= _MOST_BYTES_KEPT
@@ -63,8 +75,10 @@ class Seen:
             self._bytes += size
 
 
-def is_made_up(example: Example) -> bool:
-    return example.made_up or bool(example.probe)
+def realism_of(example: Example) -> Realism:
+    if example.name == IN_RANGE:
+        return Realism.IN_RANGE
+    return Realism.MADE_UP if example.made_up or example.probe else Realism.SAMPLE
 
 
 def verdicts_on(measured: Sequence[Measured]) -> list[Verdict]:
@@ -123,20 +137,17 @@ class PrecisionCheck:
                     break  # Each example of a bundle may have another graph.
             return measure_rounding(graphs[0], graphs[1], trials, self._variant.target)
 
+    @property
+    def has_samples(self) -> bool:
+        return self._realism is Realism.SAMPLE
+
     def collapses(self, erased: Sequence[str]) -> Iterator[Measured]:
-        """Where there are samples, made-up inputs do not count: they may lie outside the calibrated range."""
-        has_samples = any(not made_up for _, made_up in self._seen.pools)
-        tolerance, found = Tolerance((Limit("collapsed_fraction", True, 0.0),)), False
-        for (output, made_up), pool in self._seen.pools.items():
-            if not (made_up and has_samples) and (
-                collapse := pool.collapse(may_differ=output in self.unsteady, made_up=made_up)
-            ):
-                metrics, found = {"collapsed_fraction": collapse.count / collapse.total}, True
-                yield (
-                    OutputDiff("baseline", "outputs", output, metrics, tolerance),
-                    say.of_collapse(output, collapse, erased),
-                )
-        if erased and not found and (sqnr_db := self.sqnr_db) is not None and sqnr_db < _ERASED_DB:
+        tolerance = Tolerance((Limit("collapsed_fraction", True, 0.0),))
+        for output, collapse in self._collapses.items():
+            metrics = {"collapsed_fraction": collapse.count / collapse.total}
+            diff = OutputDiff("baseline", "outputs", output, metrics, tolerance)
+            yield diff, say.of_collapse(output, collapse, erased)
+        if erased and not self._collapses and (sqnr_db := self.sqnr_db) is not None and sqnr_db < _ERASED_DB:
             diff = OutputDiff("baseline", "layers", erased[0], {"collapsed_fraction": 1.0}, tolerance)
             yield diff, say.of_erasure(erased, sqnr_db)
 
@@ -152,10 +163,28 @@ class PrecisionCheck:
         for diff, loss in half_diffs(graph, target, self._seen.references, self.unsteady):
             yield diff, say.of_half_loss(diff.example.removesuffix(" in float16"), diff, loss)
 
+    @cached_property
+    def _realism(self) -> Realism:
+        """An input's range is believed only if the rest of the variant works in it."""
+        found = {realism_of(one.ours) for one in self._seen.trials.values()}
+        if self._figures().get(IN_RANGE, -math.inf) < _WORKING_DB:
+            found.discard(Realism.IN_RANGE)
+        return max(found, default=Realism.MADE_UP)
+
+    @cached_property
+    def _collapses(self) -> dict[str, Collapse]:
+        found = {
+            output: pool.collapse(may_differ=output in self.unsteady, made_up=not self.has_samples)
+            for (realism, output), pool in self._seen.pools.items()
+            if realism is self._realism
+        }
+        return {output: one for output, one in found.items() if one}
+
     def _own_labels(self) -> list[str]:
-        trials = self._seen.trials
-        real = [label for label, trial in trials.items() if not is_made_up(trial.ours)]
-        return real or [label for label, trial in trials.items() if not trial.ours.probe] or list(trials)[:1]
+        best = {
+            label: one for label, one in self._seen.trials.items() if realism_of(one.ours) is self._realism
+        }
+        return [label for label, one in best.items() if not one.ours.probe] or list(best)[:1]
 
     def _figures(self) -> dict[str, float]:
         """By example. An output of another length has none."""
@@ -170,7 +199,7 @@ class PrecisionCheck:
         first, *_ = labels = self._own_labels()[:1]
         padded = [label for label, one in trials.items() if one.ours.padded_side == "right"][:1]
         if padded and not trials[first].ours.padded_side:
-            labels = padded if is_made_up(trials[first].ours) else labels + padded
+            labels = padded if self._realism is Realism.MADE_UP else labels + padded
         if isinstance(self._variant, OnnxFile) and any(
             one.op_type == "If" for one in all_nodes(self._variant.operators)
         ):

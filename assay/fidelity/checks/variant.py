@@ -14,9 +14,12 @@ from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.judge import Policy
 from assay.fidelity.locate.tables import rewritten_weights, table_of
 from assay.fidelity.messages import precision_note, verdict_on
+from assay.fidelity.ports import example_for
 from assay.fidelity.results import Located, Measurement, Status, Verdict, worst
+from assay.fidelity.rounding.calibration import in_calibrated_range
 from assay.fidelity.rounding.measure import Rounding
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
+from assay.formats.values import Example
 from assay.outside_faults import raise_if_outside_fault
 from assay.runtime.models.base import Model
 from assay.runtime.models.onnx import OnnxFile
@@ -102,6 +105,7 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
         on_refusal=Status.ERROR if is_narrower else Status.FAIL,
     )
     calls, warnings = _calls_within_its_contract(pair, calls)
+    calls = [*_calibrated_calls(pair, calls), *calls] if is_narrower else calls
     compared = side_by_side(baseline, variant, calls, terms)
     judged = Judged(compared, policy, warnings=warnings)
     if not is_judged:
@@ -124,6 +128,22 @@ def _calls_within_its_contract(pair: Pair, calls: Sequence[Call]) -> tuple[Seque
         if node and not attention_by_lengths(pair.baseline.operators):
             return kept, [say.only_right_padding(node)]
     return calls, []
+
+
+def _calibrated_calls(pair: Pair, calls: Sequence[Call]) -> Iterator[Call]:
+    """Without samples, only a variant's quantizers tell which inputs it is meant for."""
+    own = [call for call in calls if not call.example.probe]
+    if (
+        pair.baseline
+        and isinstance(pair.variant, OnnxFile)
+        and own
+        and all(one.example.made_up for one in own)
+    ):
+        example: Example | None = own[0].example
+        if own[0].owner == "baseline":
+            example, _ = example_for(pair.variant, own[0].example, pair.baseline)
+        if example and (moved := in_calibrated_range(pair.variant.structure, example)):
+            yield Call(moved.name, moved)
 
 
 def _policy_for(pair: Pair, is_narrower: bool) -> Policy:
@@ -183,7 +203,11 @@ class _Judging:
         else:
             judged.faults, judged.measurements, judged.layers = [], [], rounding.layers
             self._note([] if rounding.has_other_weights else of_rounding(rounding))
-            self._note(check.collapses(rounding.erased))
+            collapses = list(check.collapses(rounding.erased))
+            if collapses and rounding.is_out_of_range and not check.has_samples:
+                judged.warnings.append(say.OUT_OF_RANGE)
+            else:
+                self._note(collapses)
             judged.overall = self._overall(rounding)
             self._add_the_cause(rounding, _is_unfit)
         judged.is_variant = not (self._pair.is_in_doubt and self._differs) or _shares_weights(rounding)

@@ -110,7 +110,7 @@ def _of_floats(
             return Collapse(kind, "channels", int(is_minor.sum()), len(peaks))
     if may_differ:
         return None
-    if ours.size >= _ENOUGH and np.ptp(theirs) >= least and _correlation(ours, theirs, None) < _UNRELATED:
+    if ours.size >= _ENOUGH and np.ptp(theirs) >= least and _is_unrelated(ours, theirs, None):
         return Collapse("unrelated")
     if count := _constant_columns(ours, theirs, least, made_up):
         return Collapse("constant", "channels", count, len(peaks))
@@ -130,7 +130,16 @@ def _lost_variation(
     ):
         return "constant"
     is_telling = is_varying and not may_differ and ours[1:].size >= _ENOUGH and len(ours) > 2
-    return "unrelated" if is_telling and _correlation(ours, theirs, 0) < _UNRELATED else None
+    return "unrelated" if is_telling and _is_unrelated(ours, theirs, 0) else None
+
+
+def _is_unrelated(ours: Array, theirs: Array, axis: int | None) -> bool:
+    """A softmax ignores what all the logits of a position share, and that can be most of what varies."""
+    if _correlation(ours, theirs, axis) >= _UNRELATED:
+        return False
+    long_axes = (one for one in (0, 1) if one != axis and ours.shape[one] >= _ENOUGH)
+    centred = ([side - side.mean(one, keepdims=True) for side in (ours, theirs)] for one in long_axes)
+    return all(_correlation(own, expected, axis) < _UNRELATED for own, expected in centred)
 
 
 def _constant_columns(ours: Array, theirs: Array, least: float, made_up: bool) -> int:
@@ -152,14 +161,10 @@ def _of_rows(ours: Array, theirs: Array, least: float, made_up: bool) -> Collaps
     if ours.shape[1] < _ENOUGH or _are_scores(theirs):
         return None
     is_material = np.ptp(theirs, axis=1) >= least
-    pairs = zip(ours[is_material][:1024], theirs[is_material][:1024], strict=True)
-    related = [_correlation(*pair, None) >= _UNRELATED for pair in pairs]
-    count = len(related) - sum(related)
-    return (
-        Collapse("unrelated", "rows", count, len(related))
-        if count > 1 and 4 * count >= len(related)
-        else None
-    )
+    own, expected = (one[is_material] - one[is_material].mean(1, keepdims=True) for one in (ours, theirs))
+    norms = np.linalg.norm(own, axis=1) * np.linalg.norm(expected, axis=1)
+    count = int((np.nan_to_num(np.einsum("ij,ij->i", own, expected) / norms) < _UNRELATED).sum())
+    return Collapse("unrelated", "rows", count, len(own)) if count > 1 and 4 * count >= len(own) else None
 
 
 def _are_scores(values: Array) -> bool:

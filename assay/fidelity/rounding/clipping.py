@@ -27,6 +27,10 @@ class Clipping:
     is_erased: bool
     """The step is so coarse that every element gets the same code."""
 
+    @property
+    def is_severe(self) -> bool:
+        return self.share >= _LEAST_SHARE and self.sqnr_db < _CLIPPED_DB
+
 
 def clipping_of(quantizer: Quantizer, value: Array, step: Array, limits: Limits) -> Clipping | None:
     """None for a value that is too small or too plain to tell."""
@@ -48,8 +52,7 @@ def clipped(clippings: Sequence[Clipping], *, made_up: bool) -> list[Clipping]:
     Made-up inputs may lie outside all that was calibrated. So on them only a quantizer counts that clips
     where those before it, and most others, do not.
     """
-    least = _CLIPPED_ALONE_DB if made_up else _CLIPPED_DB
-    bad = [one for one in clippings if one.share >= _LEAST_SHARE and one.sqnr_db < least]
+    bad = [one for one in clippings if one.is_severe and (one.sqnr_db < _CLIPPED_ALONE_DB or not made_up)]
     if not (made_up and bad):
         return bad
     strained = [one for one in clippings if one.sqnr_db < _IN_RANGE_DB and one.share >= _LEAST_SHARE / 10]

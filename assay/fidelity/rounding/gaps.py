@@ -1,7 +1,7 @@
 """How far a value is from the baseline's, beside how far rounding would move it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,6 +81,28 @@ def counted_elements(value: Array, expected: Array) -> Array | None:
         return None
     is_mask = ((expected <= MASK) & (value <= MASK)) | ((expected >= _POSITIVE_MASK) & (value >= -MASK))
     return np.asarray(~is_mask & np.isfinite(expected))
+
+
+def error_beyond_a_shift(value: Array, expected: Array) -> float:
+    """The power of the error, less its mean in each channel."""
+    return min(map(power, _centred(value - expected)))
+
+
+def error_beyond_a_scale(value: Array, expected: Array) -> float:
+    """The power of what the best factor and shift for each channel leave unexplained."""
+    rests = []
+    for own, other in zip(_centred(value), _centred(expected), strict=True):
+        factor = np.nan_to_num((own * other).sum(axis=0) / (other * other).sum(axis=0), posinf=0, neginf=0)
+        rests.append(power(own - factor * other))
+    return min(rests)
+
+
+def _centred(value: Array) -> Iterator[Array]:
+    """With a column for each channel, be those along the second axis or the last."""
+    value = np.atleast_2d(np.nan_to_num(value, posinf=0, neginf=0))
+    for axis in sorted({1, value.ndim - 1}):
+        columns = np.moveaxis(value, axis, -1).reshape(-1, value.shape[axis])
+        yield columns - columns.mean(axis=0)
 
 
 def _finite_power(noise: Array) -> float:

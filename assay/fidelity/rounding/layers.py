@@ -17,7 +17,7 @@ import onnx
 from assay.errors import AssayError
 from assay.fidelity.rounding.clipping import Clipping, clipping_of
 from assay.fidelity.rounding.codes import Operands, Rounded, code_range, code_type, decoded, rounded_floats
-from assay.fidelity.rounding.gaps import Gap, gap_between
+from assay.fidelity.rounding.gaps import Gap, error_beyond_a_scale, error_beyond_a_shift, gap_between
 from assay.fidelity.rounding.interpreter import Interpreter
 from assay.fidelity.rounding.lowering import (
     CENTER,
@@ -28,7 +28,7 @@ from assay.fidelity.rounding.lowering import (
     lowered,
     wide,
 )
-from assay.fidelity.rounding.matching import PRODUCTS, Limits, Match, Matcher, error_beyond_a_shift
+from assay.fidelity.rounding.matching import PRODUCTS, Limits, Match, Matcher
 from assay.fidelity.rounding.records import (
     CONVERSIONS,
     SHAPES,
@@ -93,7 +93,7 @@ class Tracing(Interpreter[Traced]):
         if traced.is_blind and not gap.is_predicted:
             self.unjudged.append(node)
         elif traced.suspect and not gap.is_predicted:
-            traced.suspect.fate = "wrong"
+            traced.suspect.condemn()
         elif not gap.is_predicted or (traced.weights and not traced.suspect):
             fate: Fate = "agrees" if gap.is_predicted else "wrong"
             self.layers.append(Layer(node, None, gap, traced.weights, frozenset(), fate))
@@ -131,7 +131,7 @@ class Tracing(Interpreter[Traced]):
             own = in_floats(self, node, {name: one.own for name, one in operands.items()})
         except AssayError:
             if common.suspect:
-                common.suspect.fate = "wrong"
+                common.suspect.condemn()
             raise
         if node.op_type == QUANTIZE:
             return {node.output[0]: self._encoded(node, operands, replace(common, own=own[node.output[0]]))}
@@ -261,10 +261,12 @@ class Tracing(Interpreter[Traced]):
             if not traced.weights:
                 reads = frozenset({mended.record})
                 return replace(traced, mended=mended.value, mended_fine=(), reads=reads, node=None)
-            suspect.fate = "wrong"
+            suspect.condemn()
             return self._replaced(replace(traced, own=traced.mended, coarse=()), mended, node)
         if match:
-            if suspect and suspect.fate != "wrong":
+            if suspect and suspect.earlier and suspect.origin and match.gap.excess_db > _STANDS_OUT_DB:
+                suspect.condemn()  # It was not undone: the noise of many layers has grown to hide it.
+            elif suspect and suspect.fate != "wrong":
                 is_undone = mended is None or mended.gap.error > match.gap.error
                 suspect.fate = "compensated" if is_undone or suspect.fate == "compensated" else "slight"
             return self._replaced(traced, match, node)
@@ -295,8 +297,10 @@ class Tracing(Interpreter[Traced]):
         if traced.suspect and traced.node is None:  # A conversion adds nothing new to suspect.
             return traced
         layer = self._note(traced, twin, self._matcher.gap(own, expected, traced), "suspected", node)
-        if traced.suspect and traced.suspect.fate != "wrong":
-            traced.suspect.fate = "compensated"  # If not, this layer takes the blame for both.
+        if layer.earlier:
+            layer.earlier.fate = "compensated"  # Until a later layer shows otherwise.
+        if own.shape == expected.shape:
+            layer.is_rescaled = replace(layer.gap, error=error_beyond_a_scale(own, expected)).is_predicted
         if own.shape == expected.shape and own.size > max(own.shape):
             layer.is_shifted = replace(layer.gap, error=error_beyond_a_shift(own, expected)).is_predicted
         reads = frozenset({twin})
@@ -305,10 +309,10 @@ class Tracing(Interpreter[Traced]):
 
     def _note(self, traced: Traced, record: Record, gap: Gap, fate: Fate, node: onnx.NodeProto) -> Layer:
         theirs = weights_between(record, traced.reads) if record not in traced.reads else frozenset()
-        follows = bool(traced.suspect and traced.suspect.fate != "wrong")
+        earlier = traced.suspect if traced.suspect and not traced.suspect.is_blamed else None
         counterpart = record.node if traced.node else None
         self.layers.append(
-            Layer(traced.node or node, counterpart, gap, traced.weights, theirs, fate, follows)
+            Layer(traced.node or node, counterpart, gap, traced.weights, theirs, fate, earlier)
         )
         return self.layers[-1]
 

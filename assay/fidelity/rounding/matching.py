@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from assay.fidelity.rounding.gaps import Gap, gap_between
+from assay.fidelity.rounding.gaps import Gap, error_beyond_a_shift, gap_between
 from assay.fidelity.rounding.records import Record, Recording, sample_of
 from assay.fidelity.rounding.traced import Traced, arrays
 from assay.formats.values import Array, Example
@@ -158,16 +158,6 @@ class Matcher:
         if output or padding is None:
             return np.asarray(self._example.visible(output, value))
         return padding.without_hidden_rows(inputs, value)
-
-
-def error_beyond_a_shift(value: Array, expected: Array) -> float:
-    """The power of the error, less its mean in each channel, be that along the second axis or the last."""
-    error = np.atleast_2d(np.nan_to_num(value - expected, posinf=0, neginf=0))
-    rests = (
-        error - error.mean(tuple(one for one in range(error.ndim) if one != axis), keepdims=True)
-        for axis in {1, error.ndim - 1}
-    )
-    return min(float(np.vdot(rest, rest)) for rest in rests)
 
 
 def _mended(traced: Traced) -> Array:

@@ -43,6 +43,8 @@ class Rounding:
     """Most of its layers differ, as after more training."""
     erased: Sequence[str]
     """The quantizers that give every element the same code."""
+    is_out_of_range: bool
+    """The first quantizer that the first example meets clips much of it."""
     unjudged: Sequence[str]
     """The operators whose rounding could not be predicted."""
 
@@ -51,7 +53,7 @@ def measure_rounding(
     baseline: OnnxModel, variant: OnnxModel, trials: Sequence[Trial], target: Target
 ) -> Rounding:
     layers, clips, unjudged, reached = list[Layer](), list[Clipping](), set[str](), dict[str, int]()
-    erased: list[set[str]] = []
+    erased, unsuited = list[set[str]](), list[bool]()
     with np.errstate(all="ignore"):
         baseline = folded_like(variant, baseline)
         for trial in trials:
@@ -59,6 +61,7 @@ def measure_rounding(
             layers += tracing.layers
             clips += clipped(tracing.clippings, made_up=trial.ours.made_up or bool(trial.ours.probe))
             erased.append({label(one.quantizer.node) for one in tracing.clippings if one.is_erased})
+            unsuited.append(any(one.is_severe for one in tracing.clippings[:1]))
             unjudged.update(node.op_type for node in tracing.unjudged)
         gaps = weight_gaps(Weights(variant), Weights(baseline), layers)
         findings = [*findings_in(layers, gaps), *map(_of_clipping, clips)]
@@ -74,6 +77,7 @@ def measure_rounding(
         shared=sum(reached[name] for name in shared) / max(1, sum(reached.values())),
         has_other_weights=bool(findings) and len(doubted) >= max(2, len(kept)),
         erased=sorted(set.intersection(*erased)),
+        is_out_of_range=unsuited[0],
         unjudged=sorted(unjudged),
     )
 

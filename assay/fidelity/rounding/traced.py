@@ -35,9 +35,27 @@ class Layer:
     weights: Weights
     baseline_weights: Weights
     fate: Fate
-    follows_a_suspect: bool = False
+    earlier: "Layer | None" = None
+    """The suspect whose difference it inherits."""
     is_shifted: bool = False
     """Its error is one number for each channel."""
+    is_rescaled: bool = False
+    """It differs by a factor and a shift for each channel, which a later layer can undo."""
+
+    @property
+    def origin(self) -> "Layer | None":
+        """Of it and the suspects before it, the first whose difference no moved scale explains."""
+        chain = [self]
+        while chain[-1].earlier:
+            chain.append(chain[-1].earlier)
+        return next((one for one in reversed(chain) if not one.is_rescaled), None)
+
+    @property
+    def is_blamed(self) -> bool:
+        return (self.origin or self).fate == "wrong"
+
+    def condemn(self) -> None:
+        (self.origin or self).fate = "wrong"
 
     @property
     def is_direct(self) -> bool:
@@ -47,7 +65,7 @@ class Layer:
         is_alike = len(ours) == len(theirs) and all(
             b // 4 <= a <= 2 * b for a, b in zip(ours, theirs, strict=True)
         )
-        return is_alike and not self.follows_a_suspect and self.fate != "compensated"
+        return is_alike and not self.earlier and self.fate != "compensated"
 
 
 @dataclass(frozen=True)
