@@ -71,7 +71,7 @@ def fleet(tmp_path_factory):
     root = tmp_path_factory.mktemp("pairs") / "fleet"
     for name, (baseline, candidate, _) in PAIRS.items():
         save(root / name, baseline, **{one.name: SAMPLES[one.name] for one in baseline.graph.input[::-1]})
-        save(root / name, candidate, name="model_new.onnx")
+        save(root / name, candidate, name="model_opt.onnx")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Sandbox, "call", lambda self, limits, function, *arguments: function(*arguments))
         yield root
@@ -79,7 +79,7 @@ def fleet(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def night(fleet):
-    settings = Settings(workers=1, models={"*/model_new.onnx": ModelSettings(fidelity=LIMIT)})
+    settings = Settings(workers=1, models={"*/model_opt.onnx": ModelSettings(fidelity=LIMIT)})
     return {
         one.model: one for one in assay.nightly(fleet, fleet.with_name("store"), settings=settings).models
     }
@@ -88,25 +88,25 @@ def night(fleet):
 @pytest.fixture(scope="module")
 def report(fleet):
     assay.nightly(fleet, fleet.with_name("unlimited"), settings=Settings(workers=1))
-    limits = Settings(models={"*/model_new.onnx": ModelSettings(fidelity=LIMIT)})
+    limits = Settings(models={"*/model_opt.onnx": ModelSettings(fidelity=LIMIT)})
     return assay.make_report(fleet.with_name("unlimited"), limits=limits)
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_compare(fleet, name):
-    compared = assay.compare(fleet / name / "model.onnx", fleet / name / "model_new.onnx", limit=LIMIT)
+    compared = assay.compare(fleet / name / "model.onnx", fleet / name / "model_opt.onnx", limit=LIMIT)
     assert compared.status == PAIRS[name][2], compared.message
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_nightly_baseline(night, name):
-    variant = night[f"{name}/model_new.onnx"]
+    variant = night[f"{name}/model_opt.onnx"]
     assert variant.status == PAIRS[name][2], variant.message
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_report_that_applies_the_limit_to_a_stored_night(report, name):
-    variant = f"{name}/model_new.onnx"
+    variant = f"{name}/model_opt.onnx"
     (status,) = (
         one.if_accepted.status if one.if_accepted else one.status
         for one in report.models
@@ -126,7 +126,7 @@ def test_a_target(fleet, name, monkeypatch):
     def compiled(model, target):
         moved = on(model, target)
         return replace(
-            moved, path=model.path.with_name("model_new.onnx" if target.provider else "model.onnx")
+            moved, path=model.path.with_name("model_opt.onnx" if target.provider else "model.onnx")
         )
 
     monkeypatch.setattr(OnnxFile, "on", compiled)

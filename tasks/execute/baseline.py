@@ -17,6 +17,7 @@ from assay.fidelity.messages import verdict_on
 from assay.fidelity.probe_limits import Chosen, within_limits
 from assay.fidelity.results import BaselineResult, ModelResult, Status, Verdict, inputs_key, worst
 from assay.fidelity.side_by_side import Compared
+from assay.fidelity.variant_messages import NO_BASELINE
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.ingest.baselines import relation_of
 from assay.tasks.records import Baseline, Outcome
@@ -26,7 +27,6 @@ from assay.tasks.worker.local_model import LocalModel
 
 # Both models, the baseline again for its noise, and both node by node, which takes several times as long.
 _RUNS = 8
-_NO_BASELINE = "Its fidelity limit cannot be applied, since it has no baseline. Name one with `baseline`."
 
 
 def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) -> Outcome:
@@ -37,7 +37,7 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
     relation = relation_of(settings, local.model.id, baseline) if baseline else None
     if baseline is None or relation is None:
         is_unapplied = limits and not local.model.is_baseline
-        return outcome.judged(Verdict(Status.INCONCLUSIVE, _NO_BASELINE)) if is_unapplied else outcome
+        return outcome.judged(Verdict(Status.INCONCLUSIVE, NO_BASELINE)) if is_unapplied else outcome
     local.log(f"baseline {baseline.name}")
     try:
         result = _usable_result(baseline)

@@ -33,6 +33,8 @@ def with_fidelity_evidence(job: Job, outcome: Outcome, request: dict[str, Any]) 
         return None
     examples = {row.example for row in rows}
     failed = {row.example for row in rows if not row.passed}
+    if not failed and any(one and one.status.is_bad for one in (baseline.fault, baseline.without_limits)):
+        return None  # It fails by another check than these limits, so they support nothing.
     evidence = {
         "kind": "tested",
         "purpose": "baseline_fidelity",

@@ -20,10 +20,10 @@ from assay.fidelity.metrics.orders import paired_in_order
 from assay.fidelity.metrics.tolerances import NO_LIMITS
 from assay.fidelity.ports import paired_outputs
 from assay.fidelity.results import ExampleResult, Measurement, ModelResult, Status, Verdict, worst
+from assay.fidelity.variant_messages import NO_BASELINE
 from assay.formats.values import Example, Outputs
 from assay.protocol.tolerances import Tolerance, parse_tolerance
-from assay.settings import ModelSettings, Settings
-from assay.tasks.ingest.baselines import baseline_ids
+from assay.settings import ModelSettings
 from assay.tasks.report.references import rejudge_example
 from assay.tasks.report.stored_run import StoredRun
 
@@ -76,9 +76,16 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
         after += (verdict_on(diff, Policy()) for diff in has)
         rejudged.renew("baseline", [row for diff in has for row in diff.rows()])
     after += verdicts_of(result.targets)
+    if new.fidelity and _is_alone(run, result):
+        after.append(Verdict(Status.INCONCLUSIVE, NO_BASELINE))
     if baseline := result.baseline:
         before += filter(None, [baseline.fault, baseline.without_limits])
         after += filter(None, [baseline.fault, None if new.fidelity else baseline.without_limits])
+        # The run has no verdict by the default tolerance where a limit applied, nor by another tolerance.
+        is_untold = old.fidelity or (baseline.without_limits and new.stated_closeness != old.stated_closeness)
+        if is_untold and not (new.fidelity or baseline.layers or baseline.is_earlier_version):
+            rejudged.untold.append("Only a new night can hold it to its baseline by that tolerance.")
+            after.append(Verdict(result.status, result.message))
     if result.status.rank < worst(before).status.rank:  # No limit was the reason, so none is the cure.
         after.insert(0, Verdict(result.status, result.message))
     verdict = worst(after)
@@ -113,7 +120,7 @@ def _by_baseline(
     if not limits:
         return
     if result.baseline is None:
-        if any(example.outputs for example in result.examples) and _has_baseline(run, result, limits):
+        if any(example.outputs for example in result.examples) and _has_baseline(run, result):
             raise MissingValueError("the run has no comparison with its baseline")
         return
     other = run.results.get(result.baseline.model)
@@ -167,13 +174,20 @@ def _compared(
             yield missing("baseline", example, output)
 
 
-def _has_baseline(run: StoredRun, result: ModelResult, limits: str) -> bool:
-    """Whether a nightly with these limits would look for one: by the settings, by its name or by its link."""
-    own = ModelSettings(baseline=result.provenance.settings.get("baseline"), fidelity=limits)
-    if baseline_ids(Settings(models={"*": own}), list(run.results))[result.model]:
-        return True
-    if own.baseline is not None or not is_bundle(result):
+def _is_alone(run: StoredRun, result: ModelResult) -> bool:
+    """Whether it ran, and is neither a variant nor the baseline of one."""
+    if result.baseline or not labelled_examples(result) or _has_baseline(run, result):
         return False
+    paired = {one.baseline.model for one in run.results.values() if one.baseline}
+    return result.model not in paired and result.model not in run.baselines_by_name.values()
+
+
+def _has_baseline(run: StoredRun, result: ModelResult) -> bool:
+    """Whether a nightly would look for one: by the settings, by its name or by its link."""
+    if (stated := result.provenance.settings.get("baseline")) is not None:
+        return bool(stated)
+    if result.model in run.baselines_by_name or not is_bundle(result):
+        return result.model in run.baselines_by_name
     try:
         return bool(json.loads(run.store.read_blob(result.workload or "")).get("baseline"))
     except (AssayError, ValueError):  # Nothing shows that it has none.

@@ -12,6 +12,7 @@ from assay.formats.values import Example, Value
 from assay.storage.ledger import ledger_left_by
 from assay.storage.metrics_reading import Rows, read_measurements
 from assay.storage.store import Store, blob_key
+from assay.tasks.ingest.variant_names import baselines_by_name
 
 
 @dataclass
@@ -25,6 +26,10 @@ class StoredRun:
     @cached_property
     def results(self) -> dict[str, ModelResult]:
         return {result.model: result for result in self.run.models}
+
+    @cached_property
+    def baselines_by_name(self) -> dict[str, str]:
+        return baselines_by_name(self.results)
 
     @cached_property
     def rows(self) -> Rows:

@@ -25,7 +25,7 @@ VERDICTS = {
         "fail",
         "differs",
     ),
-    "float16": (network(), halved(network()), "measured", "16-bit"),
+    "float16": (network(), halved(network()), "pass", "rounding predicts"),
     "float16-first": (halved(network()), network(), "fail", "right order"),
     "float16-nan": (network(), halved(network(b2=W["b2"] * np.nan)), "fail", "NaN"),
     "other-shape": (network(), network(("y = Add(m2, b2)", "y = Concat<axis=0>(m2, m2)")), "fail", "float["),
@@ -66,7 +66,7 @@ def test_the_verdict(tmp_path, case):
 def test_a_limit_judges_a_quantized_model(tmp_path):
     paths = pair(tmp_path, network(), quantized(network(), tmp_path))
     strict = assay.Settings(models={"b/model.onnx": assay.ModelSettings(fidelity="sqnr_db >= 90")})
-    assert assay.compare(*paths).status == "measured"
+    assert assay.compare(*paths).status == "pass"
     assert assay.compare(*paths, settings=strict).status == "fail"
     assert assay.compare(*paths, settings=strict, limit="cosine >= 0.99").status == "pass"
 

@@ -26,7 +26,7 @@ def test_the_demo_prints_what_the_readme_shows_and_ends_with_the_page(tmp_path):
     lines = done.stdout.splitlines()
     assert [line.split()[2] for line in lines[:5]] == ["0", "0", "1", "1", "3"]
     assert "\n".join(lines[:5]) in README.read_text()
-    assert lines[-2:] == ["2 regressions.", f"The page: {tmp_path}/assay-demo/report.html"]
+    assert lines[-2:] == ["2 regressions and 1 bad model.", f"The page: {tmp_path}/assay-demo/report.html"]
     assert "vision/classifier/model_int8.onnx" in (tmp_path / "assay-demo/report.html").read_text()
 
 

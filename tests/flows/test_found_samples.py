@@ -13,18 +13,18 @@ pytestmark = pytest.mark.usefixtures("warm_sandboxes")
 
 ONE = Settings(workers=1)
 TEXTS = {
-    "twins/net_int8.onnx": "(float[N,3] x) => (float[N,3] y) { y = Sum(x, x, x) }",
+    "twins/other.onnx": "(float[N,3] x) => (float[N,3] y) { y = Sum(x, x, x) }",
     "pair/decoder.onnx": "(int64[2] ids) => (int64[2] z) { z = Neg(ids) }",
     "bare/model.onnx": "(float[N,3] x, float[4,3] weight) => (float[N,4] y) {y = Gemm<transB=1>(x, weight)}",
 }
 WEIGHTS = np.random.default_rng(0).normal(size=(2**18, 3)).astype(np.float32)
 EXPECTED = {
     "right/model.onnx": ("pass", True, 0),
-    "right/model_int8.onnx": ("pass", False, 0),
+    "right/model_int8.onnx": ("pass", True, 0),
     "wrong/model.onnx": ("fail", True, 0),
     "half/model.onnx": ("pass", False, 1),
     "twins/net.onnx": ("pass", True, 0),
-    "twins/net_int8.onnx": ("inconclusive", True, 0),
+    "twins/other.onnx": ("inconclusive", True, 0),
     "pair/encoder.onnx": ("pass", True, 0),
     "pair/decoder.onnx": ("pass", False, 0),
     "unrelated/model.onnx": ("pass", False, 0),

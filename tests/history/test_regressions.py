@@ -201,6 +201,7 @@ def test_latency_fails_a_model_only_under_the_users_limit(night):
 
 
 HALF = "(float16[N,3] x) => (float16[N,3] out) { out = MatMul(x, w) }"
+TENTHS = "(float[N,3] x) => (float[N,3] y) { w = DequantizeLinear(codes, scale) y = MatMul(x, w) }"
 
 
 def stored_bundle(store, result, digest, folder):
@@ -212,19 +213,22 @@ def stored_bundle(store, result, digest, folder):
 @pytest.mark.parametrize("publish_samples", [True, False])
 def test_a_variant_is_held_to_its_own_history_against_its_baseline(night, tmp_path, publish_samples):
     settings, folder = Settings(publish_samples=publish_samples), tmp_path / "fleet/m"
-    save(folder, linear(1.1 * W), name="model_rough.onnx")
+    codes = np.rint(W * 10).astype(np.int8)
+    save(folder, model(TENTHS, codes=codes, scale=np.float32(0.1)), name="model_rough.onnx")
     save(folder, model(HALF, w=np.float16(W)), name="model_fp16.onnx")
     results = {result.model: result for result in night(linear(), settings=settings, x=X).models}
     rough, half = (results[f"m/model_{name}.onnx"].baseline.agreements[0] for name in ("rough", "fp16"))
-    assert (rough.value, half.value > 50) == (pytest.approx(20, abs=0.01), True)
+    assert (20 < rough.value < 50, half.value > 50) == (True, True)
     assert results["m/model.onnx"].baseline is None
     assert not night(settings=settings).regressions
 
-    night(linear(W.T), settings=settings)
+    night(linear(2 * W - codes / 10), settings=settings)  # Twice as far from the codes.
     assay.accept(tmp_path / "store", "m/model.onnx")
     stale = night(settings=settings).regressions
-    assert [(one.kind, one.event) for one in stale] == [("fidelity", "its baseline changed")] * 2
-    assert "went from 20 to" in stale[1].message
+    assert [(one.kind, one.event) for one in stale] == [
+        (kind, "its baseline changed") for kind in ("status", "fidelity")
+    ]
+    assert f"went from {rough.value:.3g} to" in stale[1].message
     assay.accept(tmp_path / "store")
     assert not night(settings=settings).regressions
 
@@ -232,7 +236,6 @@ def test_a_variant_is_held_to_its_own_history_against_its_baseline(night, tmp_pa
 @pytest.mark.parametrize(
     ("weight", "limits", "status", "outcome"),
     [
-        (1.1 * W, None, "pass", "supports"),
         (W, None, "pass", "supports"),
         (1.1 * W, "sqnr_db >= 15 and cosine >= 0.99", "pass", "supports"),
         (1.1 * W, "sqnr_db >= 25", "fail", "refutes"),
@@ -244,7 +247,7 @@ def test_a_limit_judges_a_variant_and_becomes_evidence(night, tmp_path, weight, 
         linear(), settings=Settings(models={"small": ModelSettings(baseline="m/model.onnx", fidelity=limits)})
     )
     result = result_of(run, "small")
-    assert (result.status, result.compared) == (status, False)
+    assert (result.status, result.compared) == (status, True)
     bundle = stored_bundle(tmp_path / "store", result, result.baseline.evidence, tmp_path / "bundle")
     assert assay.check(bundle).findings == ()
     request = json.loads((bundle / "workload.json").read_text())
@@ -253,6 +256,12 @@ def test_a_limit_judges_a_variant_and_becomes_evidence(night, tmp_path, weight, 
     )
     assert (evidence["outcome"], request["previous"]) == (outcome, result.revision_digest)
     assert request["baseline"]["contract"] == result_of(run, "m").contract_digest
+
+
+def test_a_variant_that_fails_with_no_limit_gets_no_supporting_evidence(night, tmp_path):
+    save(tmp_path / "fleet/small", linear(1.1 * W))
+    run = night(linear(), settings=Settings(models={"small": ModelSettings(baseline="m/model.onnx")}))
+    assert (result_of(run, "small").status, result_of(run, "small").baseline.evidence) == ("fail", None)
 
 
 @pytest.mark.parametrize(("limits", "status"), [(None, "pass"), ("cosine >= 0.9", "inconclusive")])
@@ -268,7 +277,7 @@ def test_a_variant_with_no_model_beside_it_meets_no_limit(night, tmp_path):
         save(tmp_path / "fleet" / name, linear(), name="model_int8.onnx")
     run = night(settings=Settings(models={"limited": ModelSettings(fidelity="cosine >= 0.9")}))
     assert [result_of(run, name).status for name in ("limited", "free")] == ["inconclusive", "pass"]
-    assert "limited/model.onnx" in result_of(run, "limited").message
+    assert "no baseline" in result_of(run, "limited").message
 
 
 def imported(tmp_path, name, proto, **changes):

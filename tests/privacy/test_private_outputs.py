@@ -16,6 +16,7 @@ from tests.rules.builders import steps_request
 from tests.runtime.workloads.drafting import Draft
 
 pytestmark = pytest.mark.usefixtures("warm_sandboxes")
+LOOSE = Settings(workers=1, models={"*_int8.onnx": ModelSettings(fidelity="cosine >= 0.9")})
 
 
 def normal(seed, *shape):
@@ -159,7 +160,7 @@ def in_steps(folder, weight, *, referenced=False):
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory):
     fleet, store = tmp_path_factory.mktemp("fleet"), tmp_path_factory.mktemp("store")
-    settings = Settings(workers=1)
+    settings = LOOSE
     for name, (proto, samples) in (REVEALING | ORDINARY).items():
         save(fleet / name, proto, **samples)
     for name in ("retrained", "rounded", "resampled", "varied"):
@@ -261,6 +262,6 @@ def test_a_private_replay_is_compared_with_the_baseline(tmp_path):
     for ids in (IDS, IDS[::-1]):
         save(tmp_path / "fleet", model(GATHER, w=TABLE), i=ids)
         save(tmp_path / "fleet", model(GATHER, w=TABLE * np.float32(1.01)), name="model_int8.onnx")
-        run = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=Settings(workers=1))
+        run = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=LOOSE)
     (variant,) = (one for one in run.models if one.baseline)
     assert [round(one.value) for one in variant.baseline.agreements] == [40, 40]

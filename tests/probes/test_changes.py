@@ -147,14 +147,14 @@ def test_a_limit_reaches_the_probes_in_a_night_and_in_its_report(tmp_path):
     pairs = {name: PAIRS[name] for name in ("mask", "hidden positions zeroed")}
     for name, pair in (pairs | {"traced": (network(SWITCHED), traced)}).items():
         save(tmp_path / "fleet" / name, pair[0])
-        save(tmp_path / "fleet" / name, pair[1], name="model_new.onnx")
-    limits = Settings(workers=1, models={"*_new.onnx": ModelSettings(fidelity="cosine >= 0.999")})
+        save(tmp_path / "fleet" / name, pair[1], name="model_opt.onnx")
+    limits = Settings(workers=1, models={"*_opt.onnx": ModelSettings(fidelity="cosine >= 0.999")})
     assay.nightly(tmp_path / "fleet", tmp_path / "plain", settings=ONE)
     night = assay.nightly(tmp_path / "fleet", tmp_path / "limited", settings=limits)
     for run in (night, assay.make_report(tmp_path / "plain", limits=limits)):
         assert [one.model for one in run.models if one.status != "pass"] == [
-            "mask/model_new.onnx",
-            "traced/model_new.onnx",
+            "mask/model_opt.onnx",
+            "traced/model_opt.onnx",
         ]
 
 

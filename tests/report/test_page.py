@@ -82,7 +82,12 @@ def names(page):
 @pytest.mark.parametrize("has_script", [True, False])
 def test_it_opens_with_the_verdict_and_the_regressions(demo, visit, has_script):
     page = visit(demo, java_script_enabled=has_script)
-    assert page.locator("h1, h2").all_inner_texts() == ["2 regressions", "Regressions", "Accepted", "Models"]
+    assert page.locator("h1, h2").all_inner_texts() == [
+        "2 regressions and 1 bad model",
+        "Regressions",
+        "Accepted",
+        "Models",
+    ]
     expect(page.locator(".event").first).to_contain_text("search/encoder/model.onnx")
     expect(page.locator(".event").first).to_be_in_viewport()
     expect(page.locator(".event.settled")).to_contain_text("Accepted by search-team")

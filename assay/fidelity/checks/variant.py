@@ -201,7 +201,8 @@ class _Judging:
         if isinstance(rounding, str):
             judged.overall = self._unjudged(rounding)
         else:
-            judged.faults, judged.measurements, judged.layers = [], [], rounding.layers
+            judged.faults, judged.measurements = [], []
+            judged.layers = 0 if rounding.has_other_weights else rounding.layers
             self._note([] if rounding.has_other_weights else of_rounding(rounding))
             collapses = list(check.collapses(rounding.erased))
             if collapses and rounding.is_out_of_range and not check.has_samples:

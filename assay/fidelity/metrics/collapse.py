@@ -66,7 +66,8 @@ class Pool:
                     found = _of_labels(ours, theirs)
                 else:
                     found = _of_floats(*_cleaned(ours, theirs), may_differ, made_up, has_rows=axis == -1)
-                if found:
+                # With positions as its channels, an offset of each position would decide that.
+                if found and (axis != 1 or found != Collapse("unrelated")):
                     return found
         return None
 

@@ -126,7 +126,8 @@ class LocalBackend(Backend):
                 with staged(payload, self._root) as temporary:
                     outcome = name(temporary, path)
             except OSError as error:
-                if error.errno != errno.EXDEV:
+                # The folder is on another file system, or a collector with no grace took the temporary file.
+                if error.errno not in (errno.EXDEV, errno.ENOENT):
                     raise
                 with staged(payload, path.parent) as temporary:
                     outcome = name(temporary, path)

@@ -26,6 +26,7 @@ def test_each_metric_matches_a_calculation_by_hand():
             "max_rel": 1,
             "rmse": math.sqrt(8),
             "cosine": 0.6,
+            "worst_row_cosine": 0.6,
             "sqnr_db": 10 * math.log10(25 / 16),
             "mismatch_fraction": 0.5,
             "top1_agreement": 0,

@@ -275,6 +275,20 @@ def test_without_hard_links_one_writer_still_wins(backend, monkeypatch):
     assert sizes(backend) == {"key": 1}
 
 
+def test_a_write_outlives_a_collector_that_takes_its_temporary_file(backend, monkeypatch):
+    link = os.link
+
+    def collected_first(source, target):
+        monkeypatch.setattr(os, "link", link)
+        for write in list(backend.unfinished()):
+            backend.discard(write)
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", collected_first)
+    assert backend.create("blobs/key", b"abc")
+    assert backend.read("blobs/key") == b"abc"
+
+
 def test_a_subfolder_may_be_on_another_disk(backend, monkeypatch):
     link = os.link
 

@@ -53,7 +53,7 @@ def nights(tmp_path_factory):
     for name in names.split():
         save(fleet / name, linear(), **({} if name == "new-samples" else {"x": X, "y": X @ W}))
     for name in ("baseline", "variant"):
-        save(fleet / name, linear(1.01 * W), name="model_int8.onnx")
+        save(fleet / name, linear(), name="model_int8.onnx")
     for name in ("data", "late-data"):
         save_with_data(fleet / name, linear())
     late = (fleet / "late-data/weights/all.bin").rename(fleet / "late.bin")
@@ -111,8 +111,8 @@ def test_each_change_runs_its_own_models_again_and_no_others(nights):
         "new-samples/model.onnx": "fail",
         "tolerances/model.onnx": "pass",
         "baseline/model.onnx": "fail",
-        "baseline/model_int8.onnx": "regressed",
-        "variant/model_int8.onnx": "regressed",
+        "baseline/model_int8.onnx": "fail",
+        "variant/model_int8.onnx": "fail",
         "peers/a.onnx": "pass",
         "peers/b.onnx": "regressed",
         "archive.tar.gz/model.onnx": "regressed",
@@ -122,7 +122,7 @@ def test_each_change_runs_its_own_models_again_and_no_others(nights):
     drifted = {
         regression.model.partition("/")[0] for regression in third.regressions if regression.kind == "drift"
     }
-    assert drifted == {"link", "data", "peers", "variant", "archive.tar.gz"}
+    assert drifted == {"link", "data", "peers", "archive.tar.gz"}
 
 
 @pytest.fixture

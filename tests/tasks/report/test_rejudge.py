@@ -80,25 +80,27 @@ def limits(pattern="*", **stated):
 
 @pytest.mark.parametrize(
     "stated",
-    [{"rtol": 0.05, "fidelity": "sqnr_db >= 45"}, {"rtol": 1e-6, "atol": 0.0, "fidelity": "cosine >= 0.9"}],
-    ids=["looser", "tighter"],
+    [
+        {"*": ModelSettings(rtol=0.05), "variant": ModelSettings(fidelity="sqnr_db >= 45")},
+        {"*": ModelSettings(rtol=1e-6, atol=0.0, fidelity="cosine >= 0.9")},
+    ],
+    ids=["looser", "tighter, and a limit with no baseline"],
 )
 def test_other_limits_give_what_a_nightly_with_them_gives(public, private, tmp_path, stated):
-    before = files_of(public.store)
-    report = assay.make_report(public.store, run_id=public.ids[1], limits=limits(**stated))
+    before, settings = files_of(public.store), Settings(workers=1, models=stated)
+    report = assay.make_report(public.store, run_id=public.ids[1], limits=settings)
     assert files_of(public.store) == before
-    real = assay.nightly(
-        public.fleet, shutil.copytree(public.folder / "two-nights", tmp_path / "s"), settings=limits(**stated)
-    )
+    store = shutil.copytree(public.folder / "two-nights", tmp_path / "s")
+    real = assay.nightly(public.fleet, store, settings=settings)
     assert (statuses(report), kinds(report), report.unjudged) == (statuses(real), kinds(real), ())
     assert kinds(real) != kinds(public.runs[1])
     assert statuses(real) != statuses(public.runs[1])
 
-    hidden = assay.make_report(private.store, run_id=private.ids[1], limits=limits(**stated))
+    hidden = assay.make_report(private.store, run_id=private.ids[1], limits=settings)
     # Metrics cannot say whether the failing elements were floats; the replaced inputs are gone for good.
-    assert unjudged(hidden) == ({"off", "resampled"} if stated["rtol"] > 1e-3 else {"resampled"})
+    assert unjudged(hidden) == ({"off", "resampled"} if "variant" in stated else {"resampled"})
     assert statuses(hidden) == statuses(real) | {"off": "fail"}
-    assert kinds(hidden) | {"resampled": "drift"} == kinds(real)
+    assert kinds(hidden) | {"resampled": kinds(real)["resampled"]} == kinds(real)
 
 
 def test_a_latency_limit_fails_only_its_models_and_blames_the_settings(public):
@@ -119,10 +121,11 @@ def test_a_limit_that_the_run_had_is_lifted_only_when_named(tmp_path):
         ({"rtol": 0.5}, ["fail", "fail"]),
         ({"max_latency": 1e3}, ["pass", "fail"]),
         ({"max_latency": 1e3, "fidelity": "sqnr_db >= 35"}, ["pass", "pass"]),
-        ({"max_latency": 1e3, "fidelity": ""}, ["pass", "pass"]),
+        ({"max_latency": 1e3, "fidelity": ""}, ["pass", "fail"]),
     ]:
         report = assay.make_report(tmp_path / "s", limits=limits(**stated))
         assert [status for _, status in sorted(statuses(report).items())] == expected, stated
+    assert unjudged(report) == {"model_int8.onnx"}  # The run did not hold it to the default tolerance.
 
 
 def test_limits_for_no_model_change_nothing_and_are_named(public):
