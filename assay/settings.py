@@ -39,9 +39,9 @@ class ModelSettings:
     rtol: float | None = None
     atol: float | None = None
     baseline: str | None = None
-    """A model's id, or a file in this model's folder. Empty for none."""
+    """A model's id, or a path from this model's folder, such as "{stem}.onnx". Empty for none."""
     fidelity: str | None = None
-    """Limits against the baseline, such as "cosine >= 0.99". Empty to judge by history."""
+    """Limits against the baseline, such as "cosine >= 0.99". Empty for none."""
     max_latency: float | None = None
     probes: bool | None = None
     dimensions: Mapping[str, int] = field(default_factory=dict)

@@ -69,7 +69,9 @@ def exporters() -> Path:
 
 
 def quantizers() -> Path:
-    return layered("quantizers", "nncf==3.4.0", "onnx-ir", "scikit-image", "sympy", "transformers==4.46.3")
+    return layered(
+        "quantizers", "nncf==3.4.0", "onnx-ir", "scikit-image", "torch==2.13.0", "transformers==4.46.3"
+    )
 
 
 def uploaders() -> Path:

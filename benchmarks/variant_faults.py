@@ -2,7 +2,7 @@
 
     python benchmarks/variant_faults.py VARIANTS [--only MODEL...] [--faults 3] [--seed 0] [--jobs 1]
 
-VARIANTS is the folder that variant_models.py fills, from all-MiniLM-L6-v2, ResNet-18 and distilgpt2.
+VARIANTS is the folder that variant_models.py fills, from six published models.
 variant_planting.py describes each fault. The kinds take turns, and the seed alone chooses each layer.
 Each file goes through `assay.compare` with default settings twice: with real samples beside its baseline,
 and without.

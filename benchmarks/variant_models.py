@@ -2,9 +2,10 @@
 
     python variant_models.py FOLDER FAULT_MODELS
 
-FAULT_MODELS is the folder that fault_models.py fills. Each model gets a folder in FOLDER, with model.onnx,
-a model_VARIANT.onnx for each recipe, and real inputs in samples/test_data_set_0 that no recipe has seen.
-It needs onnxruntime, nncf, transformers and scikit-image, and not Assay. The tokenizers come from Hugging
+FAULT_MODELS is the folder that fault_models.py fills, and three more models are exported here. Each gets a
+folder in FOLDER, with model.onnx, a model_VARIANT.onnx for each recipe, and real inputs in
+samples/test_data_set_0 that no recipe has seen.
+It needs onnxruntime, nncf, torch, transformers and scikit-image, and not Assay. Weights come from Hugging
 Face. A file that FOLDER has is not made again. Each new variant's SQNR on the samples is printed.
 """
 
@@ -25,6 +26,8 @@ import nncf
 import numpy as np
 import onnx
 import onnxruntime
+import torch
+from fault_models import export
 from onnx import ModelProto, numpy_helper, version_converter
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -34,7 +37,12 @@ from onnxruntime.transformers import float16, optimizer
 from onnxruntime.transformers.onnx_model import OnnxModel
 from PIL import Image
 from skimage import data
-from transformers import AutoTokenizer
+from transformers import (
+    AutoModel,
+    AutoModelForImageClassification,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 
 Feed = dict[str, np.ndarray]
 Step = Callable[[ModelProto, list[Feed]], ModelProto]
@@ -95,6 +103,12 @@ def tokenized(repository: str, sentences: list[str], batch: int) -> Iterator[Fee
 def encoder_inputs(is_held_out: bool) -> list[Feed]:
     sentences, batch = (HELD_OUT_SENTENCES, 4) if is_held_out else (SENTENCES, 2)
     return list(tokenized("Xenova/all-MiniLM-L6-v2", sentences, batch))
+
+
+def classifier_inputs(is_held_out: bool) -> list[Feed]:
+    return [
+        {name: feed[name] for name in ("input_ids", "attention_mask")} for feed in encoder_inputs(is_held_out)
+    ]
 
 
 def decoder_inputs(is_held_out: bool) -> list[Feed]:
@@ -219,12 +233,15 @@ def nncf_weights(mode: str, **options: object) -> Step:
 class Model:
     inputs: Callable[[bool], list[Feed]]
     recipes: dict[str, list[Step]]
+    load: Callable[[], torch.nn.Module] | None = None
+    """For one that FAULT_MODELS lacks."""
 
 
 # A quantizer on the masked attention scores would spend its whole range on the mask.
 MATMULS = {"op_types_to_quantize": ["MatMul"], "extra_options": {"MatMulConstBOnly": True}}
 # NNCF cannot read a weight that reaches its MatMul through a Transpose, unless that is folded.
 TIED_HEAD = nncf.IgnoredScope(names=["/model/lm_head/MatMul"])
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MODELS = {
     "minilm": Model(
         encoder_inputs,
@@ -268,6 +285,40 @@ MODELS = {
             "int8_nncf_weights": [nncf_weights("int8_asym", ignored_scope=TIED_HEAD)],
         },
     ),
+    # No threshold was chosen on those that follow.
+    "distilbert": Model(
+        classifier_inputs,
+        {
+            "fp16": [half],
+            "int8_dynamic": [dynamic()],
+            "int8_qdq_channel": [static(QuantFormat.QDQ, per_channel=True, **MATMULS)],
+            "q4": [four_bits],
+            "int8_nncf": [nncf_static(model_type=nncf.ModelType.TRANSFORMER)],
+        },
+        partial(AutoModelForSequenceClassification.from_pretrained, DISTILBERT, attn_implementation="eager"),
+    ),
+    "resnet50": Model(
+        image_inputs,
+        {
+            "fp16": [half],
+            "int8_dynamic": [dynamic(weight_type=QuantType.QUInt8)],
+            "int8_qdq_channel": [static(QuantFormat.QDQ, per_channel=True)],
+            "int8_qoperator": [static(QuantFormat.QOperator, per_channel=True)],
+            "int8_nncf": [nncf_static()],
+        },
+        partial(AutoModelForImageClassification.from_pretrained, "microsoft/resnet-50"),
+    ),
+    "dinov2": Model(
+        image_inputs,
+        {
+            "int8_dynamic_channel": [dynamic(per_channel=True, op_types_to_quantize=["MatMul"])],
+            "int8_qoperator": [static(QuantFormat.QOperator, **MATMULS)],
+            "q4": [four_bits],
+            "int8_nncf": [nncf_static(model_type=nncf.ModelType.TRANSFORMER)],
+            "int8_nncf_weights": [nncf_weights("int8_asym")],
+        },
+        partial(AutoModel.from_pretrained, "facebook/dinov2-small", attn_implementation="eager"),
+    ),
 }
 
 
@@ -276,15 +327,35 @@ def first_output(path: Path, feed: Feed) -> np.ndarray:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     output = onnxruntime.InferenceSession(path, options).run(None, feed)[0].astype(np.float64)
-    return output[feed["attention_mask"] == 1] if "attention_mask" in feed else output
+    return output[feed["attention_mask"] == 1] if "attention_mask" in feed and output.ndim > 2 else output
+
+
+class FirstOutput(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(*inputs)[0]
+
+
+def exported(module: torch.nn.Module, feed: Feed, path: Path) -> Path:
+    axes = {0: "batch_size", 1: "sequence_length"} if "input_ids" in feed else {0: "batch_size"}
+    example = tuple(map(torch.from_numpy, feed.values()))
+    export(
+        FirstOutput(module).eval(), example, path, dict.fromkeys(feed, axes), {"output": {0: "batch_size"}}
+    )
+    return path
 
 
 def make(model: Model, source: Path, folder: Path) -> Iterator[str]:
     """It yields the name of each variant that is too far from its baseline to count as honest."""
     (samples := folder / "samples" / "test_data_set_0").mkdir(parents=True, exist_ok=True)
-    if not (baseline := folder / "model.onnx").exists():
-        shutil.copy(source, baseline.with_suffix(".part")).rename(baseline)
     calibration, (held_out,) = model.inputs(False), model.inputs(True)
+    if not (baseline := folder / "model.onnx").exists():
+        unfinished = baseline.with_suffix(".part")
+        made = exported(model.load(), held_out, unfinished) if model.load else shutil.copy(source, unfinished)
+        made.rename(baseline)
     for number, port in enumerate(onnx.load(baseline).graph.input):
         if not (path := samples / f"input_{number}.pb").exists():
             onnx.save_tensor(numpy_helper.from_array(held_out[port.name], port.name), path)

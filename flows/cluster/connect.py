@@ -1,5 +1,6 @@
 """Start a local Dask cluster, or reach a scheduler, or say why not."""
 
+import asyncio
 import logging
 import resource
 import socket
@@ -57,7 +58,14 @@ def local_client(slots: int, resources: Mapping[str, int]) -> Iterator[Any]:
         ) as cluster,
         Client(cluster, set_as_default=False) as client,  # type: ignore[no-untyped-call]
     ):
+        cluster.loop.asyncio_loop.set_exception_handler(_unless_a_timer)
         yield client
+
+
+def _unless_a_timer(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """On a busy machine Dask abandons waits that then time out, and asyncio would print each."""
+    if not isinstance(context.get("exception"), TimeoutError):
+        loop.default_exception_handler(context)
 
 
 def connect(address: str, wait: float) -> Any:
