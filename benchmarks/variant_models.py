@@ -315,7 +315,6 @@ MODELS = {
             "int8_qoperator": [static(QuantFormat.QOperator, **MATMULS)],
             "q4": [four_bits],
             "int8_nncf": [nncf_static(model_type=nncf.ModelType.TRANSFORMER)],
-            "int8_nncf_weights": [nncf_weights("int8_asym")],
         },
         partial(AutoModel.from_pretrained, "facebook/dinov2-small", attn_implementation="eager"),
     ),
