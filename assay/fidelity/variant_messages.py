@@ -17,6 +17,9 @@ FULL_PRECISION = (
     "It has its baseline's precision, so it should agree. If it is meant to differ, set a `fidelity` limit, "
     'or `baseline = ""`.'
 )
+IN_DOUBT = (
+    'Its name does not say that it should agree. If it should, set `baseline`; if not, `baseline = ""`.'
+)
 OUT_OF_RANGE = (
     "Made-up inputs lie outside the range that it was calibrated for, so only its weights and layers were "
     "judged. Add samples."
@@ -28,11 +31,13 @@ _CAUSES: dict[Cause, str] = {
     "zero point": "The weight {weight} has a wrong zero point{channels}. Check whether its codes are signed.",
     "transposed": "The weight {weight} is transposed. Check the layout that the conversion assumed.",
     "saturated": "The weight {weight} is saturated{channels}. Widen its range, to keep its large values.",
+    "coarse": "The weight {weight} has so large a scale that few codes are in use. Quantize it again.",
     "zeroed": "The weight {weight} is zero{channels}, and the baseline's is not. Convert it again.",
     "other": "The weight {weight} has other values{channels}. Convert it again from this baseline.",
     "bias lost": "Its bias{spaced} is lost. Convert it again, or leave this node out of the conversion.",
     "attribute": "Its attribute {detail!r} is not the baseline's. Check what the conversion did to it.",
     "operator": "The baseline has the node {detail} there. Check what the conversion replaced.",
+    "node lost": "The baseline has the node {detail} before it. Check what the conversion removed.",
     "activation scale": "It has another scale or zero point than the node that quantized its input.",
     "unknown": "Its weights do not show why. Check what it reads, and its constants.",
 }
@@ -49,6 +54,9 @@ def of_finding(finding: Finding) -> str:
     if finding.cause == "clipped":
         cause = f"The node {node} has clipped {finding.detail} of the activation {finding.weight!r}"
         return f"{cause} (SQNR {finding.sqnr_db:z.0f} dB). Calibrate it again, on inputs like the real ones."
+    if finding.cause == "erased":
+        cause = f"The node {node} has so coarse a scale that it erases the activation {finding.weight!r}."
+        return f"{cause} Calibrate it again, without outliers, or leave it in float."
     subject = f"A weight of the node {node}" if finding.is_by_weight else f"The layer {node}"
     size = f"{finding.excess_db:z.0f} dB above" if finding.excess_db < 200 else "far above"
     channels = f" in {finding.detail} of its channels" if finding.is_by_weight and finding.detail else ""
@@ -85,11 +93,12 @@ def of_half_loss(example: str, diff: OutputDiff, loss: Loss | None) -> str:
     return f"{cause} {node} Keep it and its neighbours in float32, as with `node_block_list`."
 
 
-def of_pass(sqnr_db: float | None, layers: int) -> str:
+def of_pass(sqnr_db: float | None, unequal: float, layers: int) -> str:
+    """`unequal` is the greatest share that differs in an output that has no floats."""
+    figures = [] if sqnr_db is None else [f" to {sqnr_db:.1f} dB"]
+    figures += [f" on {1 - unequal:.1%} of its labels"] if unequal else []
     held = f"{counted(layers, 'layer')} held to the error that rounding predicts"
-    if sqnr_db is None:
-        return f"It agrees with its baseline, with {held}."
-    return f"It agrees with its baseline to {sqnr_db:.1f} dB, with {held}."
+    return f"It agrees with its baseline{' and'.join(figures)}, with {held}."
 
 
 def unjudged(sqnr_db: float | None, reason: str) -> str:
@@ -101,6 +110,10 @@ def unjudged(sqnr_db: float | None, reason: str) -> str:
 
 def unknown_rounding(operators: Sequence[str]) -> str:
     return f"Assay cannot predict the rounding of {some(operators)}."
+
+
+def unpaired(baseline: str) -> str:
+    return f"Its name suggests a variant, but its graph is not that of {baseline}. Name its `baseline`."
 
 
 def only_right_padding(node: onnx.NodeProto) -> str:

@@ -17,9 +17,10 @@ from assay.fidelity.messages import verdict_on
 from assay.fidelity.probe_limits import Chosen, within_limits
 from assay.fidelity.results import BaselineResult, ModelResult, Status, Verdict, inputs_key, worst
 from assay.fidelity.side_by_side import Compared
-from assay.fidelity.variant_messages import NO_BASELINE
+from assay.fidelity.variant_messages import NO_BASELINE, unpaired
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.ingest.baselines import relation_of
+from assay.tasks.ingest.variant_names import states_fewer_bits
 from assay.tasks.records import Baseline, Outcome
 from assay.tasks.worker.blobs import fetch
 from assay.tasks.worker.checkout import require_unchanged
@@ -43,7 +44,7 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
         result = _usable_result(baseline)
         outcome, judged = _judged(local, outcome, baseline, result, relation)
         if not judged.is_variant:
-            return outcome
+            return outcome.warned(unpaired(baseline.name)) if states_fewer_bits(local.model.id) else outcome
         for problem, role in judged.compared.problems.items():
             is_own_fault = role != "baseline" and problem.status.is_bad
             if not is_own_fault or (relation == "version" and not limits):

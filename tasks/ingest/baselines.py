@@ -6,7 +6,13 @@ from collections.abc import Collection, Mapping
 from assay.fidelity.checks.variant import Relation
 from assay.settings import ModelSettings, Settings
 from assay.storage.history import every_ledger
-from assay.tasks.ingest.variant_names import baselines_by_name, is_stated, is_version_of, stem_of
+from assay.tasks.ingest.variant_names import (
+    baselines_by_name,
+    is_ambiguous,
+    is_stated,
+    is_version_of,
+    stem_of,
+)
 from assay.tasks.records import Baseline, Job, Outcome
 
 
@@ -36,7 +42,11 @@ def relation_of(settings: ModelSettings, model: str, baseline: Baseline) -> Rela
         return "variant"
     if is_version_of(model, baseline.name) and not is_stated(model, baseline.name):
         return "version"
-    return "variant" if settings.baseline or is_stated(model, baseline.name) else "likely variant"
+    if settings.baseline:
+        return "variant"
+    if not is_stated(model, baseline.name):
+        return "likely variant"
+    return "variant if narrower" if is_ambiguous(model) else "variant"
 
 
 def baseline_of(

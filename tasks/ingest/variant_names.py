@@ -10,11 +10,16 @@ _HALF = r"b?f(?:p|loat)?16|half"
 _FULL = r"f(?:p|loat)?32|float|full[-_]?precision|unquantized"
 _QUANTIZED = (
     r"q?u?int(?:2|4|8|16)(?:f16|fp16)?|[qiu][248](?:f16|f32|fp16)?|bnb4|nf4|fp[48]|[248][-_]?bits?|w[248](?:a(?:4|8|16))?"
-    r"|quant(?:ized|ised)?|qdq|qop(?:erator)?|ptq|qat|gptq|awq|hqq|smoothquant|mixed[-_]?precision"
+    r"|[su]8[su]8|a(?:8|16)w[48]|quant(?:i[sz]ed|i[sz]ation)?|qdq|qop(?:erator)?|ptq|qat|gptq|awq|hqq|smoothquant|mixed[-_]?precision"
 )
-_OPTIMIZED = r"o[1-4]|opt|optimi[sz]ed|sim|slim|simplified|with_runtime_opt"
+_OPTIMIZED = r"o[1-4]|opt|optimi[sz]ed|sim|slim|simplified|fused|folded|infer|with_runtime_opt"
 # These only qualify one of the above, as in `model_qint8_avx512_vnni`.
-_DETAILS = r"avx2|avx512|vnni|arm64|dynamic|static|dyn|per[-_]?(?:channel|tensor)|cpu|gpu|cuda|rtn"
+_DETAILS = (
+    r"avx2|avx512|vnni|arm64|dynamic|static|dyn|per[-_]?(?:channel|tensor)|cpu|gpu|cuda|rtn|entropy|percentile"
+    r"|minmax|calibrated|a?sym(?:metric)?|full|integer|range|weights?|only|ort|nncf"
+)
+# A quarter of a year, ozone, or the network's own size.
+_AMBIGUOUS = r"[qiu][248]|f16|f32|half|o[1-4]|slim|infer"
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -23,6 +28,8 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _SAYS_HALF, _SAYS_FULL, _SAYS_QUANTIZED, _SAYS_DETAILS = map(_words, (_HALF, _FULL, _QUANTIZED, _DETAILS))
 _SAYS_ANY = _words("|".join((_HALF, _FULL, _QUANTIZED, _OPTIMIZED)))
+_SAYS_AMBIGUOUS = _words(_AMBIGUOUS)
+_JOINED = re.compile(r"(?<=[a-z])(?<![^a-z][qub])(?<!^[qub])(?<!qu)(?=(?:int8|fp16|quantized)\.)")
 _VERSION = re.compile(r"(?P<above>(?:.*/)?)v?(?P<number>0|[1-9][0-9]{0,17})(?P<below>/[^/]+)", re.IGNORECASE)
 _BESIDE_MODEL = re.compile(r"model[-_.].+\.(onnx|ort)", re.IGNORECASE)
 # A folder of numbered models that are no versions would otherwise make one long chain of tasks.
@@ -67,6 +74,18 @@ def is_stated(model: str, baseline: str) -> bool:
     )
 
 
+def is_ambiguous(model: str) -> bool:
+    """Whether what makes its name a variant's could mean something else. Tools call their files `model`."""
+    file = model.lower().rpartition("/")[2]
+    if _SAYS_ANY.search(file):
+        return "model" not in file and not _SAYS_ANY.search(_SAYS_AMBIGUOUS.sub("", file))
+    return not states_fewer_bits(model) and not file.endswith(".ort")
+
+
+def states_fewer_bits(model: str) -> bool:
+    return _read(_SAYS_AMBIGUOUS.sub("", model.lower())).rank[0] > 0
+
+
 def is_version_of(model: str, baseline: str) -> bool:
     ours, theirs = _VERSION.fullmatch(model), _VERSION.fullmatch(baseline)
     return bool(ours and theirs and ours.group("above", "below") == theirs.group("above", "below"))
@@ -84,6 +103,10 @@ def _original_beside(model: str, by_folded_id: Mapping[str, str]) -> str | None:
     """For a name with words of the user's own, such as `net_int8_entropy.onnx` or `model_final.onnx`."""
     folder, _, file = f"/{model}".lower().rpartition("/")
     stems = [stem_of(file)] if _SAYS_ANY.search(file, 1) else []
+    if _SAYS_QUANTIZED.search(file) or _SAYS_HALF.search(
+        file
+    ):  # The longest name that it extends comes first.
+        stems += reversed([file[: found.start()] for found in re.finditer(r"[-_.]", file)][:-1])
     stems += ["model"] if _BESIDE_MODEL.fullmatch(file) else []
     found = (
         by_folded_id.get(f"{folder}/{stem}.onnx"[1:]) for stem in stems if file.endswith((".onnx", ".ort"))
@@ -92,7 +115,7 @@ def _original_beside(model: str, by_folded_id: Mapping[str, str]) -> str | None:
 
 
 def _read(model: str) -> _Name:
-    path, _, extension = model.lower().rpartition(".")
+    path, _, extension = _JOINED.sub("_", model.lower()).rpartition(".")
     folders = path.split("/")
     parts = [_without_variant(part) for part in folders]
     parts[-1] = parts[-1] or "model"

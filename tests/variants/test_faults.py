@@ -5,7 +5,18 @@ import onnx
 import pytest
 
 from benchmarks.variant_planting import kinds_for, plant
-from tests.variants.networks import NETWORKS, ROWS, W, compared, converted, edited, half, network, variant
+from tests.variants.networks import (
+    NETWORKS,
+    ROWS,
+    W,
+    compared,
+    converted,
+    edited,
+    half,
+    network,
+    variant,
+    weights_of,
+)
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -127,6 +138,58 @@ def test_an_input_scale_that_the_later_ranges_contradict_fails_with_no_samples(t
     result = compared(tmp_path, network(), edited(variant("dense", "QDQ"), "x_scale", lambda one: one * 400))
     assert result.status == "fail"
     assert "'x_QuantizeLinear' has so coarse a scale" in result.message
+
+
+def test_a_weight_that_its_own_step_rounds_away_fails(tmp_path):
+    faulty = edited(variant("dense", "dynamic"), "w1_scale", lambda scale: scale * 400)
+    zero = weights_of(faulty)["w1_zero_point"]
+    result = compared(tmp_path, network(), edited(faulty, "w1_quantized", lambda codes: 0 * codes + zero))
+    assert result.status == "fail"
+    assert "'w1_quantized' has so large a scale" in result.message
+
+
+@pytest.mark.parametrize("factor", [128, 1e6])
+def test_an_activation_that_a_coarse_step_erases_fails(tmp_path, factor):
+    faulty = edited(variant("dense", "QDQ"), "m1_scale", lambda scale: scale * factor)
+    result = compared(tmp_path, network(), faulty, SAMPLES)
+    assert result.status == "fail"
+    assert "erases the activation 'm1'" in result.message
+
+
+def ending_in(nodes, port="float[N,32] y"):
+    return network(
+        "dense", ("y = Add(m2, b2)", f"z = Add(m2, b2) {nodes}"), ("float[N,32] y", port), b2=W["b2"] * 30
+    )
+
+
+@pytest.mark.parametrize(
+    ("nodes", "port", "scale"),
+    [("y = Softmax(z)", "float[N,32] y", "y_scale"), ("y = ArgMax<axis=1>(z)", "int64[N,1] y", "z_scale")],
+)
+def test_a_range_that_cuts_off_a_classifiers_answer_fails(tmp_path, nodes, port, scale):
+    honest = converted("operators" if "ArgMax" in nodes else "QDQ", ending_in(nodes, port))
+    assert compared(tmp_path, ending_in(nodes, port), honest, SAMPLES).status == "pass"
+    result = compared(tmp_path, ending_in(nodes, port), edited(honest, scale, lambda one: one / 16), SAMPLES)
+    assert result.status == "fail"
+    assert "clipped" in result.message
+
+
+def test_a_moved_threshold_fails(tmp_path):
+    baseline, moved = (
+        ending_in(f"t = Constant<value_float={level}>() [cut] y = Greater(z, t)", "bool[N,32] y")
+        for level in (0.0, 2.0)
+    )
+    result = compared(tmp_path, baseline, converted("dynamic", moved), SAMPLES)
+    assert result.status == "fail"
+    assert "'cut'" in result.message
+
+
+def test_a_lost_node_is_named(tmp_path):
+    faulty = converted("QDQ", ending_in("[last] y = Softmax(z)"))
+    next(node for node in faulty.graph.node if node.name == "last").op_type = "Identity"
+    assert "'last' (Softmax)" in compared(tmp_path, ending_in("[last] y = Softmax(z)"), faulty).message
+    result = compared(tmp_path, network(), half(network("dense", ("MatMul(r1", "MatMul(a1"))))
+    assert "'leaky' (LeakyRelu) before it" in result.message
 
 
 def test_a_range_that_clips_the_samples_fails(tmp_path):

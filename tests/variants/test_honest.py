@@ -1,6 +1,7 @@
 """What ONNX Runtime's tools make of a healthy model passes, with its figure."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -84,6 +85,16 @@ def test_a_variant_that_was_calibrated_far_from_the_made_up_inputs_passes(tmp_pa
     result = compared(tmp_path, scaled(), FORMS["QDQ"](scaled(), {"x": np.float32(ROWS * size)}))
     assert result.status == "pass", result.message
     assert "Neg" in first or (not result.warnings and float(result.message.split()[6]) > 20)
+
+
+def test_a_variant_that_the_optimizer_saved_with_its_channels_last_passes(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 3
+    onnxruntime.InferenceSession(variant("convolutional", "QDQ by channel").SerializeToString(), options)
+    saved = onnx.load(tmp_path / "saved.onnx")
+    assert any(one.name == "channels_last" and one.i for node in saved.graph.node for one in node.attribute)
+    result = compared(tmp_path / "pair", network("convolutional"), saved)
+    assert result.status == "pass", result.message
 
 
 def test_a_scale_that_was_moved_between_layers_is_no_fault(tmp_path):

@@ -35,6 +35,7 @@ _MOST_SAMPLES_IN_HALVES, _MOST_BRANCHES, _MOST_FINDINGS = 8, 3, 20
 _SUSPICIOUS_FALL_DB, _LOUD_DB = 10.0, 30.0
 _WORKING_DB = 6.0
 _ERASED_DB = 10.0
+_RUINED_DB, _MOST_UNEQUAL = 15.0, 0.2
 
 Measured = tuple[OutputDiff, str]
 """With what to say if the judge fails it."""
@@ -114,6 +115,21 @@ class PrecisionCheck:
         """That of its worst float output, on real inputs if there are any."""
         figures = self._figures()
         return min((figures[label] for label in self._own_labels() if label in figures), default=None)
+
+    @property
+    def unequal(self) -> float:
+        """The greatest share that differs in an output that has no floats."""
+        labels = self._own_labels()
+        own = (one for one in self._diffs if one.example in labels and not (one.has_floats or one.mismatch))
+        return max((one.metrics.get("mismatch_fraction", 0.0) for one in own), default=0.0)
+
+    def findings_of(self, rounding: Rounding) -> list[Measured]:
+        """Each fault, or else the layer that came nearest to being one."""
+        is_ruined = self.unequal > _MOST_UNEQUAL or (self.sqnr_db is not None and self.sqnr_db < _RUINED_DB)
+        findings = rounding.findings or (
+            rounding.ruinous if is_ruined and not self._variant.random_operators else ()
+        )
+        return list(map(_measured, findings[:_MOST_FINDINGS] or filter(None, [rounding.worst])))
 
     def rounding(self) -> Rounding:
         """It raises an `AssayError` if a side has no ONNX graph, or cannot be run node by node."""
@@ -210,20 +226,12 @@ class PrecisionCheck:
         return [trials[label] for label in dict.fromkeys([*labels, *worst_by_kind.values()])]
 
 
-def of_rounding(rounding: Rounding) -> list[Measured]:
-    """Each finding, or else the layer that came nearest to being one."""
-    tolerance = {
-        metric: Tolerance((Limit(metric, True, EXCESS_DB),))
-        for metric in ("weight_excess_db", "layer_excess_db")
-    }
-
-    def measured(finding: Finding) -> Measured:
-        part = "weight" if finding.is_by_weight else "layer"
-        metrics = {f"{part}_excess_db": finding.excess_db}
-        diff = OutputDiff("baseline", f"{part}s", finding.node, metrics, tolerance[f"{part}_excess_db"])
-        return diff, say.of_finding(finding)
-
-    return list(map(measured, rounding.findings[:_MOST_FINDINGS] or filter(None, [rounding.worst])))
+def _measured(finding: Finding) -> Measured:
+    part = "weight" if finding.is_by_weight else "layer"
+    metric = f"{part}_excess_db"
+    tolerance = Tolerance((Limit(metric, True, EXCESS_DB),))
+    diff = OutputDiff("baseline", f"{part}s", finding.node, {metric: finding.excess_db}, tolerance)
+    return diff, say.of_finding(finding)
 
 
 def _graph_of(model: Model, example: Example, scratch: Path) -> tuple[OnnxModel, Example]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from assay.errors import AssayError
 from assay.fidelity import variant_messages as say
-from assay.fidelity.checks.precision import Measured, PrecisionCheck, Seen, of_rounding, verdicts_on
+from assay.fidelity.checks.precision import Measured, PrecisionCheck, Seen, verdicts_on
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.judge import Policy
@@ -28,7 +28,7 @@ from assay.runtime.models.traits import attention_by_lengths
 from assay.runtime.sandbox.child import checkpoint
 from assay.settings import ModelSettings
 
-Relation = Literal["variant", "likely variant", "version", "itself"]
+Relation = Literal["variant", "variant if narrower", "likely variant", "version", "itself"]
 """What a model is to its baseline. A likely variant is one only if the two graphs share their weights."""
 
 _NARROWER_SHARE = 0.1
@@ -90,6 +90,8 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
     """The problems of either side are left in `compared`, for the caller to weigh."""
     baseline, variant, limits = pair.baseline, pair.variant, pair.settings.fidelity
     is_narrower = pair.relation not in ("itself", "version") and _is_narrower(variant, baseline)
+    if pair.relation == "variant if narrower":
+        pair = replace(pair, relation="variant" if is_narrower else "likely variant")
     is_judged, policy = bool(limits) or pair.relation != "version", _policy_for(pair, is_narrower)
     is_widened = HALF in variant.precision and variant.target.device == "cpu"
     seen = Seen(keeps_references=is_narrower and is_widened)
@@ -163,7 +165,7 @@ def _verdicts_on_outputs(
     for diff in compared.diffs:
         note = precision_note(pair.variant.precision, pair.baseline.precision) if pair.baseline else ""
         if pair.is_in_a_fleet:
-            note = note or ("" if is_narrower else say.FULL_PRECISION)
+            note = note or ("" if is_narrower else say.IN_DOUBT if pair.is_in_doubt else say.FULL_PRECISION)
         else:
             diff = replace(diff, output=compared.baseline_names.get(diff.output) or diff.output)
         yield diff, verdict_on(diff, policy, note=note)
@@ -203,8 +205,9 @@ class _Judging:
         else:
             judged.faults, judged.measurements = [], []
             judged.layers = 0 if rounding.has_other_weights else rounding.layers
-            self._note([] if rounding.has_other_weights else of_rounding(rounding))
-            collapses = list(check.collapses(rounding.erased))
+            self._note([] if rounding.has_other_weights else check.findings_of(rounding))
+            is_stale = rounding.has_other_weights and not self._has_limits  # That says more than a collapse.
+            collapses = [] if is_stale else list(check.collapses(rounding.erased))
             if collapses and rounding.is_out_of_range and not check.has_samples:
                 judged.warnings.append(say.OUT_OF_RANGE)
             else:
@@ -219,7 +222,8 @@ class _Judging:
         pair, judged = self._pair, self._judged
         status = worst([Verdict(Status.PASS), *judged.verdicts]).status
         if status is Status.PASS:
-            judged.overall += _unnoticed_weights(pair, judged.compared.diffs)
+            unnoticed = _unnoticed_weights(pair, judged.compared.diffs)
+            judged.overall += map(_softened, unnoticed) if pair.is_in_doubt else unnoticed
         if status is Status.PASS or self._has_limits or not pair.is_in_a_fleet:
             return
         judged.is_variant = not pair.is_in_doubt
@@ -227,6 +231,10 @@ class _Judging:
         judged.is_variant = judged.is_variant or _shares_weights(rounding)
         if not isinstance(rounding, str):
             self._add_the_cause(rounding, lambda _: True)
+        if pair.is_in_doubt:  # It may be a fine-tuned sibling, and nothing says that it is meant to agree.
+            judged.outputs = [
+                (diff, own if _is_unfit(diff) else _softened(own)) for diff, own in judged.outputs
+            ]
 
     def _add_the_cause(self, rounding: Rounding, is_due: Callable[[OutputDiff], bool]) -> None:
         """To the message of each such output that fails."""
@@ -248,13 +256,13 @@ class _Judging:
 
     def _overall(self, rounding: Rounding) -> list[Verdict]:
         if rounding.has_other_weights:
-            first, *_ = verdicts_on(of_rounding(rounding))
+            first, *_ = verdicts_on(self._check.findings_of(rounding))
             return (
                 [] if self._has_limits else [replace(first, message=f"{first.message} {say.OTHER_WEIGHTS}")]
             )
         if rounding.unjudged:
             return self._unjudged(say.unknown_rounding(rounding.unjudged))
-        return [Verdict(Status.PASS, say.of_pass(self._check.sqnr_db, rounding.layers))]
+        return [Verdict(Status.PASS, say.of_pass(self._check.sqnr_db, self._check.unequal, rounding.layers))]
 
     def _in_halves(self) -> None:
         judged = self._judged
@@ -286,6 +294,10 @@ class _Judging:
         measured = list(measured)
         self._judged.faults += verdicts_on(measured)
         self._judged.measurements += (row for diff, _ in measured for row in diff.rows())
+
+
+def _softened(verdict: Verdict) -> Verdict:
+    return replace(verdict, status=Status.MEASURED) if verdict.status is Status.FAIL else verdict
 
 
 def _is_unfit(diff: OutputDiff) -> bool:

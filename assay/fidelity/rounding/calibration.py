@@ -8,13 +8,13 @@ import numpy as np
 from assay.fidelity.rounding.codes import code_range, code_type
 from assay.fidelity.rounding.gaps import Gap, power
 from assay.fidelity.rounding.lowering import QUANTIZE, lowered
+from assay.fidelity.rounding.records import REARRANGING
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Array, Example
 
 IN_RANGE = "probe(in the calibrated range)"
 
 _SUITED_DB = 20.0
-_REARRANGING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def in_calibrated_range(model: OnnxModel, example: Example) -> Example | None:
@@ -47,7 +47,7 @@ def _input_ranges(model: OnnxModel) -> Iterator[tuple[str, float, float, float]]
         {one.name: one.name for one in graph.input},
     )
     for node in (one for one in graph.node if one.input and one.input[0] in sources):
-        if node.op_type in _REARRANGING:
+        if node.op_type in REARRANGING:
             sources[node.output[0]] = sources[node.input[0]]
         elif node.op_type == QUANTIZE and all(name in tensors for name in node.input[1:]):
             operands: list[Array] = [model.array(tensors[name]) for name in node.input[1:]]

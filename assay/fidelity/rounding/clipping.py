@@ -15,6 +15,7 @@ from assay.formats.values import MASK, Array
 _LEAST_SHARE = 0.1
 _LEAST_ELEMENTS, _LEAST_VARIETY = 16, 5
 _CLIPPED_DB, _CLIPPED_ALONE_DB, _IN_RANGE_DB = 10.0, 6.0, 15.0
+_RUINED_DB, _FEW_CODES = 6.0, 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Clipping:
     """What clipping alone leaves."""
     is_erased: bool
     """The step is so coarse that every element gets the same code."""
+    is_coarse: bool
+    """The elements get a few codes, which leave little of them."""
+
+    @property
+    def is_ruinous(self) -> bool:
+        """An outlier may honestly be cut, so this counts only if the outputs are ruined too."""
+        return self.is_coarse or self.sqnr_db < _RUINED_DB
 
     @property
     def is_severe(self) -> bool:
@@ -39,11 +47,16 @@ def clipping_of(quantizer: Quantizer, value: Array, step: Array, limits: Limits)
     value = value if value.min() > MASK else np.where(value > MASK, value, 0)
     lost = value - np.clip(value, limits[0] - step / 2, limits[1] + step / 2)
     share = np.count_nonzero(lost) / max(1, int(np.count_nonzero(value)))
-    # A mask in the calibration data stretches a range by design.
-    is_erased = (
-        not step.ndim and limits[0] > MASK and np.rint(value.min() / step) == np.rint(value.max() / step)
+    # A mask in the calibration data stretches a range by design, and to one side.
+    is_for_a_mask = not step.ndim and limits[0] <= MASK and limits[1] <= _FEW_CODES * step
+    span = np.inf if step.ndim or is_for_a_mask else np.rint(value.max() / step) - np.rint(value.min() / step)
+    is_coarse = (
+        span < _FEW_CODES
+        and Gap(power(value), power(value - np.rint(value / step) * step)).sqnr_db < _RUINED_DB
     )
-    return Clipping(quantizer, share, Gap(power(value), power(lost)).sqnr_db, bool(is_erased))
+    return Clipping(
+        quantizer, share, Gap(power(value), power(lost)).sqnr_db, bool(span == 0), bool(is_coarse)
+    )
 
 
 def clipped(clippings: Sequence[Clipping], *, made_up: bool) -> list[Clipping]:

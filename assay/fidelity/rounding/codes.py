@@ -33,6 +33,8 @@ class Rounded:
     values: Array
     step: Array
     """It broadcasts to the values."""
+    has_bytes: bool = False
+    """Its codes are integers of eight bits or more."""
 
 
 def rounded_floats(array: Array) -> Rounded:
@@ -61,8 +63,11 @@ def decoded(node: onnx.NodeProto, operands: Operands) -> Rounded:
     if zero is not None and zero.astype(np.float32).any():
         values -= _spread(zero, codes.shape, stated)
     values *= step
+    has_bytes = codes.dtype.kind in "iu" and stated.get("packed_bits", 8) == 8
     is_narrow_float = is_float(codes.dtype) and codes.itemsize == 1
-    return Rounded(values, np.abs(step) * (rounded_floats(codes).step if is_narrow_float else _ONE))
+    return Rounded(
+        values, np.abs(step) * (rounded_floats(codes).step if is_narrow_float else _ONE), has_bytes
+    )
 
 
 def encoded(node: onnx.NodeProto, operands: Operands) -> Array:
@@ -131,7 +136,7 @@ def _from_bits(
         )
     step = scale.reshape(width, -1).take(places, 1)
     values *= step
-    return Rounded(values.T, np.abs(step, out=step).T)
+    return Rounded(values.T, np.abs(step, out=step).T, bits == 8)
 
 
 def _from_table(stated: dict[str, Any], packed: Array, peaks: Array) -> Rounded:

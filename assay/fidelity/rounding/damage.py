@@ -1,5 +1,6 @@
 """Tell how a weight went wrong."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ from assay.fidelity.rounding.codes import Rounded
 from assay.fidelity.rounding.gaps import decibels, power
 from assay.formats.values import Array
 
-Damage = Literal["zeroed", "transposed", "scale", "zero point", "saturated", "other"]
+Damage = Literal["zeroed", "transposed", "scale", "zero point", "saturated", "coarse", "other"]
 
 _STUDIED = 1 << 21
 
@@ -28,7 +29,9 @@ def damage_of(ours: Rounded, theirs: Array) -> Damage:
     if power(error[own != 0]) <= enough and not own.all() and power(expected[own == 0]) > 4 * enough:
         return "zeroed"
     others = [tuple(one for one in range(own.ndim) if one != axis) for axis in {0, own.ndim - 1}]
-    for axes in others if own.ndim > 1 else [(0,)]:
+    # A factor for each element would explain anything.
+    others = [axes for axes in others if math.prod(own.shape[one] for one in axes) > 2]
+    for axes in others or [tuple(range(own.ndim))]:
         factor = (own * expected).sum(axes, keepdims=True) / (expected**2).sum(axes, keepdims=True).clip(
             1e-60
         )
@@ -41,6 +44,16 @@ def damage_of(ours: Rounded, theirs: Array) -> Damage:
             return "zero point"
     is_cut = (np.abs(own) < np.abs(expected)) & (own * expected > 0)
     return "saturated" if power(error[~is_cut]) <= enough and _is_related(own, expected) else "other"
+
+
+def fitting_step(ours: Rounded, theirs: Array) -> Array | None:
+    """The step that would suit the baseline's range, if its own leaves only a few codes in use."""
+    peak = max(float(theirs.max()), -float(theirs.min()))
+    # Four bits may be stored in eight.
+    is_coarse = ours.step > (peak / 3 if ours.has_bytes else peak)
+    if not is_coarse.any() or power(theirs * is_coarse) <= power(theirs) / 20:
+        return None
+    return np.minimum(ours.step, np.float32(peak / (127 if ours.has_bytes else 7)))
 
 
 def _is_related(own: Array, expected: Array) -> bool:

@@ -15,7 +15,12 @@ from assay.fidelity.rounding.traced import Layer
 from assay.fidelity.rounding.weights import PLAIN_DB, Stored, WeightGap, Weights, weight_gap
 from assay.onnx_walk import label
 
-Cause = Damage | Literal["bias lost", "attribute", "operator", "activation scale", "clipped", "unknown"]
+Cause = (
+    Damage
+    | Literal[
+        "bias lost", "attribute", "operator", "node lost", "activation scale", "clipped", "erased", "unknown"
+    ]
+)
 
 # Rounding errors can line up with an input, and a layer with few channels can be unlucky.
 _MOST_BY_CHANCE_DB = 25.0
@@ -94,6 +99,8 @@ def _is_explained(layer: Layer, gaps: Sequence[WeightGap]) -> bool:
 
 def _is_wrong(gap: WeightGap, layers: Sequence[Layer], is_deliberate: bool) -> bool:
     """With `is_deliberate`, the variant's method is known to change weights."""
+    if gap.is_coarse:
+        return True
     if gap.is_plain or (not all(layer.is_direct for layer in layers) if layers else is_deliberate):
         return False
     if gap.bad_channels or gap.gap.excess_db <= EXCESS_DB:
@@ -135,13 +142,17 @@ def _of_weight(gap: WeightGap) -> Finding:
 
 
 def _cause_of(gap: WeightGap) -> Cause:
-    is_bias = not gap.is_matrix and gap.weight.reader.op_type != "Mul"
+    reader = gap.weight.reader
+    is_gain = reader.op_type == "Mul" or ("Norm" in reader.op_type and gap.weight.name in reader.input[1:2])
+    is_bias = not (gap.is_matrix or is_gain)
     return "bias lost" if gap.damage == "zeroed" and is_bias else gap.damage or "unknown"
 
 
 def _difference(layer: Layer) -> tuple[Cause, str] | None:
     """Between its last node and the baseline's."""
     ours, theirs = layer.node, layer.counterpart
+    if layer.skipped:
+        return "node lost", f"{label(layer.skipped)!r} ({layer.skipped.op_type})"
     if theirs is None:
         return None
     if {ours.op_type, theirs.op_type} == {"MatMul", "Gemm"}:

@@ -6,6 +6,7 @@ that does not agree is a suspect. It goes on both as it is and mended, until the
 two they expect: that tells a fault from a scale that was moved between layers on purpose.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -50,6 +51,9 @@ from assay.runtime.target import Target
 from assay.topological import reachable
 
 _JOINING = ("Add", "Concat", "Max", "Min", "Pad", "Clip", "Where")
+_CHOOSING = ("ArgMax", "ArgMin", "TopK")
+# Its inputs are the baseline's, so only a tie or a rounded threshold can change a label.
+_MOST_OTHER_LABELS = 0.05
 # As the step of a rounding that would do as much, the error of GELU by tanh.
 _GELU_STEP = np.array(1e-3, np.float32)
 _FEW = 8
@@ -77,15 +81,15 @@ class Tracing(Interpreter[Traced]):
             value = np.asarray(known.value, value.dtype)
         return Traced(value, reads=known.reads, is_static=False)
 
-    def finish(self, name: str, traced: Traced, expected: Value, producer: onnx.NodeProto) -> None:
+    def finish(self, name: str, traced: Traced, expected: Known, producer: onnx.NodeProto) -> None:
         """An output has to agree with its counterpart, whatever came before."""
-        own, theirs = _as_one(traced.own), _as_one(expected)
+        own, theirs = _as_one(traced.own), _as_one(expected.value)
         if own is None or theirs is None:
             return
         if own.dtype.kind != "f" or theirs.dtype.kind != "f":
-            most = 0 if traced.suspect else own.size / 2
+            most = 0 if traced.suspect else own.size * _MOST_OTHER_LABELS
             is_alike = own.shape == theirs.shape and np.count_nonzero(own != theirs) <= most
-            gap = Gap(1.0, 0.0 if is_alike else 1.0)
+            gap = Gap(1.0, 0.0 if is_alike else math.inf)
         else:
             lanes = {lane: tuple(map(_as_one, getattr(traced, lane))) for lane in ("fine", "coarse")}
             gap = self._matcher.gap(own, theirs, replace(traced, own=own, **lanes), name)  # type: ignore[arg-type]
@@ -96,7 +100,8 @@ class Tracing(Interpreter[Traced]):
             traced.suspect.condemn()
         elif not gap.is_predicted or (traced.weights and not traced.suspect):
             fate: Fate = "agrees" if gap.is_predicted else "wrong"
-            self.layers.append(Layer(node, None, gap, traced.weights, frozenset(), fate))
+            lost = next((one.node for one in expected.reads - traced.reads if traced.node is None), None)
+            self.layers.append(Layer(node, lost, gap, traced.weights, frozenset(), fate))
 
     def rewritten(self, node: onnx.NodeProto) -> Sequence[onnx.NodeProto]:
         return lowered(node)
@@ -125,6 +130,8 @@ class Tracing(Interpreter[Traced]):
         if any(one.coding for one in operands.values()) and node.op_type in _JOINING:
             operands = {name: _as_codes(one) for name, one in operands.items()}
         common = _inherited(node, operands)
+        if node.op_type in _CHOOSING and common.quantizer and not common.suspect:
+            self._note_clipped_codes(common.quantizer, np.asarray(operands[node.input[0]].own))
         if node.op_type in DECODERS:
             return {node.output[0]: self._decoded(node, operands, common)}
         try:
@@ -146,6 +153,12 @@ class Tracing(Interpreter[Traced]):
         elif step := self._step_of_result(node, operands):
             results = {name: self._moved(one, step[0]) for name, one in results.items()}
         return {name: self._settled(name, node, one) for name, one in results.items()}
+
+    def _note_clipped_codes(self, quantizer: Quantizer, codes: Array) -> None:
+        """For a node that reads codes which are never dequantized."""
+        least, most = (np.asarray(one - quantizer.zero) for one in quantizer.codes)
+        if clipping := clipping_of(quantizer, codes - quantizer.zero, np.ones(()), (least, most)):
+            self.clippings.append(clipping)
 
     def _step_of_result(self, node: onnx.NodeProto, operands: Mapping[str, Traced]) -> tuple[Array] | None:
         """For a node that approximates, or that turns stored bytes into floats for a later Mul to scale."""
@@ -195,9 +208,10 @@ class Tracing(Interpreter[Traced]):
             )
         traced = self._with_draws(node, operands, {node.output[0]: traced})[node.output[0]]
         is_of_input = source.node is None and all(one.node is None for one in source.reads)
-        traced = replace(traced, coding="codes", quantizer=Quantizer(node, (least, most), is_of_input))
-        zero = [*values, None][2]
-        if is_of_input or np.any((0 if zero is None else zero.astype(np.float32)) != least):
+        zero = np.asarray(0 if (stated := [*values, None][2]) is None else stated).astype(np.float32)
+        quantizer = Quantizer(node, (least, most), float(zero.mean()), is_of_input)
+        traced = replace(traced, coding="codes", quantizer=quantizer)
+        if is_of_input or np.any(zero != least):
             return traced
         # A range that starts at zero may be all that is left of a Relu.
         fine, coarse, mended_fine, (own, mended) = (
@@ -288,6 +302,8 @@ class Tracing(Interpreter[Traced]):
         paired = Traced(match.value, reads=frozenset({match.record}), is_static=False)
         if match.gap.is_exact:
             is_unchanged = match.record in traced.reads and traced.node is None and not traced.suspect
+            # Where it agrees only within a quantizer's range, its draws are of another value.
+            is_unchanged = is_unchanged and gap_between(np.asarray(traced.own), match.value).is_exact
             return replace(paired, fine=traced.fine, coarse=traced.coarse) if is_unchanged else paired
         has_bias_to_come = traced.node and traced.node.op_type in PRODUCTS and not traced.suspect
         return replace(paired, fine=(traced.own,), coarse=traced.coarse if has_bias_to_come else ())
@@ -299,6 +315,7 @@ class Tracing(Interpreter[Traced]):
         layer = self._note(traced, twin, self._matcher.gap(own, expected, traced), "suspected", node)
         if layer.earlier:
             layer.earlier.fate = "compensated"  # Until a later layer shows otherwise.
+        layer.skipped = self._matcher.skipped(twin, traced)
         if own.shape == expected.shape:
             layer.is_rescaled = replace(layer.gap, error=error_beyond_a_scale(own, expected)).is_predicted
         if own.shape == expected.shape and own.size > max(own.shape):

@@ -3,6 +3,7 @@
 Every tool's form of a layer then looks the same, and none depends on a CPU's integer kernels.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,12 +57,17 @@ def widened(node: onnx.NodeProto) -> onnx.NodeProto:
 
 def lowered(node: onnx.NodeProto) -> Sequence[onnx.NodeProto]:
     """The nodes all have the name of the one that they stand for. An operator with no rule stays as it is."""
-    if node.op_type not in _RULES or attributes_of(node).get("channels_last"):
+    if node.op_type not in _RULES:
         return [widened(node)]
     parts = _Parts(node)
     _RULES[node.op_type](parts)
     parts.nodes[-1].output[:] = node.output
     return parts.nodes
+
+
+def stated_name(value: str) -> str:
+    """For a value inside a lowered node, the name that the file gives to that node's result."""
+    return re.sub(r"#\d+$", "", value)
 
 
 class _Parts:
@@ -90,9 +96,20 @@ class _Parts:
 
     def main(self, operator: str, *operands: int | str, **attributes: Any) -> str:
         kept = {key: one for key, one in self.attributes.items() if key not in ("opset", "channels_last")}
-        return self.add(operator, *operands, **kept | attributes)
+        first, *others = operands
+        if self.attributes.get("channels_last"):
+            first = self.turned(first, channels_first=True)
+        return self.add(operator, first, *others, **kept | attributes)
+
+    def turned(self, value: int | str, *, channels_first: bool) -> str:
+        places = range(2, 2 + len(self.attributes.get("kernel_shape", self.attributes.get("strides", "hw"))))
+        order = [0, *places, 1]
+        return self.add("Transpose", value, perm=np.argsort(order).tolist() if channels_first else order)
 
     def codes(self, value: str, scale: int) -> None:
+        if self.attributes.get("channels_last"):  # It meets the baseline's value before it is turned back.
+            rounded = self.floats(self.add(QUANTIZE, value, scale, scale + 1), scale, scale + 1)
+            value = self.turned(rounded, channels_first=False)
         if self.name(scale):
             self.add(QUANTIZE, value, scale, scale + 1)
 
@@ -159,6 +176,9 @@ _RULES: dict[str, Callable[[_Parts], object]] = {
     "QLinearConv": lambda it: it.codes(it.main("Conv", it.triple(0), it.triple(3, 0), it.bias(8)), 6),
     "QLinearWhere": lambda it: it.codes(it.main("Where", 0, it.triple(1), it.triple(4)), 7),
     "QLinearConcat": _concat,
+    "NhwcMaxPool": lambda it: it.turned(
+        it.main("MaxPool", it.turned(0, channels_first=True)), channels_first=False
+    ),
     "QGemm": _gemm,
     "MatMulIntegerToFloat": lambda it: it.product(it.floats(0, 2, 4), it.floats(1, 3, 5), 6),
     "DynamicQuantizeMatMul": lambda it: it.product(0, it.triple(1), 4),

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from assay.fidelity.rounding.gaps import Gap, error_beyond_a_shift, gap_between
-from assay.fidelity.rounding.records import Record, Recording, sample_of
+from assay.fidelity.rounding.records import REARRANGING, Record, Recording, sample_of
 from assay.fidelity.rounding.traced import Traced, arrays
 from assay.formats.values import Array, Example
 
@@ -59,6 +59,13 @@ class Matcher:
             return False
         twin = self._nearest(traced, self._wired(traced, node))
         return bool(twin and twin.node and any(twin.node.input[2:]))
+
+    def skipped(self, twin: Record, traced: Traced) -> onnx.NodeProto | None:
+        """A node of the baseline, with no weights, between what the value reads and what its twin does."""
+        if not (traced.node and twin.node and traced.node.op_type == twin.node.op_type):
+            return None
+        between = (one for one in twin.reads - traced.reads if one.reads <= traced.reads and not one.weights)
+        return next((one.node for one in between if one.node and one.node.op_type not in REARRANGING), None)
 
     def lookalike(self, traced: Traced) -> Record | None:
         """For a layer that was both fused and renamed."""

@@ -11,9 +11,10 @@ from assay.fidelity.rounding.clipping import Clipping, clipped
 from assay.fidelity.rounding.findings import Finding, findings_in, weight_gaps
 from assay.fidelity.rounding.folding import folded_like
 from assay.fidelity.rounding.layers import Tracing
+from assay.fidelity.rounding.lowering import stated_name
 from assay.fidelity.rounding.records import Known, Recording
 from assay.fidelity.rounding.traced import Layer
-from assay.fidelity.rounding.weights import Weights
+from assay.fidelity.rounding.weights import WeightGap, Weights
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import Example, Value
 from assay.onnx_walk import label
@@ -43,6 +44,8 @@ class Rounding:
     """Most of its layers differ, as after more training."""
     erased: Sequence[str]
     """The quantizers that give every element the same code."""
+    ruinous: Sequence[Finding]
+    """The quantizers that leave little of what a sample brings them."""
     is_out_of_range: bool
     """The first quantizer that the first example meets clips much of it."""
     unjudged: Sequence[str]
@@ -53,13 +56,15 @@ def measure_rounding(
     baseline: OnnxModel, variant: OnnxModel, trials: Sequence[Trial], target: Target
 ) -> Rounding:
     layers, clips, unjudged, reached = list[Layer](), list[Clipping](), set[str](), dict[str, int]()
-    erased, unsuited = list[set[str]](), list[bool]()
+    erased, unsuited, ruinous = list[set[str]](), list[bool](), list[Clipping]()
     with np.errstate(all="ignore"):
         baseline = folded_like(variant, baseline)
         for trial in trials:
             tracing = _traced(baseline, variant, trial, target, reached)
             layers += tracing.layers
-            clips += clipped(tracing.clippings, made_up=trial.ours.made_up or bool(trial.ours.probe))
+            made_up = trial.ours.made_up or bool(trial.ours.probe)
+            clips += clipped(tracing.clippings, made_up=made_up)
+            ruinous += (one for one in tracing.clippings if one.is_ruinous and not made_up)
             erased.append({label(one.quantizer.node) for one in tracing.clippings if one.is_erased})
             unsuited.append(any(one.is_severe for one in tracing.clippings[:1]))
             unjudged.update(node.op_type for node in tracing.unjudged)
@@ -68,18 +73,25 @@ def measure_rounding(
     agreeing = [one for one in layers if one.fate == "agrees"]
     worst = max(agreeing, key=lambda one: one.gap.excess_db, default=None)
     shared = {name for one in agreeing for name, _ in one.baseline_weights}
-    kept = {weight for one in agreeing for weight in one.weights}
-    doubted = {weight for one in layers for weight in one.weights} - kept
     return Rounding(
         findings=list({(one.node, one.weight): one for one in reversed(findings)}.values())[::-1],
         worst=_of_agreeing(worst) if worst else None,
         layers=len({label(one.node) for one in layers if one.weights}),
         shared=sum(reached[name] for name in shared) / max(1, sum(reached.values())),
-        has_other_weights=bool(findings) and len(doubted) >= max(2, len(kept)),
+        has_other_weights=bool(findings) and _has_other_weights(layers, gaps),
         erased=sorted(set.intersection(*erased)),
+        ruinous=list(map(_of_clipping, ruinous)),
         is_out_of_range=unsuited[0],
         unjudged=sorted(unjudged),
     )
+
+
+def _has_other_weights(layers: Sequence[Layer], gaps: Mapping[str, WeightGap]) -> bool:
+    """Most differ, and so do their layers. A method that moves scales changes the weights alone."""
+    kept = {name for one in layers if one.fate == "agrees" for name, _ in one.weights}
+    names = {name for one in layers for name, _ in one.weights}
+    changed = [name for name in names - kept if name not in gaps or not gaps[name].is_plain]
+    return len(changed) >= 2 and 2 * len(changed) > len(names)
 
 
 def _traced(
@@ -104,7 +116,7 @@ def _traced(
         producers = {name: node for node in variant.proto.graph.node for name in node.output}
         for theirs, ours in trial.outputs.items():
             if ours in producers:
-                tracing.finish(ours, outputs[ours], expected[theirs].value, producers[ours])
+                tracing.finish(ours, outputs[ours], expected[theirs], producers[ours])
     return tracing
 
 
@@ -125,7 +137,10 @@ def _of_agreeing(layer: Layer) -> Finding:
 
 def _of_clipping(clipping: Clipping) -> Finding:
     node, share = clipping.quantizer.node, f"{clipping.share:.0%}"
+    value = stated_name(node.input[0])
+    if clipping.is_coarse:
+        return Finding(label(node), node.op_type, 40.0, 0.0, "erased", value)
     # Eight bits over a fitting range leave about 40 dB.
     return Finding(
-        label(node), node.op_type, 40 - clipping.sqnr_db, clipping.sqnr_db, "clipped", node.input[0], share
+        label(node), node.op_type, 40 - clipping.sqnr_db, clipping.sqnr_db, "clipped", value, share
     )

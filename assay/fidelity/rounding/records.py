@@ -19,6 +19,7 @@ from assay.runtime.target import Target
 
 CONVERSIONS = DECODERS | {"Cast", "CastLike", "Identity", QUANTIZE, QUANTIZE_DYNAMICALLY}
 SHAPES = frozenset({"Shape", "Size"})
+REARRANGING = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 
 _SAMPLED = 192
 # Steps of the golden ratio fall on every row and column, whatever the shape.

@@ -37,6 +37,8 @@ class Layer:
     fate: Fate
     earlier: "Layer | None" = None
     """The suspect whose difference it inherits."""
+    skipped: onnx.NodeProto | None = None
+    """A node that the baseline has before it, and the variant lacks."""
     is_shifted: bool = False
     """Its error is one number for each channel."""
     is_rescaled: bool = False
@@ -105,6 +107,8 @@ class Quantizer:
     node: onnx.NodeProto = field(repr=False)
     codes: tuple[float, float]
     """The least and the greatest."""
+    zero: float
+    """The code for zero."""
     is_of_input: bool
 
 

@@ -15,9 +15,10 @@ import onnx
 
 from assay.fidelity.judge import EXCESS_DB
 from assay.fidelity.rounding.codes import Rounded, decoded, rounded_floats
-from assay.fidelity.rounding.damage import Damage, damage_of, shrinkage_db
+from assay.fidelity.rounding.damage import Damage, damage_of, fitting_step, shrinkage_db
 from assay.fidelity.rounding.gaps import LEAST_PREDICTED, Gap, decibels
-from assay.fidelity.rounding.lowering import CENTER, DECODERS, attributes_of, lowered, wide
+from assay.fidelity.rounding.lowering import CENTER, DECODERS, QUANTIZE, attributes_of, lowered, wide
+from assay.fidelity.rounding.records import REARRANGING
 from assay.formats.onnx_file import OnnxModel
 from assay.formats.values import MASK, Array
 from assay.onnx_walk import all_nodes, subgraphs_of
@@ -25,7 +26,7 @@ from assay.onnx_walk import all_nodes, subgraphs_of
 # Rounding to the nearest step leaves at most three times the predicted power.
 PLAIN_DB = 5.5
 _GROSS_DB = 10.0
-_PASSING = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Transpose")
+_PASSING = REARRANGING | DECODERS | {QUANTIZE}
 _CHUNK = 1 << 18
 _MOST_OF_A_MASK = 1 << 22
 
@@ -56,6 +57,8 @@ class WeightGap:
     """Those that are far off, while others are plainly rounded."""
     worst_db: float
     """The excess of the worst of those."""
+    is_coarse: bool = False
+    """Its step is no fit for its range, so the figures are for one that is."""
 
     @property
     def is_plain(self) -> bool:
@@ -73,6 +76,8 @@ class WeightGap:
 
     @cached_property
     def _study(self) -> tuple[Damage, float]:
+        if self.is_coarse:
+            return "coarse", 0.0
         if self.is_turned and self.gap.excess_db <= PLAIN_DB:
             return "transposed", 0.0
         ours = self.weight.read()
@@ -121,11 +126,11 @@ class Weights:
                 if scale and all(map(self._is_constant, operands)):
                     reader = self._reader(first) if readers[0] is first else readers[0]
                     yield Stored(name, size, reader, partial(self._decoded, first, operands))
-            elif is_float and "Quantize" not in first.op_type and first.op_type not in DECODERS:
+            elif is_float and (first.op_type not in (QUANTIZE, *DECODERS) or first.input[0] == name):
                 yield Stored(name, size, self._reader(first), partial(self._floats, name))
 
     def _reader(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        while node.op_type in DECODERS or node.op_type in _PASSING:
+        while node.op_type in _PASSING:
             if not (readers := self._readers.get(node.output[0])):
                 break
             node = readers[0]
@@ -181,6 +186,10 @@ def weight_gap(weight: Stored, options: Iterable[Stored]) -> WeightGap | None:
         return None
     gaps, option, theirs, is_expected = best
     gap, is_matrix = _whole(gaps), sum(extent > 1 for extent in theirs.shape) > 1
+    if is_matrix and gap.is_predicted and (step := fitting_step(ours, theirs)) is not None:
+        fitting = _whole(_channel_gaps(Rounded(ours.values, step), theirs))
+        if not fitting.is_predicted:
+            return WeightGap(weight, option, fitting, True, False, 0, fitting.excess_db, is_coarse=True)
     bad, worst_db = _bad_channels(gaps, weight) if is_matrix else (0, gap.excess_db)
     return WeightGap(weight, option, gap, is_matrix, not is_expected, bad, worst_db)
 
