@@ -61,13 +61,13 @@ def measure_rounding(
         baseline = folded_like(variant, baseline)
         for trial in trials:
             tracing = _traced(baseline, variant, trial, target, reached)
-            layers += tracing.layers
+            layers += tracing.settling.layers
             made_up = trial.ours.made_up or bool(trial.ours.probe)
             clips += clipped(tracing.clippings, made_up=made_up)
             ruinous += (one for one in tracing.clippings if one.is_ruinous and not made_up)
             erased.append({label(one.quantizer.node) for one in tracing.clippings if one.is_erased})
             unsuited.append(any(one.is_severe for one in tracing.clippings[:1]))
-            unjudged.update(node.op_type for node in tracing.unjudged)
+            unjudged.update(node.op_type for node in tracing.settling.unjudged)
         gaps = weight_gaps(Weights(variant), Weights(baseline), layers)
         findings = [*findings_in(layers, gaps), *map(_of_clipping, clips)]
     agreeing = [one for one in layers if one.fate == "agrees"]
@@ -110,13 +110,13 @@ def _traced(
         try:
             outputs = tracing.run(inputs)
         except AssayError:
-            if any(layer.fate == "wrong" for layer in tracing.layers):
+            if any(layer.fate == "wrong" for layer in tracing.settling.layers):
                 return tracing
             raise
         producers = {name: node for node in variant.proto.graph.node for name in node.output}
         for theirs, ours in trial.outputs.items():
             if ours in producers:
-                tracing.finish(ours, outputs[ours], expected[theirs], producers[ours])
+                tracing.settling.finish(ours, outputs[ours], expected[theirs], producers[ours])
     return tracing
 
 
