@@ -20,6 +20,7 @@ FULL_PRECISION = (
 IN_DOUBT = (
     'Its name does not say that it should agree. If it should, set `baseline`; if not, `baseline = ""`.'
 )
+NO_SAMPLES = "Only samples can show whether its calibrated ranges fit."
 OUT_OF_RANGE = (
     "Made-up inputs lie outside the range that it was calibrated for, so only its weights and layers were "
     "judged. Add samples."

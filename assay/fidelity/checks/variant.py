@@ -262,7 +262,9 @@ class _Judging:
             )
         if rounding.unjudged:
             return self._unjudged(say.unknown_rounding(rounding.unjudged))
-        return [Verdict(Status.PASS, say.of_pass(self._check.sqnr_db, self._check.unequal, rounding.layers))]
+        message = say.of_pass(self._check.sqnr_db, self._check.unequal, rounding.layers)
+        is_unproven = rounding.has_ranges and not self._check.has_samples
+        return [Verdict(Status.PASS, f"{message} {say.NO_SAMPLES}" if is_unproven else message)]
 
     def _in_halves(self) -> None:
         judged = self._judged

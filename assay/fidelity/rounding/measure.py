@@ -46,6 +46,8 @@ class Rounding:
     """The quantizers that give every element the same code."""
     ruinous: Sequence[Finding]
     """The quantizers that leave little of what a sample brings them."""
+    has_ranges: bool
+    """Some activation has a calibrated range."""
     is_out_of_range: bool
     """The first quantizer that the first example meets clips much of it."""
     unjudged: Sequence[str]
@@ -56,7 +58,7 @@ def measure_rounding(
     baseline: OnnxModel, variant: OnnxModel, trials: Sequence[Trial], target: Target
 ) -> Rounding:
     layers, clips, unjudged, reached = list[Layer](), list[Clipping](), set[str](), dict[str, int]()
-    erased, unsuited, ruinous = list[set[str]](), list[bool](), list[Clipping]()
+    erased, firsts, ruinous = list[set[str]](), list[Clipping](), list[Clipping]()
     with np.errstate(all="ignore"):
         baseline = folded_like(variant, baseline)
         for trial in trials:
@@ -66,7 +68,7 @@ def measure_rounding(
             clips += clipped(tracing.clippings, made_up=made_up)
             ruinous += (one for one in tracing.clippings if one.is_ruinous and not made_up)
             erased.append({label(one.quantizer.node) for one in tracing.clippings if one.is_erased})
-            unsuited.append(any(one.is_severe for one in tracing.clippings[:1]))
+            firsts += tracing.clippings[:1]
             unjudged.update(node.op_type for node in tracing.settling.unjudged)
         gaps = weight_gaps(Weights(variant), Weights(baseline), layers)
         findings = [*findings_in(layers, gaps), *map(_of_clipping, clips)]
@@ -81,7 +83,8 @@ def measure_rounding(
         has_other_weights=bool(findings) and _has_other_weights(layers, gaps),
         erased=sorted(set.intersection(*erased)),
         ruinous=list(map(_of_clipping, ruinous)),
-        is_out_of_range=unsuited[0],
+        has_ranges=bool(firsts),
+        is_out_of_range=bool(firsts) and firsts[0].is_severe,
         unjudged=sorted(unjudged),
     )
 
