@@ -1,5 +1,6 @@
 # The public names. Type checkers read this list, and so does lazy_loader, which imports each on first use.
 
+from . import testing as testing
 from ._version import __version__ as __version__
 from .api.accept import accept as accept
 from .api.check import check as check, elaborate as elaborate
@@ -29,7 +30,9 @@ from .fidelity.history.accepted import Acceptance as Acceptance
 from .fidelity.results import (
     Agreement as Agreement,
     BaselineResult as BaselineResult,
+    Cost as Cost,
     ErrorPoint as ErrorPoint,
+    Evaluation as Evaluation,
     ExampleResult as ExampleResult,
     Located as Located,
     Measurement as Measurement,
@@ -41,8 +44,10 @@ from .fidelity.results import (
     Run as Run,
     Status as Status,
     StoredValue as StoredValue,
+    Subset as Subset,
     TargetResult as TargetResult,
     Verdict as Verdict,
+    WorstRow as WorstRow,
 )
 from .flows.cluster.worker import worker as worker
 from .flows.cluster.worker_plan import WorkerPlan as WorkerPlan

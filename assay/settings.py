@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from assay.errors import InvalidModelError, UsageError
-from assay.protocol.tolerances import parse_tolerance
+from assay.protocol.data_metrics import DATA_METRICS
+from assay.protocol.tolerances import METRICS, Limit, parse_tolerance, parts_of
 
 Device = Literal["auto", "cpu", "cuda"]
 Optimizer = Literal["off", "basic", "extended", "all"]
+Task = Literal["classification", "regression", "tokens", "embedding"]
+
+_EVERY_METRIC = (*METRICS, *DATA_METRICS)
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,42 @@ class ModelSettings:
     """A model's id, or a path from this model's folder, such as "{stem}.onnx". Empty for none."""
     fidelity: str | None = None
     """Limits against the baseline, such as "cosine >= 0.99". Empty for none."""
+    data: str | None = None
+    """A data set, by its path from this model's folder or by its URL. Empty for none, not even beside it."""
+    labels: str | None = None
+    """The column that has them, if it is not `labels`."""
+    task: Task | None = None
+    output: str | None = None
+    """The one that the task is measured on."""
+    metric: str | None = None
+    """The user's function in place of a task's metrics, as "package.module:name" or "file.py:name"."""
+    lower_is_better: bool | None = None
+    """Of that function's score."""
     max_latency: float | None = None
+    max_slowdown: float | None = None
+    """The ratio to its accepted time from which it has regressed."""
+    max_memory_growth: float | None = None
     probes: bool | None = None
     dimensions: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, InputSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _require_positive(timeout=self.timeout, memory_limit=self.memory_limit, max_latency=self.max_latency)
-        if self.fidelity:
-            try:
-                parse_tolerance(self.fidelity)
-            except InvalidModelError as error:
-                raise UsageError(str(error)) from None
+        _require_readable(self.fidelity, _EVERY_METRIC)
+        for name, ratio in {
+            "max_slowdown": self.max_slowdown,
+            "max_memory_growth": self.max_memory_growth,
+        }.items():
+            if ratio is not None and not ratio > 1:
+                raise UsageError(f"{name} must be a ratio above 1, such as 1.5 for half as much again.")
+        if self.task not in (None, *get_args(Task)):
+            raise UsageError(f"task must be one of {', '.join(get_args(Task))}, not {self.task!r}.")
+        if self.metric:
+            place, _, name = self.metric.rpartition(":")
+            if not (place and name):
+                raise UsageError('metric must name a function, as "package.module:name" or "file.py:name".')
+            if place.endswith(".py"):  # Each worker has a folder of its own.
+                object.__setattr__(self, "metric", f"{Path(place).absolute()}:{name}")
         for name, number in {"rtol": self.rtol, "atol": self.atol, **self.dimensions}.items():
             if number is not None and not 0 <= number < math.inf:
                 raise UsageError(f"{name} must be a finite number, 0 or more.")
@@ -61,6 +89,20 @@ class ModelSettings:
     @property
     def stated_closeness(self) -> dict[str, float]:
         return {key: value for key in ("rtol", "atol") if (value := getattr(self, key)) is not None}
+
+    def split_limits(self, has_errors: bool) -> tuple["ModelSettings", tuple[Limit, ...]]:
+        """These settings with only the limits on outputs, and the limits on a data set.
+
+        With `has_errors`, a data set has true values for a regression, and `rmse` is against those.
+        """
+        on_outputs, on_data = list[str](), list[Limit]()
+        for part in parts_of(self.fidelity) if self.fidelity else ():
+            (limit,) = parse_tolerance(part, _EVERY_METRIC).limits
+            if limit.metric in METRICS and not (has_errors and limit.metric in DATA_METRICS):
+                on_outputs.append(part)
+            else:
+                on_data.append(limit)
+        return replace(self, fidelity=" and ".join(on_outputs) or None) if on_data else self, tuple(on_data)
 
     def over(self, below: "ModelSettings") -> "ModelSettings":
         stated = {key.name: value for key in fields(self) if (value := getattr(self, key.name)) is not None}
@@ -85,7 +127,7 @@ class TargetSettings:
     models: tuple[str, ...] = ("*",)
 
     def __post_init__(self) -> None:
-        ModelSettings(fidelity=self.fidelity)
+        _require_readable(self.fidelity, METRICS)
         if self.optimizer not in get_args(Optimizer):
             raise UsageError(f"optimizer must be off, basic, extended or all, not {self.optimizer!r}.")
         if self.python is not None and not Path(self.python).is_absolute():
@@ -181,6 +223,14 @@ def matches(pattern: str, model: str) -> bool:
     pattern = pattern.removeprefix("./").rstrip("/")
     literally = model == pattern or model.startswith(f"{pattern}/")
     return literally or fnmatchcase(model, pattern) or fnmatchcase(model, f"{pattern}/*")
+
+
+def _require_readable(limits: str | None, metrics: tuple[str, ...]) -> None:
+    try:
+        if limits:
+            parse_tolerance(limits, metrics)
+    except InvalidModelError as error:
+        raise UsageError(str(error)) from None
 
 
 def _require_positive(**numbers: float | None) -> None:

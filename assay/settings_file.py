@@ -19,7 +19,17 @@ Record = TypeVar("Record", Settings, ModelSettings, InputSettings, TargetSetting
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", re.IGNORECASE)
 _SIZE_KEYS = ("memory_limit", "cache_size")
-_TEXT_KEYS = ("scheduler", "baseline", "fidelity", "provider", "optimizer", "python", "webhook", "fleet")
+_TEXT_KEYS: tuple[str, ...] = (
+    "scheduler",
+    "baseline",
+    "fidelity",
+    "provider",
+    "optimizer",
+    "python",
+    "webhook",
+    "fleet",
+)
+_TEXT_KEYS += ("data", "labels", "output", "metric")
 _PLACE_KEYS = ("config", "source", "store")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
@@ -37,6 +47,13 @@ _EXPECTED = {
     "timeout": "a number of seconds",
     "worker_wait": "a number of seconds",
     "max_latency": "a number of seconds",
+    "max_slowdown": "a ratio, such as 1.5",
+    "max_memory_growth": "a ratio, such as 1.5",
+    "data": 'a file, such as "test.parquet"',
+    "labels": 'a column, such as "label"',
+    "output": 'an output, such as "logits"',
+    "task": '"classification", "regression", "tokens" or "embedding"',
+    "metric": 'a function, such as "scoring.py:word_error_rate"',
     "baseline": 'a model, such as "model.onnx"',
     "fidelity": 'limits, such as "cosine >= 0.99 and max_abs <= 0.1"',
     "reuse_days": "a number of days",

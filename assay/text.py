@@ -45,3 +45,10 @@ def storable(text: str) -> str:
 
 def is_storable(text: str) -> bool:
     return storable(text) == text
+
+
+def size_of(size: float) -> str:
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
+        if size >= 10**power:
+            return f"{size / 10**power:.1f} {unit}"
+    return f"{size:.0f} B"

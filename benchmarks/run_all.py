@@ -119,6 +119,8 @@ BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "regressions": lambda: [real_fleet(), "--old-runtime", "1.20.1"],
     "export_faults": lambda: [fault_models(), "--polygraphy", rivals() / "python"],
     "variant_faults": lambda: [variants()],
+    "data_speed": list,
+    "cost_alarms": list,
     "sketch_misses": list,
     "report_history": list,
     "round_trips": lambda: [operators(), real_fleet()],

@@ -24,6 +24,7 @@ from assay.storage.store import Store
 from assay.storage.uploaded_tree import open_source
 from assay.tasks.cache.keys import environment_stamp
 from assay.tasks.cache.reuse import Reuse
+from assay.tasks.evaluate.concluding import evaluate_all
 from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
@@ -84,6 +85,9 @@ def nightly(
             outcomes |= track("check", partial(check_all, planned, spread("check"), work))
             if work := list(plan_unjudged(planned, work, outcomes)):
                 outcomes |= track("baselines", partial(check_all, planned, spread("baselines"), work))
+            if any(one.awaits_data for one in outcomes.values()):
+                accepted = ingested.history.ledger.models
+                outcomes |= track("data", partial(evaluate_all, planned, spread("data"), outcomes, accepted))
             in_order = [outcomes[model] for model in ingested.ids]
             if all(outcome.result.outside_fault for outcome in in_order):
                 cause = in_order[0].result.message

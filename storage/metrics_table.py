@@ -29,6 +29,10 @@ _OF_MODEL = {
     "latency_seconds": pa.float64(),
     "peak_memory_bytes": pa.int64(),
 }
+_OF_COST = {
+    **dict.fromkeys(("load_seconds", "warm_seconds", "spread_seconds", "busy_seconds"), pa.float64()),
+    **dict.fromkeys(("memory_bytes", "file_bytes"), pa.int64()),
+}
 _OF_REGRESSION = ("kind", "cause", "event", "since")
 OF_MEASUREMENT = {
     "example": pa.string(),
@@ -58,12 +62,20 @@ def write_metrics(store: Store, run: Run, measurements: Mapping[str, Sequence[Me
         for index, model in enumerate(models)
         for measurement in measurements.get(model.model) or _NO_MEASUREMENT
     ]
+    costs = [model.cost for model in models]
+    digests = {
+        (index, one.data): one.digest for index, model in enumerate(models) for one in model.evaluations
+    }
     indices = pa.array([index for index, _ in rows], pa.int64())
     columns = {
         **{name: pa.repeat(pa.scalar(getattr(run, name), kind), len(rows)) for name, kind in _OF_RUN.items()},
         **{name: _column(models, name, kind).take(indices) for name, kind in _OF_MODEL.items()},
         **{name: _column((row for _, row in rows), name, kind) for name, kind in OF_MEASUREMENT.items()},
         **{f"regression_{key}": _column(by_model, key, pa.string()).take(indices) for key in _OF_REGRESSION},
+        **{name: _column(costs, name, kind).take(indices) for name, kind in _OF_COST.items()},
+        "data_digest": pa.array(
+            [digests.get((index, one.example)) if one else None for index, one in rows], pa.string()
+        ),
     }
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), sink, compression="zstd", write_page_checksum=True)

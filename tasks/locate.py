@@ -3,6 +3,8 @@
 import json
 from contextlib import suppress
 
+from msgspec import structs
+
 from assay.errors import AssayError, DamagedError, NotFoundError, OutageError
 from assay.fidelity.checks.baseline import labelled_examples
 from assay.fidelity.history.regressions import has_regressed
@@ -21,7 +23,11 @@ _RUNS = 8
 def locate(local: LocalModel, outcome: Outcome, *, baseline: Baseline | None) -> Outcome:
     """Whatever goes wrong here costs the node's name, and nothing else."""
     accepted = local.model.accepted
-    if not (accepted and outcome.has_workload and has_regressed(accepted, outcome.result)):
+    if not (
+        accepted
+        and outcome.has_workload
+        and has_regressed(accepted, structs.replace(outcome.result, cost=None))
+    ):
         return outcome
     local.log("locate")
     try:

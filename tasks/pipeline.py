@@ -11,7 +11,9 @@ from assay.errors import AssayError
 from assay.outside_faults import as_outside_fault
 from assay.tasks.cache.resume import save_progress
 from assay.tasks.convert.workloads import convert
+from assay.tasks.evaluate.planning import plan_evaluations
 from assay.tasks.execute.baseline import compare_with_baseline
+from assay.tasks.execute.cost import compare_cost
 from assay.tasks.execute.drift import compare_with_history
 from assay.tasks.execute.examples import execute
 from assay.tasks.execute.targets import compare_on_targets
@@ -50,8 +52,18 @@ def check_batch(job: Job, batch: list[Due], needed: list[Outcome]) -> list[Outco
 
 def checking_stages(baseline: Baseline | None) -> list[Stage]:
     """Those between validate and publish."""
-    with_baseline, locating = (partial(stage, baseline=baseline) for stage in (compare_with_baseline, locate))
-    return [execute, compare_with_history, with_baseline, compare_on_targets, locating]
+    planning, with_baseline, locating = (
+        partial(stage, baseline=baseline) for stage in (plan_evaluations, compare_with_baseline, locate)
+    )
+    return [
+        execute,
+        compare_cost,
+        compare_with_history,
+        planning,
+        with_baseline,
+        compare_on_targets,
+        locating,
+    ]
 
 
 def run_stages(local: LocalModel, outcome: Outcome, *stages: Stage) -> Outcome:

@@ -8,9 +8,12 @@ from typing import Any, Literal, Self
 from msgspec import structs
 
 from assay.errors import AssayError
+from assay.fidelity.evaluation.plans import Plan
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Measurement, ModelResult, Status, Verdict, verdict_for, worst
+from assay.fidelity.side_by_side import Role
 from assay.outside_faults import outside_fault_in
+from assay.protocol.tolerances import Limit
 from assay.runtime.inputs.examples import Claim, Samples
 from assay.runtime.target import Target
 from assay.settings import Settings
@@ -57,6 +60,23 @@ class Problem:
         return cls(verdict := verdict_for(error), is_transient=verdict.status is Status.ERROR)
 
 
+@dataclass(frozen=True)
+class DataSource:
+    """The file of a data set."""
+
+    entry: Entry
+    archive: Entry | None = None
+    location: str | None = None
+    """The folder that it is in, if that is outside the run's source."""
+    is_meant: bool = True
+    """Someone named it, or it has labels."""
+
+    @property
+    def name(self) -> str:
+        above = self.archive.key if self.archive else self.location
+        return storable(f"{above.rstrip('/')}/{self.entry.key}" if above else self.entry.key)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FleetModel:
     """A worker's input: a model, the files beside it, and what it is held against."""
@@ -71,6 +91,8 @@ class FleetModel:
     samples: Samples = field(default_factory=Samples)
     candidates: tuple[Entry, ...] = ()
     """The files beside it that are samples if they fit its ports. Empty once they have been tried."""
+    data_sets: tuple[DataSource, ...] = ()
+    """Those beside it. They too are known once the candidates have been tried."""
     data_keys: tuple[str, ...] = ()
     """The external data that it names, whether or not the source has it. Only reading the model tells."""
     problem: Problem | None = None
@@ -112,6 +134,23 @@ class FleetModel:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A model, with its baseline if it has one, on a data set whose rows have yet to run."""
+
+    source: DataSource
+    plan: Plan
+    models: Mapping[Role, FleetModel]
+    owner: Role = "candidate"
+    """The one whose names the plan has."""
+    jobs: Mapping[Role, Job] = field(default_factory=dict)
+    """Where the two come from other sources than the run's."""
+
+    @property
+    def has_errors(self) -> bool:
+        return self.plan.metric == "rmse"
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A worker's output: a model's result, its measurements, and whether a later night may reuse them."""
 
@@ -129,6 +168,16 @@ class Outcome:
     """The digest and size of each file that a bundle takes from the store."""
     baseline_link: tuple[str, str | None] | None = None
     """The contract and the revision that a bundle names as its baseline."""
+    trials: tuple[Trial, ...] = ()
+    data_limits: tuple[Limit, ...] = ()
+    held_back: Verdict | None = None
+    """That on its distance from its baseline, which stands unless a data set judges it instead."""
+    may_be_retrained: bool = False
+    """Its file has changed, and its drift is only in the values of every output."""
+
+    @property
+    def awaits_data(self) -> bool:
+        return bool(self.trials or self.data_limits) and not self.result.outside_fault
 
     @property
     def verdict(self) -> Verdict:
@@ -149,6 +198,7 @@ class Outcome:
         """Whether its result stands for as long as its files do. A linked baseline is not among those."""
         is_clean = self.result.status is Status.PASS and not self.has_bad_finding
         is_doubtful = self.is_transient or self.baseline_link or (self.is_unverified and not is_clean)
+        is_doubtful = is_doubtful or self.awaits_data
         return self.result.status is not Status.ERROR and not is_doubtful
 
     def noting(self, **fields: Any) -> Self:
@@ -180,7 +230,9 @@ class Outcome:
             return outcome.judged(problem.verdict)
         if self.has_bad_finding:
             return outcome.warned(f"Not all the work on it could be done. {problem.verdict.message}")
-        bare = outcome.noting(examples=(), replays=(), targets=(), compared=False, outside_fault=True)
+        bare = outcome.noting(
+            examples=(), replays=(), targets=(), evaluations=(), cost=None, compared=False, outside_fault=True
+        )
         return replace(bare, measurements=(), has_workload=False)._with(problem.verdict)
 
     def _with(self, verdict: Verdict) -> Self:

@@ -16,7 +16,7 @@ import msgspec
 from assay.cli.arguments import build_parser
 
 PROMISES = Path(__file__).with_name("public_api.txt")
-MODULES = ("assay", "assay.graph", "assay.tracing")
+MODULES = ("assay", "assay.graph", "assay.testing", "assay.tracing")
 
 
 def arguments_of(name, function):

@@ -8,14 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
+from assay.api.compare_data import DataComparison
+from assay.api.given import Inputs, ModelLike, example_of, location_of
 from assay.api.one_model import Converted, OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.candidate import check_candidate, of_side, rows_of, verdict_of
 from assay.fidelity.checks.variant import Judged
 from assay.fidelity.execution import Probing, verdict_on_crash
 from assay.fidelity.probe_limits import within_limits
-from assay.fidelity.results import Located, Measurement, Status, Verdict, verdict_for
-from assay.fidelity.side_by_side import RUNS, Role
+from assay.fidelity.results import Cost, Evaluation, Located, Measurement, Status, Verdict, verdict_for
+from assay.fidelity.side_by_side import RUNS, Call, Role
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.settings import Device, ModelSettings, Optimizer, Settings
@@ -42,6 +44,9 @@ class Comparison:
     located: Located | None
     reproducer: Path | None
     """The folder, if one was written."""
+    evaluations: tuple[Evaluation, ...] = ()
+    baseline_cost: Cost | None = None
+    candidate_cost: Cost | None = None
 
     @property
     def is_bad(self) -> bool:
@@ -50,9 +55,12 @@ class Comparison:
 
 
 def compare(
-    baseline: str | os.PathLike[str],
-    candidate: str | os.PathLike[str],
+    baseline: ModelLike,
+    candidate: ModelLike,
     *,
+    inputs: Inputs | None = None,
+    data: str | os.PathLike[str] | None = None,
+    labels: str | None = None,
     settings: Settings | None = None,
     limit: str | None = None,
     locate: bool = False,
@@ -62,12 +70,13 @@ def compare(
     baseline_optimizer: Optimizer = "all",
     candidate_optimizer: Optimizer = "all",
 ) -> Comparison:
-    """Run two models on the baseline's samples, or else the candidate's, or else made-up inputs.
+    """Run two models on `inputs`, or else on the baseline's samples, the candidate's, or made-up inputs.
 
-    Each is whatever `run` takes. `limit` is such as "cosine >= 0.99". `reproducer` names a new or empty
+    `data` is an npz or Parquet file whose rows they also run on, and `labels` its column of true answers.
+    Each model is whatever `run` takes. `limit` is such as "cosine >= 0.99". `reproducer` names a new or empty
     folder for the located node, which then holds real weights and inputs. Nothing else is stored.
     """
-    settings, stated = settings or Settings(), ModelSettings(fidelity=limit)
+    settings, stated = settings or Settings(), ModelSettings(fidelity=limit, labels=labels)
     folder = None if reproducer is None else Path(reproducer).absolute()
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{reproducer} is in use. Name a new or empty folder, or remove that one first.")
@@ -77,16 +86,21 @@ def compare(
         replace(settings, device=one or settings.device).device for one in (baseline_device, candidate_device)
     ]
     with ExitStack() as stack:
-        first, second = (
-            stack.enter_context(one_model(os.fspath(one), settings)) for one in (baseline, candidate)
-        )
+        locations = [location_of(baseline, stack)]
+        locations.append(locations[0] if candidate is baseline else location_of(candidate, stack))
+        first, second = (stack.enter_context(one_model(one, settings)) for one in locations)
+        if inputs is not None:
+            first, second = first.without_samples(), second.without_samples()
         probed = {device: probe_device(second.job.run_id, device) for device in devices}
         theirs = _opened(first, Target.of(settings, probed[devices[0]].device, 0, baseline_optimizer))
         ours = _opened(second, Target.of(settings, probed[devices[1]].device, 0, candidate_optimizer))
         scratch = ours.local.scratch() if locate or folder else None
         written = scratch / "reproducer" if scratch and folder else None
         stated = stated.over(ours.local.own_settings)
-        judged = _judged(theirs, ours, stated, scratch, written)
+        theirs.local.given = None if inputs is None else example_of(inputs)
+        on_data = DataComparison(theirs, ours, stated, data)
+        judged = _judged(theirs, ours, on_data.settings, scratch, written, on_data.rows)
+        judged = on_data.run(judged)
         if folder and written and judged.located:
             with explained("write", folder):
                 shutil.copytree(written, folder, dirs_exist_ok=True)
@@ -102,9 +116,12 @@ def compare(
         baseline_device=probed[devices[0]].device,
         candidate_device=probed[devices[1]].device,
         runtime_version=probed[devices[1]].version,
-        metrics=tuple(rows_of(judged, has_limits=bool(stated.fidelity))),
+        metrics=(*on_data.measurements, *rows_of(judged, has_limits=bool(on_data.settings.fidelity))),
         located=judged.located,
         reproducer=folder if judged.located else None,
+        evaluations=on_data.evaluations,
+        baseline_cost=judged.costs.get("baseline"),
+        candidate_cost=judged.costs.get("candidate"),
     )
 
 
@@ -123,7 +140,12 @@ def _opened(one: OneModel, target: Target) -> Converted:
 
 
 def _judged(
-    theirs: Converted, ours: Converted, settings: ModelSettings, scratch: Path | None, reproducer: Path | None
+    theirs: Converted,
+    ours: Converted,
+    settings: ModelSettings,
+    scratch: Path | None,
+    reproducer: Path | None,
+    rows: Call | None,
 ) -> Judged:
     sides: dict[Role, Converted] = {"baseline": theirs, "candidate": ours}
     models = {}
@@ -134,7 +156,10 @@ def _judged(
             if outcome.is_judged:
                 return Judged(faults=[of_side(role, outcome.verdict)])
             models[role] = local.open()
-        terms, runs = (settings, same_model, scratch, reproducer), RUNS + _RUNS_TO_LOCATE * bool(scratch)
+        terms, runs = (
+            (settings, same_model, scratch, reproducer, rows),
+            RUNS + 2 + _RUNS_TO_LOCATE * bool(scratch),
+        )
         with require_unchanged(theirs.local.job, theirs.local.model):
             work = partial(ours.local.run, check_candidate, models, *terms, runs=runs)
             judged, chosen = within_limits(work, ours.local.job.settings.has_probes(ours.local.model.id))

@@ -15,6 +15,7 @@ from assay.formats.neataptic.recognition import Content
 from assay.formats.samples.polygraphy import FIRST_ITERATION_FILE, is_iteration_file
 from assay.outside_faults import raise_if_outside_fault
 from assay.protocol.bundle_layout import REQUEST_FILE
+from assay.runtime.inputs.examples import Samples
 from assay.runtime.target import Target
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Backend, Entry, Source
@@ -45,6 +46,12 @@ class OneModel:
     job: Job
     model: FleetModel
     stack: ExitStack
+
+    def without_samples(self) -> "OneModel":
+        """For a caller who gives the inputs."""
+        if self.model.kind == "bundle":
+            raise UsageError("A bundle runs its own examples, and takes no other inputs.")
+        return replace(self, model=replace(self.model, samples=Samples(), candidates=(), data_sets=()))
 
     def converted(self, job: Job, *stages: Stage) -> Converted:
         local = LocalModel(job, self.model, self.stack)
@@ -86,7 +93,7 @@ def require_no_outside_fault(*outcomes: Outcome) -> None:
             raise OutsideFaultError(outcome.result.message)
 
 
-def _here(step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]) -> list[Result | AssayError]:
+def here(step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]) -> list[Result | AssayError]:
     return [*step(job, [one.item for one in work], [])]
 
 
@@ -125,14 +132,14 @@ def _source_of(location: str) -> tuple[Backend, Entry | None]:
 
 def _models(job: Job, entry: Entry | None) -> list[FleetModel]:
     if entry is None:
-        return ingest(job, _here, job.source.list())[0]
+        return ingest(job, here, job.source.list())[0]
     if is_archive(entry.key):
-        return ingest(job, _here, [entry])[0]
+        return ingest(job, here, [entry])[0]
     content = content_of(job.source, entry) if may_be_neataptic(entry.key) else Content.OTHER
     if content is Content.UNREADABLE:
         return [FleetModel(id=entry.key, kind="neataptic", key=entry.key, files=(entry,))]
     if is_model_name(entry.key) or content is Content.MODEL:
-        return ingest(job, _here, (one for one in _near(job.source) if not is_archive(one.key)))[0]
+        return ingest(job, here, (one for one in _near(job.source) if not is_archive(one.key)))[0]
     is_json = entry.key.lower().endswith(".json")
     return [FleetModel(id=entry.key, kind="bundle" if is_json else "onnx", key=entry.key, files=(entry,))]
 

@@ -1,13 +1,16 @@
 """One model through the nightly's stages, with no cluster and no store."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from assay.api.one_model import one_model, require_no_outside_fault
-from assay.fidelity.results import Measurement, Placement, Status, TargetResult
+from assay.api.given import Inputs, ModelLike, example_of, location_of
+from assay.api.one_model import here, one_model, require_no_outside_fault
+from assay.fidelity.results import Cost, Evaluation, Measurement, Placement, Status, TargetResult
 from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.store import Store
+from assay.tasks.evaluate.concluding import evaluate_all
 from assay.tasks.ingest.baselines import baseline_ids, baseline_of
 from assay.tasks.pipeline import checking_stages, run_stages
 from assay.tasks.publish.run_evidence import file_to_record, record_run
@@ -30,22 +33,31 @@ class ModelRun:
     device_reason: str = ""
     placement: Placement | None = None
     targets: tuple[TargetResult, ...] = ()
+    evaluations: tuple[Evaluation, ...] = ()
+    cost: Cost | None = None
 
 
 def run(
-    path: str | os.PathLike[str],
+    path: ModelLike,
     *,
+    inputs: Inputs | None = None,
     settings: Settings | None = None,
     record: bool = False,
     store: str | os.PathLike[str] | None = None,
 ) -> ModelRun:
-    """Run one model on the samples beside it, or on made-up inputs. Nothing is stored.
+    """Run one model on `inputs`, or else on the samples beside it, or on made-up inputs. Nothing is stored.
 
-    `path` is a model, a bundle, or a folder or archive that holds one model. It may be an s3:// URL.
+    `path` is a model, a bundle, or a folder or archive that holds one model. It may be an s3:// URL, or a
+    `ModelProto`.
     `record` writes the result into a new revision of a bundle, in place. `store` has its `stored` files.
     """
     history = None if store is None else Store.open(os.fspath(store), create=False)
-    with one_model(os.fspath(path), settings or Settings(), judges_references=True) as one:
+    with ExitStack() as stack:
+        location = location_of(path, stack)
+        one = stack.enter_context(
+            one_model(location, settings or Settings(), judges_references=inputs is None)
+        )
+        one = one if inputs is None else one.without_samples()
         job, model = one.job, one.model
         request_file = file_to_record(job, model) if record else None
         device, runtime_version, reason = probe_device(job.run_id, job.settings.device)
@@ -53,8 +65,11 @@ def run(
         job = replace(job, target=target, runtime_version=runtime_version, history=history)
         probe_targets(job.run_id, job.settings)
         local, outcome = one.converted(job, validate)
+        local.given = None if inputs is None else example_of(inputs)
         baseline = baseline_of(job, outcome, baseline_ids(job.settings, [model.id])[model.id], {})
-        require_no_outside_fault(outcome := run_stages(local, outcome, *checking_stages(baseline)))
+        outcome = run_stages(local, outcome, *checking_stages(baseline))
+        outcome = evaluate_all(job, here, {model.id: outcome}, {}, is_cut=False).get(model.id, outcome)
+        require_no_outside_fault(outcome)
     recorded = None
     if request_file and outcome.result.examples:
         recorded = record_run(request_file, outcome, f"ONNX Runtime {runtime_version} on {device}")
@@ -74,4 +89,6 @@ def run(
         device_reason=reason,
         placement=result.placement,
         targets=result.targets,
+        evaluations=result.evaluations,
+        cost=result.cost,
     )

@@ -36,13 +36,6 @@ def finding_lines(path: str, valid: bool, findings: Sequence["assay.Finding"]) -
     yield f"{path}: {', '.join(parts)}"
 
 
-def size_of(size: float) -> str:
-    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
-        if size >= 10**power:
-            return f"{size / 10**power:.1f} {unit}"
-    return f"{size:.0f} B"
-
-
 def escaped_json(text: str) -> str:
     """The same JSON in ASCII, which no terminal acts on and no encoding spoils."""
     import json

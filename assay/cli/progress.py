@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 
-from assay.cli.output import size_of
+from assay.text import size_of
 
 Progress = Callable[[str, int, int], None]
 

@@ -8,6 +8,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import assay
+from assay.fidelity.cost.growth import in_brief
+from assay.fidelity.evaluation.messages import in_full
 from assay.fidelity.results import ModelResult, Regression, Run, Status
 from assay.report import wording
 from assay.report.records import Report, events_of
@@ -61,7 +63,7 @@ def show_run(run: Run, store: str) -> None:
 def show_model(outcome: "assay.ModelRun") -> None:
     console = _console()
     outputs: dict[tuple[str, str], dict[str, float]] = {}
-    for row in outcome.metrics:
+    for row in (one for one in outcome.metrics if one.comparison != "labels"):
         output = f"{row.output} against float" if row.comparison == "baseline" else row.output
         output = f"{output} on {row.target}" if row.target else output
         outputs.setdefault((row.example, output), {})[row.metric] = row.value
@@ -71,6 +73,10 @@ def show_model(outcome: "assay.ModelRun") -> None:
             figures = "  ".join(f"{metric}={value:.6g}" for metric, value in metrics.items())
             table.add_row(_text(example), _text(output), figures)
         console.print(table)
+    for line in (line for one in outcome.evaluations for line in in_full(one)):
+        console.print(_text(line), soft_wrap=True)
+    if outcome.cost:
+        console.print(f"It {in_brief(outcome.cost)}.", soft_wrap=True)
     _show_few(console, "warning", outcome.warnings, _MOST_WARNINGS, noun="warning")
     for line in filter(None, [fallbacks(outcome.placement), *map(target_line, outcome.targets)]):
         console.print(_text(line), soft_wrap=True)

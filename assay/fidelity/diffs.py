@@ -12,7 +12,7 @@ from assay.fidelity.results import Measurement
 from assay.formats.values import ProbeKind
 from assay.protocol.tolerances import Limit, Tolerance
 
-Check = Literal["reference", "history", "baseline", "device", "invariance"]
+Check = Literal["reference", "history", "baseline", "device", "invariance", "labels"]
 """What is on the other side. It is the `comparison` column of the Parquet file."""
 
 Mismatch = Literal[

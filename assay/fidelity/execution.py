@@ -10,7 +10,7 @@ from assay.fidelity.blobs import Outbox
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.flaws import Flaw
 from assay.fidelity.messages import ASK_FOR_SAMPLES
-from assay.fidelity.results import ExampleResult, Measurement, Status, Verdict, verdict_for
+from assay.fidelity.results import Cost, ExampleResult, Measurement, Status, Verdict, verdict_for
 from assay.formats.values import Example, LeftOut, Outputs
 from assay.runtime.models.base import Model
 from assay.runtime.sandbox.child import checkpoint
@@ -45,6 +45,7 @@ class Execution:
     left_out: dict[str, LeftOut] = field(default_factory=dict)
     flaws: list[Flaw] = field(default_factory=list)
     was_probed: bool = False
+    cost: Cost | None = None
     _seconds: list[float] = field(default_factory=list)
 
     @property

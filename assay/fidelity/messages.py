@@ -109,10 +109,10 @@ def verdict_on_inputs(unpaired: Sequence[str]) -> Verdict:
     return Verdict(Status.FAIL, f"Only one of the two has the input {some(map(repr, unpaired))}.")
 
 
-def verdict_on_refusal(probe: Example, error: AssayError) -> Verdict:
+def verdict_on_refusal(probe: Example, error: AssayError, other: str = "baseline") -> Verdict:
     """For a candidate that declares a probe's shapes, and fails on it though its baseline does not."""
     hint = _LIKELY_MISTAKES[probe.probe or "extents"]
-    return Verdict(Status.FAIL, f"{probe.name}: the baseline runs on it, and {error} {hint}")
+    return Verdict(Status.FAIL, f"{probe.name}: the {other} runs on it, and {error} {hint}")
 
 
 def verdicts_on_latency(seconds: float | None, limit: float | None) -> list[Verdict]:

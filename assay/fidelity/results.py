@@ -15,7 +15,7 @@ from assay.outside_faults import raise_if_outside_fault
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
 
-RegressionKind = Literal["missing", "status", "drift", "fidelity"]
+RegressionKind = Literal["missing", "status", "drift", "fidelity", "cost"]
 Cause = Literal["model", "samples", "runtime", "device", "settings", "unknown"]
 Against = Literal["baseline", "accepted", "unoptimized"]
 
@@ -157,6 +157,75 @@ class BaselineResult(Struct, frozen=True, kw_only=True):
     """The verdict, short of a pass, that `fidelity` limits would replace."""
 
 
+class WorstRow(Struct, frozen=True, kw_only=True):
+    """With each side's class, or else its figure for that row."""
+
+    row: int
+    """From 0."""
+    id: int | float | str | None = None
+    label: int | float | str | None = None
+    baseline: int | float | str | None = None
+    candidate: int | float | str | None = None
+
+
+class Subset(Struct, frozen=True, kw_only=True):
+    """The rows that have one value in a column, with each side's mean figure for them."""
+
+    column: str
+    value: str
+    rows: int
+    baseline: float | None = None
+    candidate: float
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    """A model on one data set."""
+
+    data: str
+    digest: str
+    rows: int
+    task: str
+    """Or the name of the user's function."""
+    outputs: tuple[str, ...]
+    """Those that were measured."""
+    labels: str | None = None
+    metric: str | None = None
+    """The one that judges it when no limit is set."""
+    lower_is_better: bool = False
+    baseline: str | None = None
+    metrics: dict[str, float] = {}
+    replicates: tuple[float, ...] = ()
+    """That metric on all rows, and then without each group of them, for a later night to pair with."""
+    nonfinite_row: int | None = None
+    worst_rows: tuple[WorstRow, ...] = ()
+    worst_classes: tuple[Subset, ...] = ()
+    worst_slices: tuple[Subset, ...] = ()
+    verdict: Verdict | None = None
+
+
+class Cost(Struct, frozen=True, kw_only=True):
+    """Of a model on its first example."""
+
+    load_seconds: float
+    warm_seconds: float
+    """The median of the calls after the first."""
+    spread_seconds: float
+    """Their interquartile range."""
+    busy_seconds: float
+    """The least CPU time of such a call; on CUDA, the least time."""
+    calibration_seconds: float | None = None
+    memory_bytes: int
+    """What loading it and one call add to the peak of its process."""
+    file_bytes: int
+    threads: int = 0
+    work: str = ""
+    """Equal for two models with as many of each operator, and as many weights."""
+    inputs: str = ""
+    provenance: Provenance = Provenance()
+    increase: str = ""
+    """How it has grown since it was accepted, if that was confirmed."""
+
+
 class Placement(Struct, frozen=True, kw_only=True):
     """Where ONNX Runtime put a model's nodes, when it was asked for another provider than the CPU's."""
 
@@ -257,6 +326,10 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     provenance: Provenance = Provenance()
     latency_seconds: float | None = None
     peak_memory_bytes: int | None = None
+    cost: Cost | None = None
+    evaluations: tuple[Evaluation, ...] = ()
+    is_retrained: bool = False
+    """Its outputs have left the accepted ones, and its labels prove it no worse, so they replace those."""
     digests: str | None = None
     """The blob that holds the digests of its weights and nodes."""
     located: Located | None = None

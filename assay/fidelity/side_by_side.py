@@ -30,6 +30,10 @@ RUNS = 6
 """About how often that loads a model, which its time limit must allow for."""
 
 
+def _nothing_stored(_: Role) -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Call:
     """One example for both sides."""
@@ -38,7 +42,7 @@ class Call:
     example: Example
     owner: Role = "candidate"
     """Whose names the example has."""
-    stored: Callable[[Role], Outputs | None] = lambda _: None
+    stored: Callable[[Role], Outputs | None] = _nothing_stored
     """A side's outputs from an earlier run, which spare it this one."""
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -66,13 +66,13 @@ def decode_value(encoded: Encoded) -> Value:
 
 def npz_sizes(file: IO[bytes]) -> dict[str, int]:
     """The expanded bytes of each array. Only the list at the end of the file is read."""
-    with _members_of(file) as (_, members):
+    with members_of(file) as (_, members):
         return {key: member.file_size for key, member in members.items()}
 
 
 def read_npz(file: IO[bytes], keys: Iterable[str] | None = None) -> dict[str, Array]:
     """The arrays with those keys, or all."""
-    with _members_of(file) as (archive, members):
+    with members_of(file) as (archive, members):
         wanted = members if keys is None else {key: members[key] for key in keys}
         if sum(member.file_size for member in wanted.values()) > MAX_NPZ_BYTES:
             raise InvalidModelError(f"It expands beyond the limit of {MAX_NPZ_BYTES >> 30} GiB.")
@@ -84,7 +84,7 @@ def read_npz(file: IO[bytes], keys: Iterable[str] | None = None) -> dict[str, Ar
 
 
 @contextmanager
-def _members_of(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
+def members_of(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
     try:
         with zipfile.ZipFile(file) as archive:
             files = (member for member in archive.infolist() if not member.is_dir())
@@ -95,14 +95,28 @@ def _members_of(file: IO[bytes]) -> Iterator[tuple[zipfile.ZipFile, dict[str, zi
         raise InvalidModelError("It is truncated, or not an npz file. Write it with numpy.savez.") from None
 
 
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype[Any]
+
+
+def read_npy_header(file: IO[bytes]) -> NpyHeader:
+    width = 2 if np.lib.format.read_magic(file) == (1, 0) else 4
+    stated = file.read(width)
+    return NpyHeader(*_npy_header(stated + file.read(min(int.from_bytes(stated, "little"), 2**16)), width))
+
+
+def as_native(array: Array) -> Array:
+    """In this machine's byte order, and with strings as objects."""
+    array = np.asarray(np.char.decode(array)) if array.dtype.kind == "S" else array
+    return array.astype(object if array.dtype.kind == "U" else array.dtype.newbyteorder("="), copy=False)
+
+
 def read_npy(file: IO[bytes], size: int) -> Array:
     """One array in native byte order, from a seekable file of `size` bytes."""
     try:
-        width = 2 if np.lib.format.read_magic(file) == (1, 0) else 4
-        stated = file.read(width)
-        shape, is_fortran, dtype = _npy_header(
-            stated + file.read(min(int.from_bytes(stated, "little"), 2**16)), width
-        )
+        shape, is_fortran, dtype = read_npy_header(file)
         if dtype.hasobject:
             raise InvalidModelError(
                 "It holds a pickled array, which is refused. Save numbers, or strings with dtype=str."
@@ -117,11 +131,9 @@ def read_npy(file: IO[bytes], size: int) -> Array:
         else:
             file.seek(0)
             array = np.lib.format.read_array(file, allow_pickle=False)
-        if array.dtype.kind == "S":
-            array = np.asarray(np.char.decode(array))
+        return as_native(array)
     except (ValueError, SyntaxError, OverflowError):
         raise InvalidModelError("It is corrupt, or not in numpy's format.") from None
-    return array.astype(object if array.dtype.kind == "U" else array.dtype.newbyteorder("="), copy=False)
 
 
 @lru_cache(maxsize=1024)

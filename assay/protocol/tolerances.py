@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from assay.errors import InvalidModelError
@@ -56,9 +57,13 @@ def elementwise(closeness: Closeness) -> str:
     return f"mismatch_fraction(rtol={closeness.rtol!r}, atol={closeness.atol!r}) <= 0"
 
 
-def parse_tolerance(text: str) -> Tolerance:
+def parts_of(text: str) -> list[str]:
+    return re.split(r"\s+and\s+", text.strip().lower())
+
+
+def parse_tolerance(text: str, known: Collection[str] = METRICS) -> Tolerance:
     limits, closeness = [], None
-    for part in re.split(r"\s+and\s+", text.strip().lower()):
+    for part in parts_of(text):
         found = _LIMIT.fullmatch(part)
         numbers = [float(one) for one in found.group("bound", "rtol", "atol") if one] if found else []
         if found is None or not all(map(math.isfinite, numbers)):
@@ -67,8 +72,13 @@ def parse_tolerance(text: str) -> Tolerance:
                 "Write METRIC <= X or METRIC >= X, and join several with 'and'."
             )
         metric = found["metric"]
-        if metric not in METRICS:
-            advice = suggestion(metric, METRICS) or f" The metrics are {', '.join(METRICS)}."
+        if metric not in known:
+            plain = (
+                one
+                for one in known
+                if not one.startswith("baseline_") and not one.endswith(("_low", "_high"))
+            )
+            advice = suggestion(metric, known) or f" The metrics are {', '.join(dict.fromkeys(plain))}."
             raise InvalidModelError(f"The tolerance {text!r} names the unknown metric {metric!r}.{advice}")
         if found["rtol"]:
             stated = Closeness(*numbers[1:])

@@ -69,7 +69,7 @@ def worst_outputs(rows: Iterable[Measurement]) -> dict[Place, dict[str, Measurem
     """Each compared output's rows by metric. Those that broke a limit come first, and probes last."""
     outputs: dict[Place, dict[str, Measurement]] = {}
     for row in rows:
-        if row.comparison and row.metric not in OF_PRECISION:
+        if row.comparison and row.comparison != "labels" and row.metric not in OF_PRECISION:
             comparison = f"{row.comparison} ({row.target})" if row.target else row.comparison
             outputs.setdefault((row.example, row.output, comparison), {})[row.metric] = row
 

@@ -125,6 +125,13 @@ def why(model: Judged) -> str:
         return "Runs; it is further from its baseline, and that was accepted."
     if any(target.decline for target in getattr(model, "targets", ())):
         return "Runs; a target is further from the CPU, and that was accepted."
+    if (cost := getattr(model, "cost", None)) and cost.increase:
+        return "Runs; it costs more, and that was accepted."
+    if on_data := [one.verdict.message for one in getattr(model, "evaluations", ()) if one.verdict]:
+        retrained = ["Its outputs have changed, and its labels show it to be no worse."] * getattr(
+            model, "is_retrained", False
+        )
+        return " ".join([*retrained, *on_data])
     if baseline and (model.compared or baseline.is_earlier_version):
         return against_baseline(baseline)
     return "Agrees with its references." if model.compared else "Runs and is finite; no reference to compare."

@@ -1,5 +1,6 @@
 """What this machine is, as far as results can depend on it, and how much memory a piece of work took."""
 
+import os
 import platform
 import re
 from collections.abc import Callable
@@ -31,13 +32,30 @@ def describe_device(device: str) -> str:
 
 
 def with_peak_memory(function: Callable[..., Result], *arguments: Any) -> tuple[Result, int]:
-    """The result, and this process's greatest resident size meanwhile. Only Linux keeps that mark."""
-    has_mark = False
+    """The result, and this process's greatest resident size meanwhile."""
+    forget_peak_memory()
+    return function(*arguments), resident_bytes()[1]
+
+
+def forget_peak_memory() -> None:
+    """Only Linux keeps that mark."""
     with suppress(OSError):
-        has_mark = bool(Path("/proc/self/clear_refs").write_text("5"))
-    result = function(*arguments)
-    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()) if has_mark else None
-    return result, int(peak[1]) * 1024 if peak else psutil.Process().memory_info().rss
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def resident_bytes() -> tuple[int, int]:
+    """Now, and at the peak. Where there is no mark of the peak, it is the size now."""
+    if _has_mark():
+        status = Path("/proc/self/status").read_text()
+        if found := re.search(r"VmHWM:\s*(\d+) kB\s+VmRSS:\s*(\d+) kB", status):
+            return int(found[2]) * 1024, int(found[1]) * 1024
+    size = psutil.Process().memory_info().rss
+    return size, size
+
+
+@cache
+def _has_mark() -> bool:
+    return os.access("/proc/self/clear_refs", os.W_OK)
 
 
 def _cpu_flags() -> list[str]:

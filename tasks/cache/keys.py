@@ -14,12 +14,14 @@ from pathlib import Path
 import msgspec
 
 from assay import _version
+from assay.errors import AssayError
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import ModelResult
 from assay.runtime.engines.ort.wheels import installed_version
 from assay.storage.backends.base import Source
 from assay.storage.revisions import revision_key
 from assay.storage.store import Store, blob_key
+from assay.tasks.evaluate.files import stated_data
 from assay.tasks.records import FleetModel, Job, Outcome
 
 LIBRARIES = ("ml_dtypes", "numpy", "onnx", "onnx-ir", "protobuf", "torch")
@@ -97,9 +99,18 @@ def setup_keys(job: Job, environment: str, models: Sequence[FleetModel]) -> dict
             own_settings := job.settings.for_model(model.id),
             model.is_baseline and bool(own_settings.fidelity),
             job.settings.models.get(model.id),
+            _stated_data(job, model) if own_settings.data else None,
         )
         for model in models
     }
+
+
+def _stated_data(job: Job, model: FleetModel) -> object:
+    """What is wrong with it is for the model's own task to report."""
+    try:
+        return stated_data(job, model)
+    except AssayError:
+        return job.run_id
 
 
 def result_key(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +18,7 @@ from assay.formats.samples.unread import notes_on_unread
 from assay.runtime.inputs.examples import Claim
 from assay.runtime.sandbox.parent import SandboxError
 from assay.storage.backends.base import Entry
+from assay.tasks.convert.data_sets import with_data_sets
 from assay.tasks.ingest.claims import is_named_for, model_stem
 from assay.tasks.worker.local_model import LocalModel
 from assay.tasks.worker.source_file import open_in_source
@@ -26,11 +28,14 @@ _MOST_NOTES = 3
 
 
 def find_samples(local: LocalModel) -> list[Note]:
-    """Move the candidates that fit to the model's samples. Returns all that there is to say of the rest."""
-    if not local.model.candidates:
-        return []
+    """Move the candidates that fit to its samples or data sets. Returns what there is to say of the rest."""
+    described = cache(lambda: local.own_work(_ports_and_data_files, local.onnx.path, local.model.kind))
     try:
-        found, notes = _found(local)
+        labels = local.own_settings.labels
+        local.model = with_data_sets(local.model, labels, partial(_opened, local), lambda: described()[0])
+        if not local.model.candidates:
+            return []
+        found, notes = _found(local, *described())
     except SandboxError as fault:
         raise RunError(f"Reading the model and its samples {fault}.") from None
     model = local.model
@@ -39,14 +44,17 @@ def find_samples(local: LocalModel) -> list[Note]:
     if (more := len(texts) - _MOST_NOTES) > 1:
         texts[_MOST_NOTES:] = [f"There is such a fault in {counted(more, 'more file')}."]
     tolerances = model.samples.tolerance_file if sets else None
-    samples = replace(model.samples, sets=sets, tolerance_file=tolerances, notes=tuple(texts))
+    samples = replace(
+        model.samples, sets=sets, tolerance_file=tolerances, notes=(*model.samples.notes, *texts)
+    )
     local.model = replace(model, samples=samples, candidates=())
     return notes
 
 
-def _found(local: LocalModel) -> tuple[list[SampleSet], list[Note]]:
+def _found(
+    local: LocalModel, ports: OnnxModel, data_files: Sequence[str]
+) -> tuple[list[SampleSet], list[Note]]:
     model = local.model
-    ports, data_files = local.own_work(_ports_and_data_files, local.onnx.path, model.kind)
     listed = ((entry.key.removeprefix(model.folder), entry) for entry in model.candidates)
     entries = {path: entry for path, entry in listed if path not in data_files}
     sizes = {path: entry.size for path, entry in entries.items()}
@@ -71,7 +79,7 @@ def _found(local: LocalModel) -> tuple[list[SampleSet], list[Note]]:
 
 
 def _opened(local: LocalModel, entry: Entry) -> IO[bytes]:
-    if local.model.archive:
+    if local.model.archive or entry in local.model.files:
         return (local.path.parent / entry.key.removeprefix(local.model.folder)).open("rb")
     return open_in_source(local.job, entry)
 

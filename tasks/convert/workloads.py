@@ -34,9 +34,11 @@ def convert(local: LocalModel, outcome: Outcome) -> Outcome:
             outcome = outcome.noting(model_digest=digest).with_provenance(model=digest)
             digest = digest_with_data(local, digest)
             outcome = outcome.noting(model_digest=digest).with_provenance(model=digest)
-            if local.model.candidates:
-                find_samples(local)
-                outcome = _with_samples_digest(local, outcome).warned(*local.model.samples.notes)
+            before = local.model
+            find_samples(local)
+            if local.model is not before:
+                notes = local.model.samples.notes[len(before.samples.notes) :]
+                outcome = _with_samples_digest(local, outcome).warned(*notes)
             outcome = _drafted(local, outcome.warned(*local.onnx.warnings))
         except AssayError:
             with require_unchanged(local.job, local.model):  # A file that is being replaced is not invalid.

@@ -1,6 +1,7 @@
 """Hold a variant to its baseline."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from assay.errors import AssayError, MissingValueError, OutsideFaultError, StorageError
@@ -59,6 +60,10 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
         if limits:  # A limit that could not be applied is not a limit met.
             return outcome.judged(Verdict(Status.INCONCLUSIVE, message))
         return outcome.warned(message) if relation == "variant" and outcome.has_outputs else outcome
+    if (other := baseline.outcome) and other.model.kind != "bundle" and not judged.compared.problems:
+        theirs = replace(other.model, accepted=None)
+        trials = (replace(one, models={"baseline": theirs, **one.models}) for one in outcome.trials)
+        outcome = replace(outcome, trials=tuple(trials))
     return _noted(outcome.warned(*judged.warnings), result, judged, limits, relation)
 
 
@@ -111,7 +116,7 @@ def _compare(
         pair = Pair(
             other.open() if other else None, local.open(), relation, local.own_settings, is_in_a_fleet=True
         )
-        return local.run(check_baseline, pair, results, blobs, chosen, runs=_RUNS)
+        return local.run(check_baseline, pair, results, blobs, chosen, local.rows, runs=_RUNS)
 
 
 def _noted(
@@ -145,6 +150,8 @@ def _noted(
     rows = rows if limits else with_history_limits(rows, agreements, accepted)
     compared = own.compared or (bool(diffs) and (relation != "version" or bool(limits)))
     outcome = outcome.noting(baseline=result, compared=compared).measured([*rows, *judged.measurements])
+    if outcome.trials and result.without_limits and judged.is_retrained and not result.fault:
+        return replace(outcome, held_back=rest)
     return outcome.judged(fault if fault.status.rank <= rest.status.rank and result.fault else rest)
 
 

@@ -1,5 +1,7 @@
 """Hold a model's outputs to its accepted ones. Equal digests settle most nights with no more work."""
 
+from dataclasses import replace
+
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.blobs import Blobs
 from assay.fidelity.checks.drift import AcceptedExample, Drift, check_drift, drift_policy
@@ -116,6 +118,10 @@ def _measured(
     if any(diff.mismatch == "lost" for diff in drift.diffs):  # A lost blob may be restored.
         outcome = outcome.transient()
     proven = {one.result.name for one in examples if one.result.made_up and one.result.status is Status.PASS}
+    is_retrained = not (_is_same_model(outcome, accepted) or outcome.result.drift) and _has_only_moved(
+        drift, accepted
+    )
+    outcome = replace(outcome, may_be_retrained=is_retrained)
     return _on_proven_inputs(_noted(outcome, drift, policy), drift, proven)
 
 
@@ -172,6 +178,15 @@ def _noted(outcome: Outcome, drift: Drift, policy: Policy) -> Outcome:
             outcome = outcome.warned(noise_warning(diff))
     findings += filter(None, [outcome.result.drift])
     return outcome.noting(drift=storable(first_of(findings)), replays=tuple(drift.replays))
+
+
+def _has_only_moved(drift: Drift, accepted: Accepted) -> bool:
+    """As training moves them: an output that labels judge differs on its own examples, and all still fit."""
+    judged = {name for one in accepted.result.evaluations if one.metric for name in one.outputs}
+    kinds = {one.mismatch for one in drift.diffs} - {None, "beyond sketch"}
+    if drift.rejections or kinds or any(one.new_nonfinite for one in drift.diffs):
+        return False
+    return any(one.is_breach and not one.probe and one.output in judged for one in drift.diffs)
 
 
 def _on_proven_inputs(outcome: Outcome, drift: Drift, proven: set[str]) -> Outcome:

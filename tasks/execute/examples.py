@@ -70,6 +70,7 @@ def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> tuple[Outco
         compared=any(row.comparison == "reference" for row in execution.measurements),
         latency_seconds=execution.latency,
         peak_memory_bytes=peak,
+        cost=execution.cost,
         placement=placement,
         probes_left_out=execution.left_out | dict.fromkeys(chosen.left_out, "limit"),
         properties=meant if execution.was_probed else None,

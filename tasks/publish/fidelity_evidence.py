@@ -27,7 +27,11 @@ def with_fidelity_evidence(job: Job, outcome: Outcome, request: dict[str, Any]) 
         for row in outcome.measurements
         if row.comparison == "baseline" and row.limit is not None and row.metric in METRICS
     ]
-    limits = job.settings.for_model(result.model).fidelity
+    limits = (
+        job.settings.for_model(result.model)
+        .split_limits(any(one.has_errors for one in outcome.trials))[0]
+        .fidelity
+    )
     metrics, interface = list(_metrics(rows, limits)), _interface(request, baseline)
     if not (baseline and baseline.contract_digest and metrics and interface):
         return None

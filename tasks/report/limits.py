@@ -12,6 +12,7 @@ from assay.errors import AssayError, MissingValueError
 from assay.fidelity.checks.baseline import labelled_examples, probes_of_baseline
 from assay.fidelity.compare import compare, missing
 from assay.fidelity.diffs import Noise, OutputDiff, stored_diffs
+from assay.fidelity.evaluation.verdicts import applying, rows_of, verdicts_on
 from assay.fidelity.history.targets import verdicts_of
 from assay.fidelity.history.twins import is_bundle, twin_of
 from assay.fidelity.judge import Policy, with_limits_for_probes
@@ -57,7 +58,8 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
     if stated.items() <= noted.items() or not result.examples:
         return rejudged
     old = limits_of(result)
-    new = given.over(old)
+    has_errors = any(one.metric == "rmse" for one in result.evaluations)
+    (new, new_limits), (old, old_limits) = (one.split_limits(has_errors) for one in (given.over(old), old))
     before = [Verdict(example.status, example.message) for example in result.examples]
     examples = tuple(_example(run, rejudged, example, given) for example in result.examples)
     after = [Verdict(example.status, example.message) for example in examples]
@@ -76,6 +78,14 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
         after += (verdict_on(diff, Policy()) for diff in has)
         rejudged.renew("baseline", [row for diff in has for row in diff.rows()])
     after += verdicts_of(result.targets)
+    is_baseline = any(one.baseline and one.baseline.model == result.model for one in run.results.values())
+    was, now = (
+        applying(one, result.evaluations, is_baseline=is_baseline) for one in (old_limits, new_limits)
+    )
+    before += verdicts_on(result.evaluations, was, is_vouched_for=False)
+    is_vouched_for = all(one.verdict and one.verdict.status is Status.PASS for one in result.evaluations)
+    after += verdicts_on(result.evaluations, now, is_vouched_for=is_vouched_for and not (was and not now))
+    rejudged.renew("labels", list(rows_of(result.evaluations, now)))
     if new.fidelity and _is_alone(run, result):
         after.append(Verdict(Status.INCONCLUSIVE, NO_BASELINE))
     if baseline := result.baseline:

@@ -82,7 +82,11 @@ def _compare(one: Rejudged, old: ModelResult | None, runs: list[StoredRun], *, a
             result = replace(result, drift=first_of(drift.findings))
     if baseline := result.baseline:
         past = old.baseline if old else None
-        accepted = past.agreements if past and past.model == baseline.model and not limits.fidelity else ()
+        accepted = (
+            past.agreements
+            if past and past.model == baseline.model and not limits.split_limits(False)[0].fidelity
+            else ()
+        )
         decline = decline_of(baseline.model, baseline.agreements, accepted)
         result = replace(result, baseline=replace(baseline, decline=decline))
     one.result = replace(

@@ -47,6 +47,10 @@ class LocalModel:
     uses: tuple[SampleUse, ...] = ()
     probes: tuple[Example, ...] = ()
     """Those that ran. Their inputs may be private, and never leave this worker."""
+    given: Example | None = None
+    """A caller's inputs, in place of its samples."""
+    rows: Example | None = None
+    """The first of a data set."""
 
     @cached_property
     def own_settings(self) -> ModelSettings:
@@ -95,7 +99,7 @@ class LocalModel:
                 self.path, self.bundle.lookup, self._downloads, job.settings, job.target, model.id
             )
         made_up = self.draft.made_up if self.draft and not any(use.inputs for use in self.uses) else None
-        return (OrtFile if model.kind == "ort" else OnnxFile)(
+        opened = (OrtFile if model.kind == "ort" else OnnxFile)(
             self.onnx.path,
             job.target,
             self.settings,
@@ -105,6 +109,7 @@ class LocalModel:
             made_up,
             self.probes,
         )
+        return replace(opened, given=self.given) if self.given else opened
 
     def log(self, stage: str) -> None:
         """Say which model this worker holds, as it begins a stage that can take long."""

@@ -17,6 +17,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--limit", metavar="TEXT", action="append", help='such as "cosine >= 0.99"; may be repeated'
     )
+    parser.add_argument(
+        "--data", metavar="FILE", help="an npz or Parquet file of inputs, with labels or without"
+    )
+    parser.add_argument("--labels", metavar="NAME", help="its column of true answers (default: labels)")
     parser.add_argument("--locate", action="store_true", help="name the first node at fault")
     parser.add_argument(
         "--reproducer",
@@ -46,6 +50,8 @@ def run(arguments: Namespace) -> bool:
             arguments.baseline,
             arguments.candidate,
             settings=settings,
+            data=arguments.data,
+            labels=arguments.labels,
             limit=" and ".join(arguments.limit or ()) or None,
             locate=arguments.locate,
             reproducer=arguments.reproducer,
@@ -60,12 +66,19 @@ def run(arguments: Namespace) -> bool:
 
 
 def _lines(comparison: "assay.Comparison", has_looked: bool) -> Iterator[str]:
+    from assay.fidelity.cost.growth import in_brief
+    from assay.fidelity.evaluation.messages import in_full
+
     outputs: dict[str, list[str]] = {}
-    for row in comparison.metrics:
+    for row in (one for one in comparison.metrics if one.comparison != "labels"):
         outputs.setdefault(f"{row.example}  {row.output}", []).append(f"{row.metric}={row.value:.6g}")
     yield from ["  ".join([output, *figures]) for output, figures in outputs.items()][:_MOST_OUTPUTS]
     if len(outputs) > _MOST_OUTPUTS:
         yield f"... and {len(outputs) - _MOST_OUTPUTS:,} more. --json lists them all."
+    for evaluation in comparison.evaluations:
+        yield from in_full(evaluation)
+    for side, own in (("baseline", comparison.baseline_cost), ("candidate", comparison.candidate_cost)):
+        yield from [f"The {side} {in_brief(own)}."] if own else ()
     yield from (f"warning: {warning}" for warning in comparison.warnings)
     yield f"{comparison.status}: {comparison.message or 'The candidate agrees with its baseline.'}"
     if located := comparison.located:

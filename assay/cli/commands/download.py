@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 import assay
 from assay.cli import flags
 from assay.cli.failures import report_failures
-from assay.cli.output import print_result, size_of
+from assay.cli.output import print_result
 from assay.cli.progress import byte_progress
-from assay.text import counted
+from assay.text import counted, size_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,10 +6,10 @@ from inspect import signature
 
 import assay
 from assay.cli import flags
-from assay.cli.output import print_result, size_of
+from assay.cli.output import print_result
 from assay.cli.progress import byte_progress
 from assay.errors import UsageError
-from assay.text import counted, some
+from assay.text import counted, size_of, some
 
 _MOST_RUNS = 20
 

@@ -8,9 +8,9 @@ from contextlib import redirect_stdout
 import assay
 from assay.cli import flags
 from assay.cli.failures import report_failures
-from assay.cli.output import print_result, size_of
+from assay.cli.output import print_result
 from assay.cli.progress import byte_progress
-from assay.text import counted
+from assay.text import counted, size_of
 
 _MOST_FILES = 20
 

@@ -11,7 +11,7 @@ from assay.fidelity.history.twins import has_private_inputs, private_outputs
 from assay.fidelity.probe_limits import Chosen
 from assay.fidelity.results import ExampleResult, ModelResult, inputs_key
 from assay.fidelity.side_by_side import Call, Role
-from assay.formats.values import Outputs
+from assay.formats.values import Example, Outputs
 from assay.runtime.models.base import Model
 
 _MOST_LENT = 8
@@ -39,9 +39,12 @@ def lent_examples(baseline: ModelResult) -> dict[str, ExampleResult]:
 
 
 def check_baseline(
-    pair: Pair, results: tuple[ModelResult, ModelResult], blobs: Blobs, chosen: Chosen
+    pair: Pair, results: tuple[ModelResult, ModelResult], blobs: Blobs, chosen: Chosen, rows: Example | None
 ) -> Judged:
-    """`results` are the baseline's and the variant's. `blobs` has what the store holds of them."""
+    """`results` are the baseline's and the variant's. `blobs` has what the store holds of them.
+
+    `rows` are the first of a data set, which stand in for samples.
+    """
     baseline, variant = pair.baseline, pair.variant
     theirs, examples = map(labelled_examples, results)
     known = {inputs_key(one.inputs): one for one in theirs.values()}
@@ -51,6 +54,7 @@ def check_baseline(
         any(not (one.made_up or one.probe) for one in side.values()) for side in (examples, theirs)
     )
     calls = list(lent()) if not examples or (lends_samples and not has_samples) else []
+    calls += [Call(rows.name, rows)] if rows and baseline and not (has_samples or lends_samples) else []
     # Each probe would cost a random model and its baseline two more loads.
     has_probes = baseline is not None and baseline.is_steady and variant.is_steady
     for label, ours in examples.items():

@@ -1,5 +1,6 @@
 """A candidate against a baseline, for `assay compare`. No history is there to judge a difference."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,6 +9,8 @@ from pathlib import Path
 from assay.errors import AssayError, InvalidModelError, MissingValueError, RunError, UnsupportedModelError
 from assay.fidelity.checks.own_examples import flaws_in_graph
 from assay.fidelity.checks.variant import Judged, Pair, judge_pair
+from assay.fidelity.cost.growth import growth, slower_for_its_bits
+from assay.fidelity.cost.meter import measure_costs
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.judge import Policy, judge
 from assay.fidelity.locate.regression import side_for
@@ -30,11 +33,12 @@ def check_candidate(
     same_model: bool,
     scratch: Path | None,
     reproducer: Path | None,
+    rows: Call | None,
     chosen: Chosen,
 ) -> Judged:
-    """With a `scratch` folder, it also locates the difference."""
+    """With a `scratch` folder, it also locates the difference. `rows` of a data set stand in for samples."""
     reading, warnings = Compared(), list[str]()
-    calls = _calls(models, reading, warnings)
+    calls = _calls(models, reading, warnings, rows)
     for role, model in models.items():
         with reading.blaming(role):
             _ = model.precision  # It reads the file.
@@ -46,7 +50,9 @@ def check_candidate(
     judged = judge_pair(pair, calls)
     judged.warnings, diffs = [*warnings, *judged.warnings], judged.compared.diffs
     if diffs and chosen.any:
-        judged.overall += _new_flaws(models)
+        judged.faults += _new_flaws(models)
+    if diffs and not judged.compared.problems:
+        _add_costs(models, calls[0], settings, judged)
     if scratch:
         judged.doing = "Locating"
         checkpoint(judged)  # Nothing that happens from here on changes the verdict.
@@ -80,12 +86,16 @@ def _problems_in(compared: Compared) -> list[Verdict]:
     return [of_side(role, verdict) for verdict, role in compared.problems.items()]
 
 
-def _calls(models: dict[Role, Model], reading: Compared, warnings: list[str]) -> list[Call]:
-    """The baseline's samples, or else the candidate's, or else made-up inputs."""
+def _calls(
+    models: dict[Role, Model], reading: Compared, warnings: list[str], rows: Call | None
+) -> list[Call]:
+    """The baseline's samples, or else the candidate's, or else the rows, or else made-up inputs."""
     for role, model in models.items():
         with reading.blaming(role):
             if (samples := model.samples(warnings)) is not None:
                 return [Call(example.name, example, role) for example in samples]
+    if rows and not reading.problems:
+        return [rows]
     if not reading.problems:
         with reading.blaming("baseline"):
             return [Call(example.name, example, "baseline") for example in models["baseline"].examples()]
@@ -124,6 +134,26 @@ def _new_flaws(models: dict[Role, Model]) -> list[Verdict]:
         return []
     known = {one.key for one in flaws_in_graph(baseline.structure)} if isinstance(baseline, OnnxFile) else ()
     return [of_side("candidate", Verdict(Status.FAIL, one.message)) for one in flaws if one.key not in known]
+
+
+def _add_costs(models: dict[Role, Model], call: Call, settings: ModelSettings, judged: Judged) -> None:
+    """Only a limit that the user has set makes a cost a fault."""
+    lent = {role: example_for(one, call.example, models[call.owner])[0] for role, one in models.items()}
+    calls = {
+        role: (one, example)
+        for role, one in models.items()
+        if isinstance(one, OnnxFile) and (example := lent[role])
+    }
+    if len(calls) < len(models):
+        return
+    checkpoint(replace(judged, doing="Timing the two"))
+    with suppress(RunError):  # A random model may refuse what it took before.
+        judged.costs = measure_costs(calls)
+        theirs, ours = judged.costs["baseline"], judged.costs["candidate"]
+        judged.warnings += slower_for_its_bits(theirs, ours) if judged.is_narrower else ()
+        slowdown, memory = settings.max_slowdown or math.inf, settings.max_memory_growth or math.inf
+        stated = ModelSettings(max_slowdown=slowdown, max_memory_growth=memory)
+        judged.faults += (Verdict(Status.FAIL, one) for one in growth(theirs, ours, stated))
 
 
 def _worst_call(calls: list[Call], diffs: list[OutputDiff], policy: Policy) -> Call | None:

@@ -125,11 +125,14 @@ class PrecisionCheck:
 
     def findings_of(self, rounding: Rounding) -> list[Measured]:
         """Each fault, or else the layer that came nearest to being one."""
-        is_ruined = self.unequal > _MOST_UNEQUAL or (self.sqnr_db is not None and self.sqnr_db < _RUINED_DB)
-        findings = rounding.findings or (
-            rounding.ruinous if is_ruined and not self._variant.random_operators else ()
-        )
+        findings = rounding.findings or list(filter(self._reaches_an_output, rounding.ruinous))
         return list(map(_measured, findings[:_MOST_FINDINGS] or filter(None, [rounding.worst])))
+
+    def _reaches_an_output(self, finding: Finding) -> bool:
+        """An outlier that calibration cuts off on purpose costs an output less than it does its own value."""
+        least = _RUINED_DB if finding.cause == "erased" else finding.sqnr_db + 1
+        is_ruined = self.unequal > _MOST_UNEQUAL or (self.sqnr_db is not None and self.sqnr_db < least)
+        return is_ruined and not self._variant.random_operators
 
     def rounding(self) -> Rounding:
         """It raises an `AssayError` if a side has no ONNX graph, or cannot be run node by node."""

@@ -1,11 +1,13 @@
 """A model against the outputs in its samples. Their own tolerances judge, and only randomness excuses."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 from assay.errors import AssayError
 from assay.fidelity.compare import alone, compare, missing
+from assay.fidelity.cost.meter import Meter
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.execution import Execution, Phase, verdict_on_failure
 from assay.fidelity.judge import Policy
@@ -28,14 +30,18 @@ def run_examples(model: OnnxFile, execution: Execution) -> list[tuple[Example, O
     """Returns the first few examples with their outputs, for the probes to start from."""
     calls: list[tuple[Example, Outputs]] = []
     checkpoint(Phase.LOADING)
-    model.load()
+    (meter := Meter(model)).load()
     checkpoint(Phase.RUNNING)
     contested = {use.samples.name for use in model.uses if use.contested}
     for example in (example for example in model.examples() if not example.probe):
         outputs: Outputs = {}
         try:
             model.load(example)
-            outputs = execution.timed(model, example)
+            with nullcontext() if calls else meter.first_call():
+                outputs = execution.timed(model, example)
+            if not calls:
+                meter.warm_up(example)
+                execution.cost = meter.cost()
             verdict, diffs = check_references(model, example, outputs)
         except AssayError as error:
             verdict, diffs = verdict_on_failure(example, error), []

@@ -15,7 +15,7 @@ from assay.fidelity.judge import Policy
 from assay.fidelity.locate.tables import rewritten_weights, table_of
 from assay.fidelity.messages import precision_note, verdict_on
 from assay.fidelity.ports import example_for
-from assay.fidelity.results import Located, Measurement, Status, Verdict, worst
+from assay.fidelity.results import Cost, Located, Measurement, Status, Verdict, worst
 from assay.fidelity.rounding.calibration import in_calibrated_range
 from assay.fidelity.rounding.measure import Rounding
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
@@ -47,11 +47,14 @@ class Judged:
     """Those that no limit replaces."""
     overall: list[Verdict] = field(default_factory=list)
     """What the layers say where nothing is at fault, and other verdicts that limits would replace."""
+    on_data: list[Verdict] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
     """All but those of the outputs."""
     warnings: list[str] = field(default_factory=list)
     layers: int = 0
     is_variant: bool = True
+    is_narrower: bool = False
+    costs: dict[Role, Cost] = field(default_factory=dict)
     located: Located | None = None
     doing: str = ""
     """The step in progress, if it is one whose failure leaves the verdict as it stands."""
@@ -60,7 +63,14 @@ class Judged:
     def verdicts(self) -> list[Verdict]:
         """Among those of one status, the first is the one to report."""
         others = (verdict for diff, verdict in self.outputs if not _is_unfit(diff))
-        return [*self.unfit, *self.faults, *others, *self.overall]
+        return [*self.unfit, *self.faults, *self.on_data, *others, *self.overall]
+
+    @property
+    def is_retrained(self) -> bool:
+        """Whether it differs on its own examples. One that differs only on probes was exported wrongly."""
+        differing = {bool(diff.probe) for diff, verdict in self.outputs if verdict.status is not Status.PASS}
+        has_other_weights = self.layers == 0 and not differing and self.is_narrower
+        return False in differing or has_other_weights
 
     @property
     def unfit(self) -> list[Verdict]:
@@ -109,7 +119,7 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
     calls, warnings = _calls_within_its_contract(pair, calls)
     calls = [*_calibrated_calls(pair, calls), *calls] if is_narrower else calls
     compared = side_by_side(baseline, variant, calls, terms)
-    judged = Judged(compared, policy, warnings=warnings)
+    judged = Judged(compared, policy, warnings=warnings, is_narrower=is_narrower)
     if not is_judged:
         return judged
     judged.outputs += _verdicts_on_outputs(pair, compared, policy, is_narrower)

@@ -6,11 +6,14 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from assay.fidelity.cost.growth import is_comparable
+from assay.fidelity.evaluation.verdicts import loss_since, twin_among
 from assay.fidelity.history.failures import Failure, failures_after
 from assay.fidelity.history.targets import carried
 from assay.fidelity.history.twins import has_private_inputs, identity_of, is_bundle
 from assay.fidelity.results import (
     BaselineResult,
+    Evaluation,
     ExampleResult,
     ModelResult,
     Provenance,
@@ -56,6 +59,8 @@ def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Ac
         warnings=(),
         cached=False,
         located=None,
+        cost=result.cost and replace(result.cost, increase=""),
+        is_retrained=False,
         targets=tuple(replace(target, decline="") for target in result.targets),
     )
     return Accepted(
@@ -79,13 +84,17 @@ def carried_on(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted
         return as_chosen(run_id, result, accepted)
     if result.status.rank > old.status.rank:
         return new
-    earlier = _still_of_use(old, result)
+    is_comparable_cost = old.cost and (not result.cost or is_comparable(old.cost, result.cost))
+    cost, evaluations = old.cost if is_comparable_cost else new.result.cost, _evaluations(old, result)
+    earlier = [] if result.is_retrained else _still_of_use(old, result)
     if new.result.examples and not earlier:
-        return new
+        return replace(new, result=replace(new.result, cost=cost, evaluations=evaluations))
     examples, added = _with_arrivals(earlier, accepted.added, new.result)
     old = replace(
         old,
         examples=examples,
+        cost=cost,
+        evaluations=evaluations,
         baseline=_baseline_on(examples, result.baseline, old.baseline),
         targets=carried(old.targets, result.targets),
         properties=old.properties
@@ -93,6 +102,18 @@ def carried_on(accepted: Accepted, run_id: str, result: ModelResult) -> Accepted
         else (old.properties or {}) | result.properties,
     )
     return Accepted(run_id=accepted.run_id, result=old, last_good=result.provenance, added=added)
+
+
+def _evaluations(accepted: ModelResult, result: ModelResult) -> tuple[Evaluation, ...]:
+    """Each data set keeps its first figure unless a retrained model betters it, so slow decline adds up."""
+
+    def kept(new: Evaluation) -> Evaluation:
+        loss = loss_since(accepted.evaluations, new)
+        if loss is None or (result.is_retrained and loss.interval.value < 0):
+            return new
+        return twin_among(accepted.evaluations, new) or new
+
+    return tuple(map(kept, result.evaluations)) or accepted.evaluations
 
 
 def _still_of_use(accepted: ModelResult, result: ModelResult) -> list[ExampleResult]:

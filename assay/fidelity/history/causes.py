@@ -35,7 +35,7 @@ def explain(
         changes_between(old, result.provenance) for old in (accepted.provenance, last_good)
     )
     for changes in (since_accepted, recent):
-        if kind in ("drift", "fidelity"):  # Both are measured on the accepted inputs.
+        if kind in ("drift", "fidelity", "cost"):  # These are measured on the accepted inputs.
             changes.pop("samples", None)
         for cause, change in target_changes(accepted.targets, result.targets).items():
             changes.setdefault(cause, change)

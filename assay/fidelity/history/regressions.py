@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from assay.fidelity.evaluation.verdicts import decline_in, twin_among
 from assay.fidelity.history.accepted import Accepted, as_accepted, carried_on
 from assay.fidelity.history.causes import explain
 from assay.fidelity.history.failures import failures_after, unmended
@@ -118,16 +119,18 @@ def _finding(accepted: ModelResult, result: ModelResult | None) -> tuple[Regress
     is_excused = _only_new_references_are_in_doubt(accepted, result) or _is_only_unjudged(accepted, result)
     if result.status.rank < accepted.status.rank and not is_excused:
         return "status", f"It went from {accepted.status} to {result.status}. {result.message}"
+    decline = decline_in(accepted.evaluations, result.evaluations)
+    increase = result.cost.increase if result.cost else ""
     if result.drift:
-        return "drift", result.drift
+        return "drift", f"{decline} {result.drift} {increase}".strip()
     if acquired := _acquired(accepted, result):
         return "drift", f"This is new. {acquired[0]}"
-    if result.baseline and result.baseline.decline:
-        return "fidelity", result.baseline.decline
+    if decline := decline or (result.baseline.decline if result.baseline else ""):
+        return "fidelity", decline
     for target in result.targets:
         if target.decline:
             return "fidelity", target.decline
-    return None, ""
+    return ("cost", increase) if increase else (None, "")
 
 
 def _acquired(accepted: ModelResult, result: ModelResult) -> list[str]:
@@ -144,10 +147,16 @@ def _only_new_references_are_in_doubt(accepted: ModelResult, result: ModelResult
         inputs_key(one.inputs) for one in accepted.examples if one.references and one.status is Status.PASS
     }
     doubted = [one for one in result.examples if one.status is not Status.PASS]
+    has_new_rows = any(
+        one.verdict
+        and one.verdict.status is Status.INCONCLUSIVE
+        and not twin_among(accepted.evaluations, one)
+        for one in result.evaluations
+    )
     return (
         result.status is Status.INCONCLUSIVE
         and result.provenance.model == accepted.provenance.model
-        and bool(doubted)
+        and bool(doubted or has_new_rows)
         and all(one.references and inputs_key(one.inputs) not in met for one in doubted)
     )
 

@@ -75,7 +75,7 @@ def findings_in(layers: Sequence[Layer], gaps: Mapping[str, WeightGap]) -> Itera
         own = [gaps[name] for name, _ in sorted(layer.weights) if name in gaps]
         for one in own:
             users[one.weight.name].append(layer)
-        if layer.fate == "wrong" and not _is_explained(layer, own):
+        if (layer.fate == "wrong" or _is_only_hidden(layer)) and not _is_explained(layer, own):
             yield (finding := _of_layer(layer, own))
             blamed.add(finding.weight)
     is_deliberate = any(
@@ -86,6 +86,14 @@ def findings_in(layers: Sequence[Layer], gaps: Mapping[str, WeightGap]) -> Itera
     for name, gap in gaps.items():
         if name not in blamed and _is_wrong(gap, users.get(name, []), is_deliberate):
             yield _of_weight(gap)
+
+
+def _is_only_hidden(layer: Layer) -> bool:
+    """A coarse layer's noise can hide even another attribute from the layers after it."""
+    difference = (
+        _difference(layer) if layer.fate == "slight" and layer.weights and not layer.is_rescaled else None
+    )
+    return difference is not None and difference[0] == "attribute"
 
 
 def _is_explained(layer: Layer, gaps: Sequence[WeightGap]) -> bool:

@@ -11,6 +11,7 @@ Side = Literal["input", "output"]
 Words = tuple[str, ...]
 
 PICKLES = (".pkl", ".pickle", ".pt")
+PARQUET = (".parquet", ".pq")
 RAW = (".bin", ".raw")
 SINGLE_VALUES = (".npy", ".pb", *RAW)
 """Where one value lies there in several of these formats, the first is read."""
@@ -69,7 +70,7 @@ def may_be_sample(name: str, model: str = "") -> bool:
         return False
     if suffix in (".pb", *RAW):  # Other tools keep a whole model, or its weights, under such a name.
         return rest not in ((), ("onnx",), ("onnx", "data")) and rest[-1] != "model"
-    return suffix in (".npz", ".npy") or (suffix in PICKLES and is_named_as_sample(rest))
+    return suffix in (".npz", ".npy", *PARQUET) or (suffix in PICKLES and is_named_as_sample(rest))
 
 
 def is_named_as_weights(words: Words) -> bool:

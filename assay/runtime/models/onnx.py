@@ -20,6 +20,7 @@ from assay.formats.values import Example, Order, Outputs, Value
 from assay.onnx_walk import SEEDED
 from assay.runtime.engines import Session, load, load_edited
 from assay.runtime.inputs.examples import Claim, Samples, SampleUse, made_up_example, made_up_settings
+from assay.runtime.inputs.given import fitted
 from assay.runtime.models.base import InputTypes, Model, Privacy
 from assay.runtime.models.precision import narrow_forms
 from assay.runtime.models.traits import open_order, weight_count
@@ -47,6 +48,8 @@ class OnnxFile(Model):
     probes: tuple[Example, ...] = ()
     seeded: OnnxModel | None = None
     """A copy to run, whose random operators have seeds. Accepted outputs rest on the runtime's own."""
+    given: Example | None = None
+    """A caller's inputs, in place of its samples."""
     _session: Session | None = field(default=None, init=False)
     _has_drawn: bool = field(default=False, init=False)
 
@@ -72,7 +75,9 @@ class OnnxFile(Model):
         return None
 
     def examples(self) -> Iterable[Example]:
-        if any(use.inputs for use in self.uses):
+        if self.given:
+            own = iter([fitted(self.structure, self.given)])
+        elif any(use.inputs for use in self.uses):
             own = self.beside.examples(self.structure, self.uses, self.settings.for_model(self.model_id))
         else:
             made_up = self.made_up and self.made_up()
@@ -90,6 +95,8 @@ class OnnxFile(Model):
         return replace(example, padding=mask.padding_in(example) if mask and mask.is_certain else None)
 
     def samples(self, warnings: list[str]) -> Iterable[Example] | None:
+        if self.given:
+            return self.examples()
         uses = replace(self.beside, claim=Claim.BORROWER).uses_by(self.structure)
         for use in (use for use in uses if use.misfit):
             if self.beside.claim is Claim.OWNER:

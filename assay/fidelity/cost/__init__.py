@@ -1,0 +1,1 @@
+"""What a model costs in time and memory, and whether that has grown."""

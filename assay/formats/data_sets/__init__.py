@@ -1,0 +1,1 @@
+"""Data sets: files whose rows are read a few at a time."""

@@ -1,0 +1,1 @@
+"""Evaluate: find a model's data sets, run their rows on the workers, and let the metrics judge it."""
