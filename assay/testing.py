@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,24 +76,38 @@ def _parameters_of(module: Callable[..., Any]) -> Iterator[str]:
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
-    """The tensors in it, in the order in which an exporter flattens them."""
-    if hasattr(value, "shape"):
+    """The tensors and numbers in it, in the order in which an exporter flattens them."""
+    if is_dataclass(value) and not isinstance(value, Mapping):
+        value = {one.name: getattr(value, one.name) for one in fields(value)}
+    if _is_leaf(value):
         yield name or "0", as_array(value)
     elif isinstance(value, Mapping | tuple | list):
         for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(member, f"{name}.{key}" if name else str(key))
 
 
+def _is_leaf(value: Any) -> bool:
+    """Lists of numbers are one tensor."""
+    while isinstance(value, list) and value and isinstance(value[0], list | int | float):
+        value = value[0]
+    return hasattr(value, "shape") or isinstance(value, int | float)
+
+
 def _rebuilt(value: Any, arrays: Iterator[Array]) -> Any:
-    """With these arrays for its tensors, each of the same kind. They are copies, in case they are changed."""
+    """With these arrays for its leaves, each of the same kind. They are copies, in case they are changed."""
     if hasattr(value, "new_tensor"):
         return value.new_tensor(next(arrays))
-    if hasattr(value, "shape"):
-        return next(arrays).astype(value.dtype)
+    if _is_leaf(value):
+        return next(arrays).astype(value.dtype) if hasattr(value, "shape") else next(arrays).tolist()
     if isinstance(value, Mapping):
         return {key: _rebuilt(member, arrays) for key, member in value.items()}
-    is_plain = type(value) in (tuple, list)
-    return type(value)(_rebuilt(member, arrays) for member in value) if is_plain else value
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{one.name: _rebuilt(getattr(value, one.name), arrays) for one in fields(value)}
+        )
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))([_rebuilt(member, arrays) for member in value])
+    return value
 
 
 @contextmanager

@@ -172,8 +172,10 @@ class Outcome:
     data_limits: tuple[Limit, ...] = ()
     held_back: Verdict | None = None
     """That on its distance from its baseline, which stands unless a data set judges it instead."""
+    moved: frozenset[str] = frozenset()
+    """The outputs that it is about."""
     may_be_retrained: bool = False
-    """Its file has changed, and its drift is only in the values of every output."""
+    """Its file has changed, and its drift is only in the values of outputs that labels judge."""
 
     @property
     def awaits_data(self) -> bool:

@@ -9,7 +9,7 @@ from assay.api.one_model import Converted, here
 from assay.errors import AssayError, InvalidModelError, UsageError
 from assay.fidelity.checks.variant import Judged
 from assay.fidelity.evaluation import messages as say
-from assay.fidelity.evaluation.verdicts import decides, rows_of, verdicts_on
+from assay.fidelity.evaluation.verdicts import covers, judged_outputs, rows_of, verdicts_on
 from assay.fidelity.results import Evaluation, Measurement, Status, Verdict, verdict_for, worst
 from assay.fidelity.side_by_side import Call, Role
 from assay.settings import ModelSettings
@@ -53,7 +53,7 @@ class DataComparison:
         if (
             not (is_vouched_for or self.settings.fidelity)
             and judged.is_retrained
-            and decides(evaluations, limits)
+            and covers(judged_outputs(evaluations, limits), judged.moved)
         ):
             judged = replace(
                 judged, outputs=[(diff, Verdict(Status.PASS)) for diff, _ in judged.outputs], overall=[]

@@ -196,6 +196,11 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     metrics: dict[str, float] = {}
     replicates: tuple[float, ...] = ()
     """That metric on all rows, and then without each group of them, for a later night to pair with."""
+    form: str = ""
+    """Whether its scores are `bounded` by 0 and 1, and `consistent` with its own label."""
+    baseline_form: str = ""
+    is_telling: bool = True
+    """False if the baseline, or a model with none, does worse than a constant answer."""
     nonfinite_row: int | None = None
     worst_rows: tuple[WorstRow, ...] = ()
     worst_classes: tuple[Subset, ...] = ()

@@ -7,7 +7,15 @@ from itertools import islice
 from msgspec import structs
 
 from assay.errors import AssayError
-from assay.fidelity.evaluation.verdicts import applying, decides, loss_since, rows_of, verdicts_on
+from assay.fidelity.evaluation.verdicts import (
+    applying,
+    covers,
+    judged_outputs,
+    loss_since,
+    rows_of,
+    twin_among,
+    verdicts_on,
+)
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Evaluation, Status, worst
 from assay.tasks.evaluate.planning import ended_by
@@ -45,7 +53,7 @@ def _concluded(
     if any(one.plan.function for one in trials):  # Nothing shows whether the user's code has changed.
         outcome = outcome.transient()
     baseline = outcome.result.baseline
-    if held_back and baseline and decides(evaluations, limits):
+    if held_back and baseline and covers(judged_outputs(evaluations, limits), outcome.moved):
         outcome = outcome.noting(baseline=structs.replace(baseline, without_limits=None))
     elif held_back:
         outcome = outcome.judged(held_back)
@@ -70,6 +78,9 @@ def _with_drift_judged(outcome: Outcome, accepted: Accepted) -> Outcome:
     result = outcome.result
     losses = [loss for one in result.evaluations if (loss := loss_since(accepted.result.evaluations, one))]
     if result.status.is_bad or not losses or any(loss.standing != "holds" for loss in losses):
+        return outcome
+    twins = ((one, twin_among(accepted.result.evaluations, one)) for one in result.evaluations)
+    if any(old and old.form != one.form for one, old in twins):
         return outcome
     rows = tuple(row for row in outcome.measurements if row.comparison != "history")
     baseline = result.baseline and structs.replace(result.baseline, decline="")

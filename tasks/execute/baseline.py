@@ -151,7 +151,7 @@ def _noted(
     compared = own.compared or (bool(diffs) and (relation != "version" or bool(limits)))
     outcome = outcome.noting(baseline=result, compared=compared).measured([*rows, *judged.measurements])
     if outcome.trials and result.without_limits and judged.is_retrained and not result.fault:
-        return replace(outcome, held_back=rest)
+        return replace(outcome, held_back=rest, moved=judged.moved)
     return outcome.judged(fault if fault.status.rank <= rest.status.rank and result.fault else rest)
 
 

@@ -6,6 +6,7 @@ from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.blobs import Blobs
 from assay.fidelity.checks.drift import AcceptedExample, Drift, check_drift, drift_policy
 from assay.fidelity.compare import unchanged
+from assay.fidelity.evaluation.verdicts import covers
 from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.history.causes import changes_between
@@ -181,12 +182,13 @@ def _noted(outcome: Outcome, drift: Drift, policy: Policy) -> Outcome:
 
 
 def _has_only_moved(drift: Drift, accepted: Accepted) -> bool:
-    """As training moves them: an output that labels judge differs on its own examples, and all still fit."""
+    """As training moves them: the outputs that labels judge differ on its own examples, and still fit."""
     judged = {name for one in accepted.result.evaluations if one.metric for name in one.outputs}
     kinds = {one.mismatch for one in drift.diffs} - {None, "beyond sketch"}
     if drift.rejections or kinds or any(one.new_nonfinite for one in drift.diffs):
         return False
-    return any(one.is_breach and not one.probe and one.output in judged for one in drift.diffs)
+    moved = [one for one in drift.diffs if one.is_breach]
+    return covers(judged, [one.output for one in moved]) and any(not one.probe for one in moved)
 
 
 def _on_proven_inputs(outcome: Outcome, drift: Drift, proven: set[str]) -> Outcome:

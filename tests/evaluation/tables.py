@@ -13,7 +13,7 @@ OTHER = DRAWS.normal(0, 1, (12, 8)).astype(np.float32)
 X = DRAWS.normal(0, 1, (1500, 12)).astype(np.float32)
 LABELS = (X @ TRUE).argmax(axis=1)
 TABLE = DRAWS.normal(0, 1, (30, 30)).astype(np.float32)
-SENTENCES = [DRAWS.integers(0, 30, length) for length in DRAWS.integers(2, 9, 200)]
+SENTENCES = [DRAWS.integers(0, 30, length) for length in (1, *DRAWS.integers(2, 9, 199))]
 
 
 def classifier(error=0.0, batch="N", last="logits = Identity(z)"):

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from collections import namedtuple
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from tests.fleets import save
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+Given = namedtuple("Given", "x")
+Result = make_dataclass("Result", ["logits"])
 TOKENS = {0: "batch", 1: "sequence"}
 
 
@@ -77,6 +81,13 @@ def test_any_callable_will_do(tmp_path):
         assert_export(lambda x: x @ TRUE, classifier(0.1), X[:3])
     with pytest.raises(AssertionError, match="gave no output"):
         assert_export(lambda x: (x @ TRUE, x), classifier(), X[:3])
+
+
+def test_whatever_the_module_takes_and_returns_is_compared():
+    assert_export(lambda given, gain: Result(given.x @ TRUE * gain), classifier(), (Given(X[:3]), 1.0))
+    for module in (lambda x: Result(x @ TRUE), lambda x: (x @ TRUE).tolist(), lambda x: "logits"):
+        with pytest.raises(AssertionError):
+            assert_export(module, classifier(0.5), X[:3])
 
 
 def test_it_does_not_import_torch(tmp_path):

@@ -54,6 +54,29 @@ def test_labels_excuse_no_export_that_differs_only_on_a_probe(tmp_path):
     assert (result.status, "attention_mask" in result.message) == ("fail", True)
 
 
+def test_labels_excuse_no_lost_softmax_and_no_output_that_they_do_not_measure(tmp_path):
+    assert (
+        compared(tmp_path, classifier(0.3, last="logits = Softmax(z)"), classifier(0.1), DATA).status
+        == "fail"
+    )
+    pair = [
+        classifier(error, last=f"logits = Identity(z) boxes = {op}(x, x)")
+        for error, op in ((0.3, "Add"), (0.1, "Sub"))
+    ]
+    for one in pair:
+        one.graph.output.add().CopyFrom(one.graph.input[0])
+        one.graph.output[1].name = "boxes"
+    assert compared(tmp_path, *pair, DATA).status == "fail"
+
+
+@pytest.mark.parametrize(
+    "labels", [logits(0) > 0, np.sign(logits(0)), 0.9 * np.eye(8)[LABELS] + 0.0125, (LABELS + 1) % 8]
+)
+def test_a_model_of_small_unrelated_outputs_wins_by_no_reading_of_the_labels(tmp_path, labels):
+    ruined = classifier(last="k = Constant<value_float=-0.001>() logits = Mul(z, k)")
+    assert compared(tmp_path, classifier(), ruined, {"x": X, "labels": labels}).status == "fail"
+
+
 def test_it_shows_the_rows_classes_and_slices_that_got_worst(tmp_path, capsys):
     blind = classifier(last="b = Constant<value_floats=[0.,0.,0.,-99.,0.,0.,0.,0.]>() logits = Add(z, b)")
     columns = DATA | {

@@ -40,7 +40,9 @@ def check_export(
     if lacking := [name for name in model.input_types() if name not in check.names]:
         return [f"The file needs the input {lacking[0]!r}, which the given inputs do not have."]
     own = model.described(check.example("the given inputs", inputs))
-    outputs, faults = check.run(own, expected := source(inputs)), check.faults
+    if not (expected := source(inputs)):
+        return ["The module returns no tensor, array or number, so nothing could be compared."]
+    outputs, faults = check.run(own, expected), check.faults
     faults += (one.message for one in flaws_in_graph(model.structure))
     if has_probes and not isinstance(outputs, AssayError):
         faults += check.dropped_inputs(expected)
@@ -108,8 +110,10 @@ class _Export:
                 self.run(replace(self._model.described(example), probe="padding", made_up=True), expected)
 
     def dropped_inputs(self, expected: Arrays) -> Iterator[str]:
-        """An exporter leaves out an input that the traced call did not use."""
-        for name in (one for one in self._inputs if one not in self.names.values()):
+        """An exporter drops an input that the traced call did not use. A single number may be a setting."""
+        for name in (
+            one for one, value in self._inputs.items() if value.ndim and one not in self.names.values()
+        ):
             other = self._tried({**self._inputs, name: _changed(self._inputs[name])}) or {}
             example = Example(name, {})
             if any(
@@ -133,6 +137,7 @@ class _Export:
                 yield verdict.message
 
     def _diff(self, example: Example, name: str, actual: Array, expected: Array) -> OutputDiff:
+        actual = actual.reshape(()) if not expected.ndim and actual.size == 1 else actual
         limit, stated = self._settings.fidelity, self._settings.stated_closeness
         if expected.dtype.kind in "iu" and actual.dtype.kind in "iu":
             actual, expected = actual.astype(np.int64), expected.astype(np.int64)
@@ -162,7 +167,8 @@ class _Export:
 
         pairs = {port: port for port in self._types if port in self._inputs}
         ports, names = ([one for one in side if one not in pairs] for side in (self._types, self._inputs))
-        return pairs | paired_names(ports, names, fits)
+        tensors = [name for name in names if self._inputs[name].ndim]
+        return pairs | paired_names(ports, tensors if len(tensors) >= len(ports) else names, fits)
 
 
 def _is_full_mask(value: Array) -> bool:

@@ -73,6 +73,11 @@ class Judged:
         return False in differing or has_other_weights
 
     @property
+    def moved(self) -> frozenset[str]:
+        """The outputs that differ."""
+        return frozenset(diff.output for diff, _ in self.outputs if diff.is_breach)
+
+    @property
     def unfit(self) -> list[Verdict]:
         """Those on outputs that are missing, have another shape, or are no longer finite."""
         return [verdict for diff, verdict in self.outputs if _is_unfit(diff)]

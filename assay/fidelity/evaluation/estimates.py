@@ -14,6 +14,7 @@ from assay.formats.values import Array
 from assay.protocol.data_metrics import loss_name
 
 _NEIGHBOURS = 10
+_NEARLY_ALL = 0.95
 _MOST_NATS = 700.0
 
 
@@ -50,10 +51,35 @@ def evaluation_of(
         lower_is_better=plan.lower_is_better,
         metrics={key: value for key, value in metrics.items() if math.isfinite(value)},
         replicates=tuple(float(f"{one:.9g}") for one in deciding) if np.isfinite(deciding).all() else (),
+        form=_form_of("candidate", tally),
+        baseline_form=_form_of("baseline", tally),
+        is_telling=_is_telling(metrics, tally),
         nonfinite_row=tally.nonfinite_row,
         worst_rows=tuple(WorstRow(row=one.row) if is_private else one for _, one in tally.worst),
         worst_classes=() if is_private else _worst(_classes(tally, plan.labels or ""), False),
         worst_slices=() if is_private else _worst(_slices(tally, bool(baseline)), is_figure_an_error),
+    )
+
+
+def _form_of(role: Role, tally: Tally) -> str:
+    """Accuracy cannot see a lost softmax, nor scores that contradict the model's own label."""
+    shares = {
+        name: np.sum(tally.sums.get(f"{role} {name}", 0)) / tally.sums["rows"].sum()
+        for name in ("bounded", "consistent")
+    }
+    return " and ".join(name for name, share in shares.items() if share >= _NEARLY_ALL)
+
+
+def _is_telling(metrics: Mapping[str, float], tally: Tally) -> bool:
+    """Labels on which the trusted side does worse than a constant answer are not for this output."""
+    if "truth" in tally.sums:
+        mean, square = (
+            tally.sums[name].sum() / tally.sums["rows"].sum() for name in ("truth", "truth squared")
+        )
+        spread = math.sqrt(max(0.0, square - mean**2))
+        return not spread or not metrics.get("baseline_rmse", metrics["rmse"]) > 1.1 * spread
+    return not tally.classes or metrics.get("baseline_accuracy", metrics["accuracy"]) >= 0.5 / len(
+        tally.classes
     )
 
 

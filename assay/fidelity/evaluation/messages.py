@@ -50,6 +50,11 @@ def of_nonfinite(one: Evaluation) -> str:
     return f"{one.data}: on row {one.nonfinite_row:,}, the output {one.outputs[-1]!r} has NaN or infinity."
 
 
+def not_telling(one: Evaluation) -> str:
+    cause = f"{'The baseline' if one.baseline else 'It'} does worse than a constant answer would."
+    return f"{summary(one)} {cause} Check the labels and the inputs, or set `task`, `output` or `metric`."
+
+
 def undefined(one: Evaluation) -> str:
     return f"{one.data} gives no {one.metric}: no position counts, or both models answer NaN."
 

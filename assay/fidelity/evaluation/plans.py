@@ -23,7 +23,7 @@ IGNORED = -100
 _IDS = ("id", "ids", "row_id", "idx")
 _SCORES = re.compile(r"logit|prob|score|pred|class", re.IGNORECASE)
 _POOLED = re.compile(r"embed", re.IGNORECASE)
-_FIRST_ROWS, _SAMPLE_ROWS = 8, 8
+_FIRST_ROWS, _SAMPLE_ROWS, _LABELS_SEEN = 32, 8, 4096
 _CHUNK_BYTES, _CHUNK_ROWS = 4 * 2**20, 2048
 _VOCABULARY = 1000
 
@@ -48,6 +48,10 @@ class Plan:
     outputs: tuple[str, ...] = ()
     """Those two, or all that the user's function gets."""
     is_distribution: bool = False
+    names_classes: bool = False
+    """Its answer is not just the place of its greatest score."""
+    class_axis: int | None = -1
+    """Among positions. None where each score is a yes or a no of its own."""
     next_tokens: str | None = None
     """The column in which each position's label is that of the position after it."""
     metric: str | None = None
@@ -68,7 +72,8 @@ def plan_for(model: OnnxFile, data: DataFile, settings: ModelSettings) -> tuple[
     plan = _columns_for(model, data, layout, settings)
     feeder = Feeder(model, plan.inputs, data.name)
     chunk = next(data.chunks(plan.columns, range(min(layout.rows, _FIRST_ROWS)), _FIRST_ROWS))
-    batch = next(alike_rows(chunk, plan.inputs.values()))
+    groups = alike_rows(chunk, plan.inputs.values())
+    batch = max(groups, key=lambda one: sum(np.size(one.columns[name][0]) for name in plan.inputs.values()))
     batch = batch.part(slice(1 if settings.metric else min(_SAMPLE_ROWS, feeder.suitable_rows(batch))))
     model.load()
     started = time.perf_counter()
@@ -84,13 +89,15 @@ def plan_for(model: OnnxFile, data: DataFile, settings: ModelSettings) -> tuple[
             plan, function=settings.metric, metric="score", outputs=tuple(outputs), lower_is_better=lower
         )
     else:
-        plan = _with_task(plan, batch, _offered(outputs, settings.output), settings.task, data.name)
+        offered = _offered(outputs, settings.output)
+        plan = _with_task(plan, batch, offered, settings.task, data)
     return plan, model.described(feeder.example(batch))
 
 
 def _columns_for(model: OnnxFile, data: DataFile, layout: Layout, settings: ModelSettings) -> Plan:
     ports, labels = list(model.input_types()), settings.labels or LABELS
     outputs = {port.name for port in model.structure.proto.graph.output}
+    labels = labels if settings.labels or labels in layout.columns or "label" in outputs else "label"
     if settings.labels and labels not in layout.columns:
         advice = suggestion(labels, layout.columns) or f" It has {some(map(repr, layout.columns), 8)}."
         raise InvalidModelError(f"{data.name} has no column {labels!r} to take the labels from.{advice}")
@@ -132,7 +139,9 @@ def _offered(outputs: Mapping[str, Array], stated: str | None) -> dict[str, Arra
     return {name: outputs[name] for name in names}
 
 
-def _with_task(plan: Plan, batch: Batch, outputs: Mapping[str, Array], task: Task | None, file: str) -> Plan:
+def _with_task(
+    plan: Plan, batch: Batch, outputs: Mapping[str, Array], task: Task | None, data: DataFile
+) -> Plan:
     labels = np.asarray(batch.columns[plan.labels][0]) if plan.labels else None
     floats = [name for name, one in outputs.items() if is_float(one.dtype)]
     answers = [name for name, one in outputs.items() if name not in floats and one[:1].size == 1]
@@ -141,47 +150,84 @@ def _with_task(plan: Plan, batch: Batch, outputs: Mapping[str, Array], task: Tas
     elif labels is not None:
         floats.sort(key=lambda name: sum(extent > 1 for extent in outputs[name].shape[1:]) > 1)
     scores = outputs[floats[0]] if floats else None
-    task = task or _inferred(plan, batch, floats[0] if floats else "", scores, bool(answers))
+    task = task or _inferred(
+        _labels_in(plan, batch, data), floats[0] if floats else "", scores, bool(answers)
+    )
     answer = answers[0] if answers and task == "classification" else None
     if scores is None and not answer:
         raise InvalidModelError(
-            f"No output of the model suits {task} on {file}. Name a function with `metric`."
+            f"No output of the model suits {task} on {data.name}. Name a function with `metric`."
         )
-    if scores is not None and task == "tokens" and scores.ndim < 3:
+    is_elementwise = (
+        task == "tokens" and scores is not None and labels is not None and labels.size == scores[0].size
+    )
+    if scores is not None and task == "tokens" and scores.ndim < 3 and not is_elementwise:
         raise InvalidModelError(f"The output {floats[0]!r} has no axis of positions, which tokens need.")
     plan = replace(plan, task=task, scores=floats[0] if floats else None, answer=answer)
     plan = replace(plan, outputs=tuple(filter(None, (answer, plan.scores))))
     if task == "embedding" or scores is None:
-        return replace(plan, metric="accuracy" if answer and plan.labels else None)
+        return replace(plan, metric="accuracy" if answer and plan.labels else None, names_classes=True)
     if task == "regression":
         return replace(plan, metric="rmse" if plan.labels else None, lower_is_better=True)
+    is_first = scores.ndim > 3 and (labels is None or labels.shape != scores.shape[1:-1])
+    plan = replace(plan, class_axis=None if is_elementwise else 1 if is_first else -1)
     plan = replace(
-        plan, is_distribution=_is_distribution(scores if scores.ndim < 4 else np.moveaxis(scores, 1, -1))
+        plan,
+        is_distribution=_is_distribution(
+            by_position(scores, plan.class_axis) if task == "tokens" else scores
+        ),
     )
     if task == "classification":
-        return replace(plan, metric="accuracy" if plan.labels else None)
+        places = scores.reshape(len(scores), -1).argmax(axis=1)
+        names_classes = bool(answer) and not (
+            scores[0].size > 1 and np.array_equal(outputs[answer or ""].ravel(), places)
+        )
+        return replace(plan, metric="accuracy" if plan.labels else None, names_classes=names_classes)
     plan = replace(plan, next_tokens=_next_tokens(plan, batch, scores))
     if plan.next_tokens or (plan.labels and scores.ndim == 3 and scores.shape[-1] >= _VOCABULARY):
         return replace(plan, metric="perplexity", lower_is_better=True)
     return replace(plan, metric="accuracy" if plan.labels else None)
 
 
-def _inferred(plan: Plan, batch: Batch, name: str, scores: Array | None, has_answer: bool) -> Task:
+def by_position(scores: Array, class_axis: int | None) -> Array:
+    """With the axes rows, positions and classes."""
+    scores = scores[..., None] if class_axis is None else np.moveaxis(scores, class_axis, -1)
+    return scores.reshape(len(scores), -1, scores.shape[-1])
+
+
+def _labels_in(plan: Plan, batch: Batch, data: DataFile) -> Array | None:
+    """Of the batch, or of many more rows if each has one: the first few counts may all be 0 or 1."""
+    if plan.labels is None:
+        return None
+    own = batch.columns[plan.labels]
+    if isinstance(own, list):
+        return np.asarray(own[0])[None]
+    if own[:1].size * _LABELS_SEEN > _CHUNK_BYTES:
+        return own
+    more = next(data.chunks([plan.labels], range(min(plan.rows, _LABELS_SEEN)), _LABELS_SEEN))
+    return own if isinstance(column := more.columns[plan.labels], list) else column
+
+
+def _inferred(labels: Array | None, name: str, scores: Array | None, has_answer: bool) -> Task:
     if scores is None:
         return "classification"
-    has_positions = scores.ndim > 2 and sum(extent > 1 for extent in scores.shape[1:]) > 1
-    if plan.labels is None:
+    if labels is None:
         if not (_SCORES.search(name) or _is_distribution(scores)):
             return "embedding"
-        return "tokens" if has_positions else "classification"
-    labels = np.asarray(batch.columns[plan.labels])
+        return "tokens" if sum(extent > 1 for extent in scores.shape[1:]) > 1 else "classification"
+    is_binary = labels.dtype.kind in "biuf" and bool(np.isin(labels, (0, 1)).all())
     if labels[:1].size == 1:
-        is_binary = labels.dtype.kind == "b" or (labels.dtype.kind in "iu" and np.isin(labels, (0, 1)).all())
         return "classification" if has_answer or scores[0].size > 1 or is_binary else "regression"
-    if labels.size != scores.size:
+    if labels[0].size != scores[0].size:
         return "tokens"
-    is_one_hot = labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
-    return "classification" if is_one_hot else "regression"
+    if (
+        labels.ndim == 2
+        and labels.dtype.kind in "biuf"
+        and labels.min() >= 0
+        and np.allclose(labels.sum(axis=1), 1)
+    ):
+        return "classification"
+    return "tokens" if is_binary else "regression"
 
 
 def _is_distribution(scores: Array) -> bool:
@@ -198,7 +244,13 @@ def _next_tokens(plan: Plan, batch: Batch, logits: Array) -> str | None:
     columns = (np.asarray(batch.columns[name]) for name in plan.inputs.values() if name not in MASKS)
     names = [name for name in plan.inputs.values() if name not in MASKS]
     for name, ids in zip(names, columns, strict=True):
-        if ids.dtype.kind not in "iu" or ids.ndim != 2 or logits.ndim != 3 or ids.max() >= logits.shape[-1]:
+        if (
+            ids.dtype.kind not in "iu"
+            or ids.ndim != 2
+            or plan.class_axis != -1
+            or logits.ndim != 3
+            or ids.max() >= logits.shape[-1]
+        ):
             continue
         if plan.labels is None:
             repeats = (

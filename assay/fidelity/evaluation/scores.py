@@ -8,13 +8,15 @@ import numpy as np
 
 from assay.errors import InvalidModelError, RunError
 from assay.fidelity.evaluation.feeding import Batch
-from assay.fidelity.evaluation.plans import IGNORED, Plan
+from assay.fidelity.evaluation.plans import IGNORED, Plan, by_position
 from assay.fidelity.side_by_side import Role
 from assay.formats.values import Array, is_float
 from assay.settings import Task
 
 _LEAST_PROBABILITY = 1e-12
 _TOP = 5
+# Segmentation marks a pixel that does not count so.
+_VOID = 255
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,16 @@ def _classification(plan: Plan, answered: Answered, scores: Scores) -> None:
         scores.terms["same"], scores.loss = same, 1.0 - same
         scores.terms |= {"kl": _divergence(logs)} if logs else {}
     scores.answers = answers
+    for role, one in sides.items():
+        scores.terms[f"{role} bounded"] = _is_bounded(one)
+        if plan.answer:
+            scores.terms[f"{role} consistent"] = answers[role] == one.argmax(axis=1)
     if plan.labels is None:
         scores.figures = (
             {"baseline": scores.terms["rows"], "candidate": 1 - scores.loss} if len(answers) > 1 else {}
         )
         return
-    classes = None if plan.answer else logs["candidate"].shape[1]
+    classes = None if plan.names_classes else logs["candidate"].shape[1]
     scores.labels = labels = _classes_of(plan.labels, answered, classes, answers["candidate"])
     scores.figures = right = {role: one == labels for role, one in answers.items()}
     scores.terms |= {f"{role} right": one for role, one in right.items()}
@@ -100,6 +106,12 @@ def _classes_of(column: str, answered: Answered, classes: int | None, like: Arra
     """`classes` is None where the model names its classes itself."""
     labels = _stacked(column, answered)
     labels = labels.reshape(len(labels), -1)
+    if (
+        labels.shape[1] > 1
+        and (is_bad := ~np.isclose(labels.astype(np.float64).sum(axis=1), 1, atol=0.01)).any()
+    ):
+        what = 'is not one class. For a yes or a no in each place, set task = "tokens"'
+        raise answered.bad_label(column, int(is_bad.argmax()), what)
     labels = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0]
     wanted = str if like.dtype.kind == "O" else int | float
     if labels.dtype.kind == "O" or wanted is str:
@@ -141,6 +153,7 @@ def _regression(plan: Plan, answered: Answered, scores: Scores) -> None:
     labels = labels.astype(np.float64)
     if (is_bad := ~np.isfinite(labels).all(axis=1)).any():
         raise answered.bad_label(plan.labels, int(is_bad.argmax()), "has NaN or infinity")
+    scores.terms |= {"truth": labels.mean(axis=1), "truth squared": (labels**2).mean(axis=1)}
     for role, one in sides.items():
         scores.figures[role] = np.abs(one - labels).mean(axis=1)
         scores.terms |= {
@@ -151,13 +164,10 @@ def _regression(plan: Plan, answered: Answered, scores: Scores) -> None:
 
 
 def _tokens(plan: Plan, answered: Answered, scores: Scores) -> None:
-    """A picture's classes are along its second axis, and its pixels are its positions."""
-    sides = {
-        role: np.moveaxis(one, 1, -1).reshape(len(one), -1, one.shape[1]) if one.ndim > 3 else one
-        for role, one in answered.of(plan.scores).items()
-    }
+    sides = {role: by_position(one, plan.class_axis) for role, one in answered.of(plan.scores).items()}
     count, positions, classes = sides["candidate"].shape
-    targets, is_real = _targets(plan, answered, (count, positions), classes)
+    targets, is_real = _targets(plan, answered, (count, positions), max(2, classes))
+    scores.terms |= {f"{role} bounded": _is_bounded(one) for role, one in sides.items()}
     rows = np.nonzero(is_real)[0]
 
     def by_row(values: Array) -> Array:
@@ -198,7 +208,8 @@ def _targets(
             column, 0, f"does not have a class number for each of {shape[1]:,} positions"
         )
     labels = np.pad(labels, [(0, 0), (0, shape[1] - labels.shape[1])]).astype(np.float64)
-    targets = _numbers_of_classes(column, answered, np.where(is_real, labels, IGNORED), classes)
+    is_void = (labels == _VOID) & (classes <= _VOID)
+    targets = _numbers_of_classes(column, answered, np.where(is_real & ~is_void, labels, IGNORED), classes)
     if plan.next_tokens:
         targets = np.pad(targets[:, 1:], [(0, 0), (0, 1)], constant_values=IGNORED)
     return targets, is_real & (targets != IGNORED)
@@ -256,6 +267,11 @@ def _log_probabilities(scores: Array, is_distribution: bool) -> Array:
     logs -= logs.max(axis=1, keepdims=True)
     logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
     return np.asarray(logs)
+
+
+def _is_bounded(scores: Array) -> Array:
+    flat = scores.reshape(len(scores), -1)
+    return np.asarray((flat.min(axis=1) >= 0) & (flat.max(axis=1) <= 1))
 
 
 def _divergence(logs: Mapping[Role, Array]) -> Array:

@@ -1,7 +1,7 @@
 """Judge an evaluation by the user's limits, or else by the rule of 99%. It runs and reads nothing."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -42,6 +42,8 @@ def loss_since(accepted: Sequence[Evaluation], one: Evaluation) -> Loss | None:
     """None unless an accepted evaluation measured the same on the same rows."""
     if (old := twin_among(accepted, one)) is None or not 0 < len(old.replicates) == len(one.replicates):
         return None
+    if not old.is_telling:
+        return None
     difference = np.subtract(old.replicates, one.replicates) * (-1 if one.lower_is_better else 1)
     allowed = allowed_loss(old.replicates[0], lower_is_better=one.lower_is_better)
     return Loss(interval_of(difference, one.metric or "", one.rows), allowed)
@@ -78,9 +80,17 @@ def verdicts_on(
         yield _verdict_on(one, limits, is_vouched_for)
 
 
-def decides(evaluations: Sequence[Evaluation], limits: Sequence[Limit]) -> bool:
-    """Whether they judge a model in place of its distance from its baseline."""
-    return any(one.baseline and _diff_of(one, limits).tolerance.limits for one in evaluations)
+def judged_outputs(evaluations: Sequence[Evaluation], limits: Sequence[Limit]) -> set[str]:
+    """Those that the rows judge in place of their distance from the baseline's."""
+    judging = (one for one in evaluations if one.baseline and _diff_of(one, limits).tolerance.limits)
+    return {
+        name for one in judging if one.is_telling and one.form == one.baseline_form for name in one.outputs
+    }
+
+
+def covers(judged: Collection[str], moved: Collection[str]) -> bool:
+    """A decoder's cache follows from the same weights as its logits."""
+    return bool(judged) and all(name in judged or name.startswith("present") for name in moved)
 
 
 def rows_of(evaluations: Sequence[Evaluation], limits: Sequence[Limit]) -> Iterator[Measurement]:
@@ -92,6 +102,8 @@ def _verdict_on(one: Evaluation, limits: Sequence[Limit], is_vouched_for: bool) 
     has_limits = any(limit.metric in one.metrics for limit in limits)
     if one.nonfinite_row is not None:
         return Verdict(Status.FAIL, say.of_nonfinite(one))
+    if not (one.is_telling or has_limits):
+        return Verdict(Status.INCONCLUSIVE, say.not_telling(one))
     if judge(diff, Policy()).status is Status.FAIL:
         return Verdict(Status.FAIL, say.of_breach(one, diff.broken_limits[0] if has_limits else None))
     if one.metric and one.metric not in one.metrics:
