@@ -2,7 +2,7 @@
 
     python benchmarks/cost_alarms.py [--nights 30]
 
-Three chains of matrix products take about 1, 5 and 25 ms a call. After a quiet first night, each is saved
+Three chains of matrix products take about 0.5, 2 and 10 ms a call. After a quiet first night, each is saved
 again every night with other bytes, while a process for each core multiplies matrices. On the last night, with
 those still running, each model computes its chain five times and gives the same outputs. Exits 1 unless the
 first nights give no regression, and the last gives one of the kind `cost` for each model.

@@ -79,6 +79,8 @@ def test_any_callable_will_do(tmp_path):
         AssertionError, match="the given inputs: the output 'logits' differs from the module's"
     ):
         assert_export(lambda x: x @ TRUE, classifier(0.1), X[:3])
+    with pytest.raises(AssertionError, match="no input for 'lengths'"):
+        assert_export(lambda x, lengths: x @ TRUE * lengths[0] / 6, classifier(), (X[:3], np.array([6, 6])))
     with pytest.raises(AssertionError, match="gave no output"):
         assert_export(lambda x: (x @ TRUE, x), classifier(), X[:3])
 

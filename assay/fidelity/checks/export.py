@@ -112,14 +112,15 @@ class _Export:
     def dropped_inputs(self, expected: Arrays) -> Iterator[str]:
         """An exporter drops an input that the traced call did not use. A single number may be a setting."""
         for name in (
-            one for one, value in self._inputs.items() if value.ndim and one not in self.names.values()
+            one
+            for one, value in self._inputs.items()
+            if value.ndim and value.dtype.kind != "O" and one not in self.names.values()
         ):
-            other = self._tried({**self._inputs, name: _changed(self._inputs[name])}) or {}
-            example = Example(name, {})
-            if any(
-                self._diff(example, key, other[key], expected[key]).is_breach
-                for key in other.keys() & expected.keys()
-            ):
+            value = self._inputs[name]
+            changes = (_changed(value), (value * 0.5).astype(value.dtype))
+            others = (self._tried({**self._inputs, name: one}) or {} for one in changes)
+            pairs = ((key, other[key]) for other in others for key in other.keys() & expected.keys())
+            if any(self._diff(Example(name, {}), key, one, expected[key]).is_breach for key, one in pairs):
                 yield (
                     f"The file has no input for {name!r}, and the module's answer depends on it. "
                     "Export it with a value that has an effect, such as a mask that hides something."

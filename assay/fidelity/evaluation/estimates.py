@@ -78,6 +78,10 @@ def _is_telling(metrics: Mapping[str, float], tally: Tally) -> bool:
         )
         spread = math.sqrt(max(0.0, square - mean**2))
         return not spread or not metrics.get("baseline_rmse", metrics["rmse"]) > 1.1 * spread
+    if "perplexity" in metrics and not tally.classes:
+        classes = tally.sums["classes"].sum() / tally.sums["positions"].sum()
+        is_guessed = metrics.get("baseline_accuracy", metrics["accuracy"]) < 1.5 / classes
+        return not (is_guessed and metrics.get("baseline_perplexity", metrics["perplexity"]) > classes)
     return not tally.classes or metrics.get("baseline_accuracy", metrics["accuracy"]) >= 0.5 / len(
         tally.classes
     )

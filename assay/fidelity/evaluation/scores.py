@@ -187,6 +187,7 @@ def _tokens(plan: Plan, answered: Answered, scores: Scores) -> None:
         surprise, right = by_row(-one[np.arange(len(true)), true]), by_row(tops[role] == true)
         scores.terms |= {f"{role} surprise": surprise, f"{role} right": right}
         scores.figures[role] = (right if plan.metric == "accuracy" else surprise) / real.clip(1)
+    scores.terms["classes"] = real * max(2, classes)
     if scores.figures:
         rise = scores.figures["candidate"] - scores.figures.get("baseline", float(plan.metric == "accuracy"))
         scores.loss = -rise if plan.metric == "accuracy" else rise
