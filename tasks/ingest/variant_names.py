@@ -79,11 +79,14 @@ def is_ambiguous(model: str) -> bool:
     file = model.lower().rpartition("/")[2]
     if _SAYS_ANY.search(file):
         return "model" not in file and not _SAYS_ANY.search(_SAYS_AMBIGUOUS.sub("", file))
-    return not states_fewer_bits(model) and not file.endswith(".ort")
+    # In a longer name, as in `add_int8/`, the word may be about the inputs.
+    folders = (one for one in model.lower().split("/")[:-1] if not _without_variant(one))
+    return not (any(states_fewer_bits(f"{one}.onnx") for one in folders) or file.endswith(".ort"))
 
 
 def states_fewer_bits(model: str) -> bool:
-    return _read(_SAYS_AMBIGUOUS.sub("", model.lower())).rank[0] > 0
+    """By the name of its file."""
+    return _read(_SAYS_AMBIGUOUS.sub("", model.lower().rpartition("/")[2])).rank[0] > 0
 
 
 def is_version_of(model: str, baseline: str) -> bool:

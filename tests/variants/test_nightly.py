@@ -6,7 +6,7 @@ import pytest
 import assay
 from assay import ModelSettings, Settings
 from assay.cli import main
-from tests.fleets import save
+from tests.fleets import DOUBLE, model, save
 from tests.variants.networks import ROWS, W, edited, half, network, variant
 from tests.variants.test_faults import NORMALIZED
 
@@ -34,6 +34,9 @@ FLEET = {
     "sales/forecast.onnx": (network, "pass", None),
     "sales/forecast_q2.onnx": (lambda: network(**OTHER), "pass", None),
     "sales/forecast_q4.onnx": (lambda: variant("dense", "4 bits"), "pass", "sales/forecast.onnx"),
+    "add/model.onnx": (model, "pass", None),
+    "add_int16/model.onnx": (lambda: model(DOUBLE.replace("float", "int16")), "pass", None),
+    "net_int8/model.onnx": (lambda: variant("convolutional", "dynamic"), "error", "net/model.onnx"),
     "served/1/model.onnx": (network, "pass", None),
     "served/2/model.onnx": (lambda: network(**OTHER), "pass", "served/1/model.onnx"),
     "limited/alone.onnx": (network, "inconclusive", None),

@@ -24,7 +24,7 @@ from assay.outside_faults import raise_if_outside_fault
 from assay.runtime.models.base import Model
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.models.precision import HALF, narrowness
-from assay.runtime.models.traits import attention_by_lengths
+from assay.runtime.models.traits import attention_by_lengths, weight_count
 from assay.runtime.sandbox.child import checkpoint
 from assay.settings import ModelSettings
 
@@ -106,7 +106,8 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
     baseline, variant, limits = pair.baseline, pair.variant, pair.settings.fidelity
     is_narrower = pair.relation not in ("itself", "version") and _is_narrower(variant, baseline)
     if pair.relation == "variant if narrower":
-        pair = replace(pair, relation="variant" if is_narrower else "likely variant")
+        has_weights = isinstance(variant, OnnxFile) and weight_count(variant.structure.proto) > 0
+        pair = replace(pair, relation="variant" if is_narrower and has_weights else "likely variant")
     is_judged, policy = bool(limits) or pair.relation != "version", _policy_for(pair, is_narrower)
     is_widened = HALF in variant.precision and variant.target.device == "cpu"
     seen = Seen(keeps_references=is_narrower and is_widened)

@@ -50,7 +50,7 @@ class Settling:
             return
         if own.dtype.kind != "f" or theirs.dtype.kind != "f":
             most = 0 if traced.suspect else own.size * _MOST_OTHER_LABELS
-            is_alike = own.shape == theirs.shape and np.count_nonzero(own != theirs) <= most
+            is_alike = own.shape == theirs.shape and _unequal(own, theirs) <= most
             gap = Gap(1.0, 0.0 if is_alike else math.inf)
         else:
             lanes = {lane: tuple(map(_as_one, getattr(traced, lane))) for lane in ("fine", "coarse")}
@@ -169,6 +169,11 @@ def _is_pairable(traced: Traced) -> bool:
 
 def _value_of(twin: Record, traced: Traced) -> Array:
     return twin.value.astype(np.asarray(traced.own).dtype, copy=False)
+
+
+def _unequal(own: Array, theirs: Array) -> int:
+    """Floats of eight bits come here too, and their NaN equals NaN."""
+    return int(np.count_nonzero((own != theirs) & ((own == own) | (theirs == theirs))))
 
 
 def _stands_out(own: Gap, mended: Gap) -> bool:
