@@ -12,7 +12,7 @@ from assay.fidelity.evaluation.estimates import evaluation_of
 from assay.fidelity.evaluation.running import tally_of
 from assay.fidelity.evaluation.tallies import Tally
 from assay.fidelity.results import Evaluation
-from assay.outside_faults import as_outside_fault, outside_fault_in
+from assay.outside_faults import as_outside_fault
 from assay.runtime.sandbox.parent import SandboxError
 from assay.tasks.evaluate.files import opened
 from assay.tasks.plan import expected_memory
@@ -85,7 +85,7 @@ def _tally(job: Job, trial: Trial, rows: range) -> Tally | Failure:
     except (InvalidModelError, RunError) as error:
         return Failure(error)
     except (AssayError, OSError) as error:
-        return Failure(outside_fault_in(error) or as_outside_fault(error))
+        return Failure(as_outside_fault(error))
 
 
 def _added_up(job: Job, trial: Trial, results: list[Tally | Failure | AssayError]) -> Evaluation | AssayError:

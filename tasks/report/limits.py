@@ -78,7 +78,7 @@ def under_limits(run: StoredRun, result: ModelResult, given: ModelSettings) -> R
         after += (verdict_on(diff, Policy()) for diff in has)
         rejudged.renew("baseline", [row for diff in has for row in diff.rows()])
     after += verdicts_of(result.targets)
-    is_baseline = any(one.baseline and one.baseline.model == result.model for one in run.results.values())
+    is_baseline = result.model in run.compared_baselines
     was, now = (
         applying(one, result.evaluations, is_baseline=is_baseline) for one in (old_limits, new_limits)
     )
@@ -188,8 +188,7 @@ def _is_alone(run: StoredRun, result: ModelResult) -> bool:
     """Whether it ran, and is neither a variant nor the baseline of one."""
     if result.baseline or not labelled_examples(result) or _has_baseline(run, result):
         return False
-    paired = {one.baseline.model for one in run.results.values() if one.baseline}
-    return result.model not in paired and result.model not in run.baselines_by_name.values()
+    return result.model not in run.compared_baselines and result.model not in run.baselines_by_name.values()
 
 
 def _has_baseline(run: StoredRun, result: ModelResult) -> bool:

@@ -32,6 +32,11 @@ class StoredRun:
         return baselines_by_name(self.results)
 
     @cached_property
+    def compared_baselines(self) -> set[str]:
+        """The models that the run compared another with."""
+        return {one.baseline.model for one in self.results.values() if one.baseline}
+
+    @cached_property
     def rows(self) -> Rows:
         try:
             return read_measurements(self.store, self.run.metrics, self.run.run_id)

@@ -134,7 +134,10 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
         return replace(judged, is_variant=False)
     if seen.trials:
         judging = _Judging(pair, check, judged)
-        judging.by_precision() if is_narrower else judging.at_full_precision()
+        if is_narrower:
+            judging.by_precision()
+        else:
+            judging.at_full_precision()
     return replace(judged, doing="")
 
 

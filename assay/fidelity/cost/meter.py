@@ -1,5 +1,6 @@
 """Measure a model's load, its warm calls and its memory."""
 
+import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -66,7 +67,7 @@ class Meter:
         is_tiny = busy < _TINY_SECONDS
         return Cost(
             load_seconds=self._load_seconds,
-            warm_seconds=(walls[last // 2] + walls[-(last // 2) - 1]) / 2,
+            warm_seconds=statistics.median(walls),
             spread_seconds=walls[last - last // 4] - walls[last // 4],
             busy_seconds=busy,
             calibration_seconds=None if is_tiny or model.target.device == "cuda" else _calibration(),

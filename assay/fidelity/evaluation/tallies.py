@@ -42,7 +42,7 @@ class Tally:
 
     def add(self, plan: Plan, batch: Batch, scores: Scores) -> None:
         groups = batch.rows % GROUPS
-        self.merge_sums({name: np.bincount(groups, one, GROUPS) for name, one in scores.terms.items()})
+        _add_up(self.sums, {name: np.bincount(groups, one, GROUPS) for name, one in scores.terms.items()})
         if scores.labels is not None:
             self._add_classes(groups, scores.labels, scores.answers)
         if scores.figures:
@@ -57,7 +57,7 @@ class Tally:
             self._note_nonfinite(int(batch.rows[scores.is_spoiled.argmax()]))
 
     def merge(self, other: "Tally") -> None:
-        self.merge_sums(other.sums)
+        _add_up(self.sums, other.sums)
         for label, counts in other.classes.items():
             _add_up(self.classes.setdefault(label, {}), counts)
         for name, values in other.slices.items():
@@ -65,9 +65,6 @@ class Tally:
         self._keep_worst(other.worst)
         self.kept |= other.kept
         self._note_nonfinite(other.nonfinite_row)
-
-    def merge_sums(self, sums: Mapping[str, Array]) -> None:
-        _add_up(self.sums, sums)
 
     def usable_slices(self) -> dict[str, dict[Value, Array]]:
         """A column with very many values names rows, and is no way to slice them."""
