@@ -3,6 +3,7 @@
 from . import testing as testing
 from ._version import __version__ as __version__
 from .api.accept import accept as accept
+from .api.bisect import Bisection as Bisection, TriedRelease as TriedRelease, bisect as bisect
 from .api.check import check as check, elaborate as elaborate
 from .api.compare import Comparison as Comparison, compare as compare
 from .api.demo.nights import demo as demo
@@ -51,6 +52,7 @@ from .fidelity.results import (
 )
 from .flows.cluster.worker import worker as worker
 from .flows.cluster.worker_plan import WorkerPlan as WorkerPlan
+from .flows.gate import gate as gate
 from .flows.nightly import nightly as nightly
 from .flows.prefect.serve import Schedule as Schedule, Serving as Serving, serve as serve
 from .flows.report import make_report as make_report
@@ -59,8 +61,11 @@ from .formats.onnx_import.redaction import WeightSummary as WeightSummary
 from .protocol.findings import Finding as Finding
 from .report.records import (
     AcceptedRegression as AcceptedRegression,
+    AlreadyBad as AlreadyBad,
+    Change as Change,
     Event as Event,
     FleetSummary as FleetSummary,
+    Gate as Gate,
     Report as Report,
     Unjudged as Unjudged,
 )
@@ -70,6 +75,7 @@ from .rules.fixes import Fix as Fix, fix as fix
 from .rules.optimize.blockers import Blocker as Blocker
 from .rules.optimize.boundary import Boundary as Boundary, BoundaryValue as BoundaryValue
 from .rules.optimize.report import QuantizationEntry as QuantizationEntry, TargetReport as TargetReport
+from .runtime.engines.interface import Engine as Engine, EngineSession as EngineSession
 from .runtime.engines.ort.wheels import install_runtime as install_runtime
 from .settings import (
     InputSettings as InputSettings,

@@ -16,6 +16,8 @@ Device = Literal["auto", "cpu", "cuda"]
 Optimizer = Literal["off", "basic", "extended", "all"]
 Task = Literal["classification", "regression", "tokens", "embedding"]
 
+ONNX_RUNTIME, LATEST = "onnxruntime", "latest"
+
 _EVERY_METRIC = (*METRICS, *DATA_METRICS)
 
 
@@ -115,6 +117,8 @@ class ModelSettings:
 class TargetSettings:
     """Another way to run the models, which is compared with the CPU."""
 
+    engine: str = ONNX_RUNTIME
+    """Or "openvino", or the name of one that a package adds."""
     provider: str = "cpu"
     """cpu, cuda, or the name of one of ONNX Runtime's execution providers."""
     options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
@@ -122,6 +126,8 @@ class TargetSettings:
     optimizer: Optimizer = "all"
     python: str | None = None
     """The absolute path of another environment's interpreter, whose ONNX Runtime then runs the models."""
+    runtime: str | None = None
+    """A release of ONNX Runtime, or "latest". Each worker installs it in an environment of its own."""
     fidelity: str | None = None
     """Limits against the CPU. With none it is judged by the model's noise, and by its own history."""
     models: tuple[str, ...] = ("*",)
@@ -132,6 +138,16 @@ class TargetSettings:
             raise UsageError(f"optimizer must be off, basic, extended or all, not {self.optimizer!r}.")
         if self.python is not None and not Path(self.python).is_absolute():
             raise UsageError("python must be an absolute path, since each worker has a folder of its own.")
+        if self.runtime is not None:
+            object.__setattr__(self, "runtime", release_named(self.runtime))
+        if self.runtime and self.python:
+            raise UsageError("A target has either a runtime or a python.")
+        of_runtime = self.provider.lower(), self.optimizer, self.python or self.runtime, self.session_options
+        if self.engine != ONNX_RUNTIME and of_runtime != ("cpu", "all", None, {}):
+            raise UsageError(
+                f"The engine {self.engine} takes only options. The keys provider, session_options, "
+                "optimizer, python and runtime are for ONNX Runtime."
+            )
         if isinstance(self.models, str):
             raise UsageError("models must be a list of patterns.")
 
@@ -223,6 +239,20 @@ def matches(pattern: str, model: str) -> bool:
     pattern = pattern.removeprefix("./").rstrip("/")
     literally = model == pattern or model.startswith(f"{pattern}/")
     return literally or fnmatchcase(model, pattern) or fnmatchcase(model, f"{pattern}/*")
+
+
+def release_named(text: str) -> str:
+    """A release of ONNX Runtime as an index spells it. People also write it as its tag does, with a v."""
+    if (name := text.strip().lower()) == LATEST:
+        return name
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return str(Version(name))
+    except InvalidVersion:
+        raise UsageError(
+            f'{text!r} is no release of ONNX Runtime. Write one such as "1.23.2", or "latest".'
+        ) from None
 
 
 def _require_readable(limits: str | None, metrics: tuple[str, ...]) -> None:

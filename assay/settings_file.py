@@ -29,7 +29,7 @@ _TEXT_KEYS: tuple[str, ...] = (
     "webhook",
     "fleet",
 )
-_TEXT_KEYS += ("data", "labels", "output", "metric")
+_TEXT_KEYS += ("data", "labels", "output", "metric", "engine", "runtime")
 _PLACE_KEYS = ("config", "source", "store")
 _SMALLEST_MEMORY_LIMIT = 10**6
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
@@ -59,6 +59,8 @@ _EXPECTED = {
     "reuse_days": "a number of days",
     "provider": 'a name, such as "cuda"',
     "optimizer": '"off", "basic", "extended" or "all"',
+    "engine": 'a name, such as "openvino"',
+    "runtime": 'a release in quotes, such as "1.23.2" or "latest"',
     "python": 'a path, such as "/opt/ort-1.20/bin/python"',
     "operator_libraries": 'a list of paths, such as ["/opt/lib/libortextensions.so"]',
     "models": 'a list of patterns, such as ["vision/*"]',
@@ -135,10 +137,14 @@ def _tables(record: Any, written: Any, label: str) -> dict[str, Any]:
     if not isinstance(written, dict) or not all(isinstance(table, dict) for table in written.values()):
         example = "targets.gpu" if record is TargetSettings else 'models."team/model.onnx"'
         raise UsageError(f"{label} must hold one table for each name, as in [{example}].")
-    return {
-        name: record(**_values(record, table, f'{label}."{name}".'.__add__))
-        for name, table in written.items()
-    }
+    tables = {}
+    for name, table in written.items():
+        values = _values(record, table, f'{label}."{name}".'.__add__)
+        try:
+            tables[name] = record(**values)
+        except UsageError as error:
+            raise UsageError(f'{label}."{name}" is not usable: {error}') from None
+    return tables
 
 
 def _typed(key: str, written: Any, kind: Any) -> Any:

@@ -10,6 +10,7 @@ import msgspec
 
 from assay.errors import StorageError
 from assay.fidelity.results import Run
+from assay.flows.checking import check_models
 from assay.flows.cluster.pool import Progress, Workers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.report.markdown import render_markdown
@@ -24,12 +25,11 @@ from assay.storage.store import Store
 from assay.storage.uploaded_tree import open_source
 from assay.tasks.cache.keys import environment_stamp
 from assay.tasks.cache.reuse import Reuse
-from assay.tasks.evaluate.concluding import evaluate_all
 from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
 from assay.tasks.pipeline import Due
-from assay.tasks.plan import check_all, plan, plan_unjudged, with_history
+from assay.tasks.plan import plan, with_history
 from assay.tasks.record import record
 from assay.tasks.records import Job, Outcome
 from assay.tasks.rivals import with_rivals
@@ -79,15 +79,8 @@ def nightly(
                 return workers.spread_for(phase, progress, track.progress)
 
             ingested = track("ingest", partial(_ingest, job, opened_store, workers, spread("ingest")))
-            planned, work, outcomes = ingested.job, ingested.work, ingested.carried
-            if work:
-                planned = replace(planned, target=replace(planned.target, threads=workers.cluster.threads))
-            outcomes |= track("check", partial(check_all, planned, spread("check"), work))
-            if work := list(plan_unjudged(planned, work, outcomes)):
-                outcomes |= track("baselines", partial(check_all, planned, spread("baselines"), work))
-            if any(one.awaits_data for one in outcomes.values()):
-                accepted = ingested.history.ledger.models
-                outcomes |= track("data", partial(evaluate_all, planned, spread("data"), outcomes, accepted))
+            planned, accepted = ingested.job, ingested.history.ledger.models
+            outcomes = check_models(planned, ingested.work, ingested.carried, accepted, track, spread)
             in_order = [outcomes[model] for model in ingested.ids]
             if all(outcome.result.outside_fault for outcome in in_order):
                 cause = in_order[0].result.message
@@ -117,7 +110,7 @@ class _Ingested(NamedTuple):
 def _ingest(job: Job, store: Store, workers: Workers, spread: Spread) -> _Ingested:
     listing = {entry.key: entry for entry in job.source.list()}
     fleets, source, runtime = list_fleets(store), storable(job.source.location), workers.runtime()
-    target = Target.of(job.settings, runtime.device)
+    target = Target.of(job.settings, runtime.device, workers.threads)
     job = replace(job, target=target, runtime_version=runtime.version, device_reason=runtime.reason)
     reuse, name = Reuse(job, environment_stamp(job, runtime.machines)), job.settings.fleet
     reuse.recall(store, known := known_fleet(fleets, name, source))

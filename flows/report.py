@@ -1,23 +1,21 @@
 """Report on a stored run: as it was found, against another run, or by other limits."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from assay.errors import UsageError
 from assay.fidelity.history.regressions import with_own_statuses
 from assay.fidelity.results import Run
 from assay.flows.prefect.tracking import Track, run_flow
-from assay.report.junit import render_junit
+from assay.flows.report_files import PathLike, as_written, paths_of, write_forms
 from assay.report.markdown import render_markdown
 from assay.report.page import render_page
 from assay.report.records import Report, report_of
 from assay.settings import Settings
-from assay.storage.backends.disk import explained, replacing
 from assay.storage.fleets import Fleet, fleet_called, list_fleets
 from assay.storage.past_runs import latest_readable, read_nights
 from assay.storage.runs import fleet_key_in, read_run, run_ids
@@ -28,8 +26,6 @@ from assay.tasks.report.rejudge import Judged, against_run, by_other_limits
 from assay.tasks.report.standing import less_accepted, summaries_of
 from assay.tasks.report.stored_run import StoredRun
 from assay.text import storable
-
-PathLike = str | os.PathLike[str]
 
 
 class _Scope(NamedTuple):
@@ -56,10 +52,7 @@ def make_report(
     `against` names a run to stand in for the accepted results. The rtol, atol, fidelity and max_latency in
     `limits` replace the run's own.
     """
-    forms = {"html": html, "markdown": markdown, "junit": junit}
-    paths = {form: Path(path) for form, path in forms.items() if path is not None}
-    if len({path.absolute() for path in paths.values()}) < len(paths):
-        raise UsageError("Two forms of the report have the same path. Give each its own.")
+    paths = paths_of(html=html, markdown=markdown, junit=junit)
     opened, damaged = Store.open(os.fspath(store), create=False), list[str]()
     fleets = list_fleets(opened)
     run, unread = _chosen_run(opened, fleets, run_id, fleet, damaged)
@@ -108,15 +101,9 @@ def _stages(
         whole_store=scope.whole_store,
         trend_runs=tuple(night.run_id for night in nights),
         store=storable(stored.store.location),
-        written={form: storable(str(path.absolute())) for form, path in paths.items()},
+        written=as_written(paths),
     )
-    renderers: dict[str, Callable[[Report], str]] = {
-        "html": partial(render_page, nights=nights, rows=judged.rows, plots=plots),
-        "markdown": render_markdown,
-        "junit": render_junit,
-    }
-    for form, path in paths.items():
-        track(form, partial(_write, path, renderers[form], report))
+    write_forms(report, paths, partial(render_page, nights=nights, rows=judged.rows, plots=plots), track)
     return report
 
 
@@ -134,14 +121,3 @@ def _judge(stored: StoredRun, other: StoredRun | None, limits: Settings | None, 
         warnings.append(f"The run {other.run.run_id} is of another fleet, {other.run.fleet}.")
     run = replace(judged.run, warnings=tuple(dict.fromkeys(warnings)))
     return Judged(run, judged.rows, judged.history, judged.unjudged)
-
-
-def _write(path: Path, render: Callable[[Report], str], report: Report) -> None:
-    """A plain file appears whole. A link, a pipe or a device such as /dev/stdout must not be replaced."""
-    data = render(report).encode()
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        with explained("write", path), path.open("wb") as stream:
-            stream.write(data)
-    else:
-        with replacing(path) as file:
-            file.write(data)

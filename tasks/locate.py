@@ -8,13 +8,16 @@ from msgspec import structs
 from assay.errors import AssayError, DamagedError, NotFoundError, OutageError
 from assay.fidelity.checks.baseline import labelled_examples
 from assay.fidelity.history.regressions import has_regressed
+from assay.fidelity.history.targets import worsened
 from assay.fidelity.locate.regression import Evidence, locate_regression
 from assay.fidelity.results import Located, ModelResult, Status
 from assay.outside_faults import outside_fault_in
 from assay.protocol.bundle import Bundle
 from assay.runtime.sandbox.parent import SandboxError
+from assay.runtime.target import Target
 from assay.tasks.records import Baseline, Outcome
 from assay.tasks.worker.blobs import accepted_table, fetch
+from assay.tasks.worker.devices import named_target
 from assay.tasks.worker.local_model import LocalModel
 
 _RUNS = 8
@@ -67,8 +70,18 @@ def _located(
         old_model=_bundle_of(local, accepted) if is_new_model else None,
         baseline=LocalModel(local.job, baseline.model, local.stack).open() if baseline else None,
         scratch=local.scratch(),
+        target=_worsened_target(local, outcome, accepted),
     )
-    return local.run(locate_regression, local.open(), evidence, runs=_RUNS)
+    return local.run(locate_regression, local.open(), evidence, runs=_RUNS, on=evidence.target)
+
+
+def _worsened_target(local: LocalModel, outcome: Outcome, accepted: ModelResult) -> Target | None:
+    """If the model's own outputs are as they were, and a target's are not."""
+    result, job = outcome.result, local.job
+    if result.drift or any(row.passed is False and not row.target for row in outcome.measurements):
+        return None
+    worse = (one for one in worsened(accepted.targets, result.targets) if one.agreements)
+    return next((named_target(job.run_id, job.settings, one.name, job.target.threads) for one in worse), None)
 
 
 def _bundle_of(local: LocalModel, accepted: ModelResult) -> Bundle | None:

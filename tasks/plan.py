@@ -18,10 +18,12 @@ _COPIES_OF_A_MODEL = 4
 _HEADROOM = 1.25
 
 
-def with_history(job: Job, ledger: Ledger, models: Iterable[FleetModel]) -> list[FleetModel]:
-    """Each model with its accepted result and its baseline."""
+def with_history(
+    job: Job, ledger: Ledger, models: Iterable[FleetModel], others: Iterable[str] = ()
+) -> list[FleetModel]:
+    """Each model with its accepted result and its baseline, which may also be among the ids in `others`."""
     models = [model for model in models if model.id in ledger.models or not is_unread_companion(model)]
-    baselines = baseline_ids(job.settings, [model.id for model in models])
+    baselines = baseline_ids(job.settings, [*(model.id for model in models), *others])
     originals = set(baselines.values())
     return [
         replace(

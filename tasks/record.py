@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from assay._version import __version__
 from assay.fidelity.history.regressions import judge_history, with_nodes, with_regressed_statuses
-from assay.fidelity.results import Run
+from assay.fidelity.results import ModelResult, Regression, Run
+from assay.storage.fleets import Fleet
 from assay.storage.history import History, restore_pointers
 from assay.storage.ledger import store_ledger, write_pointer
 from assay.storage.metrics_table import metrics_key, write_metrics
@@ -21,7 +22,22 @@ from assay.text import storable
 def record(job: Job, history: History, reuse: Reuse, outcomes: list[Outcome], warnings: list[str]) -> Run:
     results, fleet = [outcome.result for outcome in outcomes], history.fleet
     accepted, regressions = judge_history(history.ledger.models, job.run_id, results)
-    run = Run(
+    run = with_regressed_statuses(run_of(job, fleet, results, with_nodes(regressions, results), warnings))
+    if job.sink:
+        run = replace(run, ledger=store_ledger(job.sink, replace(history.ledger, models=accepted)))
+        restore_pointers(job.sink, history, reread=job.full)
+        # In this order a stopped run leaves no metrics alone, which would be the sign of a lost history.
+        write_pointer(job.sink, run, reuse.left_by(outcomes, accepted))
+        write_metrics(job.sink, run, {outcome.model.id: outcome.measurements for outcome in outcomes})
+        write_run(job.sink, run)
+        clear_progress(job.sink, fleet.key, run.run_id)
+    return run
+
+
+def run_of(
+    job: Job, fleet: Fleet, results: list[ModelResult], regressions: list[Regression], warnings: list[str]
+) -> Run:
+    return Run(
         run_id=job.run_id,
         started_at=job.started_at,
         finished_at=datetime.now(UTC),
@@ -35,17 +51,7 @@ def record(job: Job, history: History, reuse: Reuse, outcomes: list[Outcome], wa
         device_reason=job.device_reason,
         metrics=metrics_key(job.run_id, job.started_at),
         history=history_key(fleet.key, job.run_id),
-        ledger=store_ledger(job.sink, replace(history.ledger, models=accepted)) if job.sink else None,
         warnings=tuple(map(storable, warnings)),
         models=tuple(results),
-        regressions=tuple(with_nodes(regressions, results)),
+        regressions=tuple(regressions),
     )
-    run = with_regressed_statuses(run)
-    if job.sink:
-        restore_pointers(job.sink, history, reread=job.full)
-        # In this order a stopped run leaves no metrics alone, which would be the sign of a lost history.
-        write_pointer(job.sink, run, reuse.left_by(outcomes, accepted))
-        write_metrics(job.sink, run, {outcome.model.id: outcome.measurements for outcome in outcomes})
-        write_run(job.sink, run)
-        clear_progress(job.sink, fleet.key, run.run_id)
-    return run

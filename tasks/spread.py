@@ -37,3 +37,8 @@ class Spread(Protocol):
     def __call__(
         self, step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]
     ) -> list[Result | AssayError]: ...
+
+
+def here(step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]) -> list[Result | AssayError]:
+    """The `Spread` that does it all in this process, for work that needs no other."""
+    return [*step(job, [one.item for one in work], [])]

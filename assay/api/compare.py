@@ -6,28 +6,31 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from assay.api.compare_data import DataComparison
-from assay.api.given import Inputs, ModelLike, example_of, location_of
+from assay.api.given import Inputs, ModelLike, example_of, location_of, unused_folder
 from assay.api.one_model import Converted, OneModel, one_model
 from assay.errors import AssayError, StorageError, UsageError
 from assay.fidelity.checks.candidate import check_candidate, of_side, rows_of, verdict_of
 from assay.fidelity.checks.variant import Judged
 from assay.fidelity.execution import Probing, verdict_on_crash
-from assay.fidelity.probe_limits import within_limits
+from assay.fidelity.probe_limits import Chosen, within_limits
 from assay.fidelity.results import Cost, Evaluation, Located, Measurement, Status, Verdict, verdict_for
 from assay.fidelity.side_by_side import RUNS, Call, Role
+from assay.runtime.engines import runtime_version
+from assay.runtime.engines.placement import PlacementLog, watched
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
-from assay.settings import Device, ModelSettings, Optimizer, Settings
+from assay.settings import Device, ModelSettings, Optimizer, Settings, TargetSettings
 from assay.storage.backends.disk import explained
 from assay.tasks.convert.workloads import find_data_files
 from assay.tasks.provenance import first_outcome
 from assay.tasks.validate import validate
 from assay.tasks.worker.checkout import require_unchanged
-from assay.tasks.worker.devices import probe_device
+from assay.tasks.worker.devices import probe_device, require_usable, runtime_of_target, target_here
 from assay.tasks.worker.local_model import LocalModel
+from assay.tasks.worker.workspace import workspace_of
 
 _RUNS_TO_LOCATE = 8
 
@@ -47,6 +50,9 @@ class Comparison:
     evaluations: tuple[Evaluation, ...] = ()
     baseline_cost: Cost | None = None
     candidate_cost: Cost | None = None
+    baseline_runtime: str = ""
+    """The engine or the release that ran it, with its precision. Empty for Assay's own ONNX Runtime."""
+    candidate_runtime: str = ""
 
     @property
     def is_bad(self) -> bool:
@@ -69,31 +75,34 @@ def compare(
     candidate_device: Device | None = None,
     baseline_optimizer: Optimizer = "all",
     candidate_optimizer: Optimizer = "all",
+    baseline_target: str | TargetSettings | None = None,
+    candidate_target: str | TargetSettings | None = None,
 ) -> Comparison:
     """Run two models on `inputs`, or else on the baseline's samples, the candidate's, or made-up inputs.
 
     `data` is an npz or Parquet file whose rows they also run on, and `labels` its column of true answers.
     Each model is whatever `run` takes. `limit` is such as "cosine >= 0.99". `reproducer` names a new or empty
     folder for the located node, which then holds real weights and inputs. Nothing else is stored.
+    A side's target is a name in `settings.targets`, an engine's name, or the settings of one. It takes the
+    place of that side's device and optimizer.
     """
     settings, stated = settings or Settings(), ModelSettings(fidelity=limit, labels=labels)
-    folder = None if reproducer is None else Path(reproducer).absolute()
-    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{reproducer} is in use. Name a new or empty folder, or remove that one first.")
-    for level in {baseline_optimizer, candidate_optimizer} - set(get_args(Optimizer)):
-        raise UsageError(f"The optimizer's levels are {', '.join(get_args(Optimizer))}, not {level!r}.")
-    devices = [
-        replace(settings, device=one or settings.device).device for one in (baseline_device, candidate_device)
-    ]
+    folder = None if reproducer is None else unused_folder(reproducer)
+    ways = (
+        _way(settings, "baseline", baseline_target, baseline_device, baseline_optimizer),
+        _way(settings, "candidate", candidate_target, candidate_device, candidate_optimizer),
+    )
     with ExitStack() as stack:
         locations = [location_of(baseline, stack)]
         locations.append(locations[0] if candidate is baseline else location_of(candidate, stack))
         first, second = (stack.enter_context(one_model(one, settings)) for one in locations)
         if inputs is not None:
             first, second = first.without_samples(), second.without_samples()
-        probed = {device: probe_device(second.job.run_id, device) for device in devices}
-        theirs = _opened(first, Target.of(settings, probed[devices[0]].device, 0, baseline_optimizer))
-        ours = _opened(second, Target.of(settings, probed[devices[1]].device, 0, candidate_optimizer))
+        run_id = second.job.run_id
+        targets = [_target(run_id, settings, way) for way in ways]
+        runtimes = [runtime_of_target(run_id, target) for target in targets]
+        version = workspace_of(run_id).own_work(ModelSettings(), runtime_version, targets[1])
+        theirs, ours = _opened(first, targets[0]), _opened(second, targets[1])
         scratch = ours.local.scratch() if locate or folder else None
         written = scratch / "reproducer" if scratch and folder else None
         stated = stated.over(ours.local.own_settings)
@@ -113,16 +122,49 @@ def compare(
         status=verdict.status,
         message=verdict.message,
         warnings=tuple(dict.fromkeys([*warnings, *judged.warnings])),
-        baseline_device=probed[devices[0]].device,
-        candidate_device=probed[devices[1]].device,
-        runtime_version=probed[devices[1]].version,
+        baseline_device=targets[0].device,
+        candidate_device=targets[1].device,
+        runtime_version=version,
         metrics=(*on_data.measurements, *rows_of(judged, has_limits=bool(on_data.settings.fidelity))),
         located=judged.located,
         reproducer=folder if judged.located else None,
         evaluations=on_data.evaluations,
         baseline_cost=judged.costs.get("baseline"),
         candidate_cost=judged.costs.get("candidate"),
+        baseline_runtime=" in ".join(filter(None, [runtimes[0], judged.precisions.get(targets[0])])),
+        candidate_runtime=" in ".join(filter(None, [runtimes[1], judged.precisions.get(targets[1])])),
     )
+
+
+class _OwnRuntime(NamedTuple):
+    device: Device
+    optimizer: Optimizer
+
+
+def _way(
+    settings: Settings,
+    role: Role,
+    target: str | TargetSettings | None,
+    device: Device | None,
+    optimizer: Optimizer,
+) -> _OwnRuntime | TargetSettings:
+    """How one side is to run."""
+    if optimizer not in get_args(Optimizer):
+        raise UsageError(f"The optimizer's levels are {', '.join(get_args(Optimizer))}, not {optimizer!r}.")
+    if target is None:
+        return _OwnRuntime(replace(settings, device=device or settings.device).device, optimizer)
+    if device or optimizer != "all":
+        raise UsageError(f"The {role}'s target has its own device and optimizer, so it takes no other.")
+    if isinstance(target, TargetSettings):
+        return target
+    return settings.targets.get(target) or TargetSettings(engine=target)
+
+
+def _target(run_id: str, settings: Settings, way: _OwnRuntime | TargetSettings) -> Target:
+    if isinstance(way, _OwnRuntime):
+        return Target.of(settings, probe_device(run_id, way.device).device, 0, way.optimizer)
+    require_usable(run_id, target := target_here(run_id, settings, way, threads=0), "The target")
+    return target
 
 
 def _opened(one: OneModel, target: Target) -> Converted:
@@ -161,9 +203,11 @@ def _judged(
             RUNS + 2 + _RUNS_TO_LOCATE * bool(scratch),
         )
         with require_unchanged(theirs.local.job, theirs.local.model):
-            work = partial(ours.local.run, check_candidate, models, *terms, runs=runs)
-            judged, chosen = within_limits(work, ours.local.job.settings.has_probes(ours.local.model.id))
-        return replace(judged, warnings=[*judged.warnings, *chosen.left_out.values()])
+            work = partial(ours.local.run, watched, check_candidate, models, *terms, runs=runs)
+            (judged, log), chosen = within_limits(
+                work, ours.local.job.settings.has_probes(ours.local.model.id)
+            )
+        return _noted(judged, chosen, log)
     except SandboxError as fault:
         if isinstance(last := fault.checkpoint, Judged):
             return replace(last, warnings=[*last.warnings, f"{last.doing} {fault}. {fault.advice}"])
@@ -175,3 +219,7 @@ def _judged(
         raise
     except AssayError as error:
         return Judged(faults=[of_side(role, verdict_for(error))])
+
+
+def _noted(judged: Judged, chosen: Chosen, log: PlacementLog) -> Judged:
+    return replace(judged, warnings=[*judged.warnings, *chosen.left_out.values()], precisions=log.precisions)

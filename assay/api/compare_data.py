@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from assay.api.one_model import Converted, here
+from assay.api.one_model import Converted
 from assay.errors import AssayError, InvalidModelError, UsageError
 from assay.fidelity.checks.variant import Judged
 from assay.fidelity.evaluation import messages as say
@@ -17,6 +17,7 @@ from assay.tasks.evaluate.files import data_at
 from assay.tasks.evaluate.planning import data_of, planned
 from assay.tasks.evaluate.shards import evaluate
 from assay.tasks.records import DataSource, Job, Trial
+from assay.tasks.spread import here
 
 
 class DataComparison:

@@ -1,8 +1,9 @@
-"""Models and inputs that a caller has in memory."""
+"""What a caller gives: models and inputs in memory, and a folder to fill."""
 
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,3 +48,11 @@ def as_array(value: Any) -> np.ndarray[Any, Any]:
         value = value.float() if str(value.dtype) == "torch.bfloat16" else value
     array = np.asarray(value)
     return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def unused_folder(place: str | os.PathLike[str]) -> Path:
+    """For a command to fill."""
+    folder = Path(place).absolute()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{place} is in use. Name a new or empty folder, or remove that one first.")
+    return folder

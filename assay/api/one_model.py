@@ -29,7 +29,7 @@ from assay.tasks.pipeline import Stage, run_stages
 from assay.tasks.provenance import first_outcome
 from assay.tasks.records import FleetModel, Job, Outcome
 from assay.tasks.rivals import with_rivals
-from assay.tasks.spread import Item, Result, Step, Work
+from assay.tasks.spread import Item, Result, Step, Work, here
 from assay.tasks.worker.libraries import probe_libraries
 from assay.tasks.worker.local_model import LocalModel
 from assay.tasks.worker.workspace import close_workspace
@@ -91,10 +91,6 @@ def require_no_outside_fault(*outcomes: Outcome) -> None:
     for outcome in outcomes:
         if outcome.result.outside_fault:
             raise OutsideFaultError(outcome.result.message)
-
-
-def here(step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]) -> list[Result | AssayError]:
-    return [*step(job, [one.item for one in work], [])]
 
 
 def _each_here(

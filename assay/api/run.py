@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from assay.api.given import Inputs, ModelLike, example_of, location_of
-from assay.api.one_model import here, one_model, require_no_outside_fault
+from assay.api.one_model import one_model, require_no_outside_fault
 from assay.fidelity.results import Cost, Evaluation, Measurement, Placement, Status, TargetResult
 from assay.runtime.target import Target
 from assay.settings import Settings
@@ -14,6 +14,7 @@ from assay.tasks.evaluate.concluding import evaluate_all
 from assay.tasks.ingest.baselines import baseline_ids, baseline_of
 from assay.tasks.pipeline import checking_stages, run_stages
 from assay.tasks.publish.run_evidence import file_to_record, record_run
+from assay.tasks.spread import here
 from assay.tasks.validate import validate
 from assay.tasks.worker.devices import probe_device, probe_targets
 

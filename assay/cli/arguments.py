@@ -12,11 +12,13 @@ from assay.text import one_line
 _COMMANDS = {
     "demo": "Play five nights of a small fleet in which models break, and write the report.",
     "nightly": "Validate every model of a fleet, and record the run in a store.",
+    "gate": "Judge a change, or another runtime, by a fleet's accepted results. The store is only read.",
     "report": "Report on a stored run: its verdict, regressions and trends. No model runs.",
     "accept": "Accept regressions, so that later runs are compared with these results.",
     "run": "Run one model and show its metrics. Nothing is stored.",
     "compare": "Compare two models on the same inputs, and name the node where they part.",
     "inspect": "Show a model's interface, operators, weights and dimensions. Nothing runs.",
+    "bisect": "Find the release of ONNX Runtime, and the optimization, that changed a model's outputs.",
     "trace": "Run one model node by node: its slowest nodes, and its first NaN or infinity.",
     "check": "Check workloads against the protocol's rules, without running them.",
     "rules": "Explain the rules that `assay check` applies.",

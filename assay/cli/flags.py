@@ -20,6 +20,19 @@ def add_config(parser: ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
 
 
+def add_report_files(parser: ArgumentParser) -> None:
+    parser.add_argument("--html", metavar="FILE", help="write one self-contained page")
+    parser.add_argument("--markdown", metavar="FILE", help="write the summary as Markdown")
+    parser.add_argument("--junit", metavar="FILE", help="write JUnit XML, with a test case for each model")
+
+
+def add_fleet(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--fleet", metavar="NAME", help="whose history judges it (default: found from SOURCE)"
+    )
+    parser.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
+
+
 def add_prefect(parser: ArgumentParser, tracked: str = "it") -> None:
     purpose = f"track {tracked} even with no Prefect API configured"
     parser.add_argument("--prefect", action="store_true", default=None, help=purpose)

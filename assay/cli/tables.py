@@ -31,6 +31,31 @@ def show_report(report: Report) -> None:
     _show_few(console, "accepted", accepted, _MOST_LINES)
     _show_few(console, "not judged", wording.unjudged_lines(report), _MOST_LINES)
     _show_few(console, "damaged", report.damaged, _MOST_LINES)
+    _show_verdict(console, report)
+
+
+def show_gate(report: Report) -> None:
+    console, run, already_bad = _console(), wording.what_ran(report), report.already_bad
+    if rows := wording.change_rows(report):
+        table = _table(*(Column(name, overflow="fold") for name in wording.CHANGE_COLUMNS))
+        for model, status, *others in rows[:_MOST_ROWS]:
+            table.add_row(_text(model), _status(Status(status)), *others)
+        console.print(table)
+    if len(rows) > _MOST_ROWS:
+        console.print(f"... and {len(rows) - _MOST_ROWS:,} more that ran, in --json.")
+    told = {*already_bad, *(one.model for one in report.regressions)}
+    unwell = [f"{one.model}: {one.message}" for one in _not_passed(run) if one.model not in told]
+    _show_few(console, "did not pass", unwell, _MOST_ROWS)
+    _show_few(console, "warning", wording.warnings_of(run), _MOST_WARNINGS, noun="warning")
+    _show_few(console, "already bad", wording.already_bad_lines(report), _MOST_LINES)
+    _show_regressions(console, report.regressions, report.run_id)
+    console.print()
+    for line in wording.caveats(report):
+        console.print(_text(line), soft_wrap=True)
+    _show_verdict(console, report)
+
+
+def _show_verdict(console: Console, report: Report) -> None:
     console.print(Text(f"\n{wording.headline(report)}.", style=_STYLES[report.verdict]))
     for form, path in report.written.items():
         console.print(Text(f"{_FORMS[form]}: {one_line(path)}"), soft_wrap=True)
@@ -49,6 +74,8 @@ def show_run(run: Run, store: str) -> None:
     _show_variants(console, run, rows)
     _show_few(console, "warning", wording.warnings_of(run), _MOST_WARNINGS, noun="warning")
     _show_regressions(console, run.regressions, run.run_id)
+    if run.regressions:
+        console.print("A regression stays until it is mended, or `assay accept` accepts it.")
     console.print(Text(f"\n{wording.totals(run)}", style="bold"))
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
     if cached := sum(model.cached for model in run.models):
@@ -156,4 +183,3 @@ def _show_regressions(console: Console, regressions: Sequence[Regression], run_i
             console.print(Padding(_text(line), (0, 0, 0, 4), expand=False))
     if len(events) > _MOST_EVENTS:
         console.print(f"... and {len(events) - _MOST_EVENTS:,} more. --json lists them all.")
-    console.print("A regression stays until it is mended, or `assay accept` accepts it.")

@@ -104,6 +104,12 @@ def precision_note(candidate: set[str], baseline: set[str]) -> str:
     return f"It is the baseline that is {wider}: are the two in the right order?" if wider else ""
 
 
+def engine_note(engine: str, precision: str) -> str:
+    if precision in ("", "float32", "float64"):
+        return ""
+    return f"{engine} computed in {precision}. Choose float32 in its options, or set limits."
+
+
 def verdict_on_inputs(unpaired: Sequence[str]) -> Verdict:
     """A caller of one model could not call the other, whatever their outputs are."""
     return Verdict(Status.FAIL, f"Only one of the two has the input {some(map(repr, unpaired))}.")
@@ -156,7 +162,7 @@ def _advice(diff: OutputDiff, policy: Policy, ruling: Ruling, note: str) -> str:
     if policy.excuses == "randomness":
         return _ADVICE_UNDER_LIMITS[diff.check or "reference"]
     if diff.check == "device":
-        return _ADVICE_FOR_A_TARGET[ruling.status]
+        return note or _ADVICE_FOR_A_TARGET[ruling.status]
     return "" if diff.mismatch or diff.new_nonfinite else note
 
 

@@ -17,7 +17,9 @@ from assay.protocol.hashing import digest_bytes
 
 RegressionKind = Literal["missing", "status", "drift", "fidelity", "cost"]
 Cause = Literal["model", "samples", "runtime", "device", "settings", "unknown"]
-Against = Literal["baseline", "accepted", "unoptimized"]
+Against = Literal["baseline", "accepted", "unoptimized", "cpu"]
+Reason = Literal["new", "model", "samples", "baseline", "settings", "runtime"]
+"""What has changed, for which the gate runs a model."""
 
 
 class Status(StrEnum):
@@ -229,6 +231,8 @@ class Cost(Struct, frozen=True, kw_only=True):
     provenance: Provenance = Provenance()
     increase: str = ""
     """How it has grown since it was accepted, if that was confirmed."""
+    slowdown: float | None = None
+    """The work of a call over the accepted one's, where the model or the runtime has changed."""
 
 
 class Placement(Struct, frozen=True, kw_only=True):
@@ -249,6 +253,10 @@ class TargetResult(Struct, frozen=True, kw_only=True):
     status: Status
     message: str = ""
     device: str
+    runtime: str = ""
+    """The engine or the release that ran it. Empty for the run's own ONNX Runtime."""
+    precision: str = ""
+    """The floats in which an engine other than ONNX Runtime computed."""
     settings: dict[str, str] = {}
     limits: str | None = None
     placement: Placement | None = None

@@ -12,6 +12,7 @@ from assay.onnx_walk import label
 from assay.text import counted, some
 
 SET_A_LIMIT = 'To judge it, set a limit such as "cosine >= 0.99".'
+OTHER_ENGINE = "Each engine rounds a model with fewer bits in its own way, so only a limit can judge this."
 NO_BASELINE = "Its fidelity limit cannot be applied, since it has no baseline. Name one with `baseline`."
 FULL_PRECISION = (
     "It has its baseline's precision, so it should agree. If it is meant to differ, set a `fidelity` limit, "

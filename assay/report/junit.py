@@ -46,11 +46,15 @@ def _cases(report: Report) -> Iterator[Element]:
     regressions = {regression.model: regression for regression in report.regressions}
     accepted = {one.regression.model: wording.signature(one) for one in report.accepted}
     unjudged = {note.model: note.message for note in report.unjudged}
-    for model in dict.fromkeys([*regressions, *results, *accepted]):
+    already_bad = report.already_bad
+    for model in dict.fromkeys([*regressions, *results, *accepted, *already_bad]):
         result = results.get(model)
         seconds = result and result.latency_seconds
         case = _element("testcase", classname="assay.models", name=model, time=f"{seconds or 0:.6f}")
-        if outcome := _outcome(result, regressions.get(model), unjudged.get(model)):
+        outcome = _outcome(result, regressions.get(model), unjudged.get(model))
+        if before := already_bad.get(model):
+            outcome = "skipped", before.status, f"{wording.ALREADY_BAD}. {before.message}"
+        if outcome:
             tag, kind, message = outcome
             case.append(_element(tag, message, type=kind, message=message))
         passed = wording.why(result) if result and not outcome else None

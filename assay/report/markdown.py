@@ -3,6 +3,8 @@
 import html
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import compress
 
 from assay.fidelity.results import Status
 from assay.report import wording
@@ -11,35 +13,55 @@ from assay.text import one_line, some
 
 _MOST_ROWS = 30
 _MOST_CHARACTERS = 400
+# GitHub refuses a comment of more than 65,536 characters.
+_MOST_BYTES = 60_000
 # Markup, mathematics, and what would start a link by itself. An underscore inside a word is none of those.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
 def render_markdown(report: Report) -> str:
+    rows = _MOST_ROWS
+    while len((text := _rendered(report, rows)).encode()) > _MOST_BYTES and rows > 1:
+        rows //= 2
+    return text
+
+
+def _rendered(report: Report, most_rows: int) -> str:
     about = (
         f"Run {report.run_id} of {report.source}, {wording.moment(report.started_at)}, "
         f"ONNX Runtime {report.runtime_version} on {report.device}."
     )
-    unwell = [model for model in report.models if model.status not in (Status.PASS, Status.REGRESSED)]
+    table, already_bad, run = partial(_table, most_rows), report.already_bad, wording.what_ran(report)
+    unwell = [
+        model
+        for model in run.models
+        if model.status not in (Status.PASS, Status.REGRESSED) and model.model not in already_bad
+    ]
     blocks = [
         f"# Assay: {wording.headline(report)}",
         *(f"> {_text(line)}" for line in wording.caveats(report)),
         f"{wording.totals(report)}.",
-        *_table("Regressions", ["Model", "Kind", "Cause", "Age", "What happened"], list(_events(report))),
-        *_table(
+        *table("Regressions", ["Model", "Kind", "Cause", "Age", "What happened"], list(_events(report))),
+        *table(
             "Accepted",
             ["Model", "Kind", "Decision"],
             [(one.regression.model, one.regression.kind, wording.signature(one)) for one in report.accepted],
         ),
-        *_table("Not judged", ["Model", "Why"], [(note.model, note.message) for note in report.unjudged]),
-        *_table("Damaged files", ["File"], [(line,) for line in report.damaged]),
-        *_table(
+        *table("Not judged", ["Model", "Why"], [(note.model, note.message) for note in report.unjudged]),
+        *table("Damaged files", ["File"], [(line,) for line in report.damaged]),
+        *table(
             "Other models that did not pass" if report.regressions else "Models that did not pass",
             ["Model", "Status", "Why"],
             [(model.model, model.status, model.message) for model in unwell],
         ),
-        *_table("Variants", ["Model", "Status", "Baseline", "Agreement"], wording.variants_of(report)),
-        *_table("Warnings", ["Warning"], [(line,) for line in wording.warnings_of(report)]),
+        *table("What ran", list(wording.CHANGE_COLUMNS), wording.change_rows(report)),
+        *table(
+            wording.ALREADY_BAD,
+            ["Model", "Status", "Why"],
+            [(one.model, one.status, one.message) for one in already_bad.values()],
+        ),
+        *table("Variants", ["Model", "Status", "Baseline", "Agreement"], wording.variants_of(run)),
+        *table("Warnings", ["Warning"], [(line,) for line in wording.warnings_of(run)]),
         _text(about),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -57,13 +79,14 @@ def _events(report: Report) -> Iterator[tuple[str, ...]]:
             yield some(event.models), kinds, event.cause, age, story
 
 
-def _table(title: str, columns: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Users' text goes only into cells, where no line can start a block."""
+def _table(most_rows: int, title: str, columns: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Users' text goes only into cells, where no line can start a block. An empty column is left out."""
     if not rows:
         return []
-    lines = [columns, ["---"] * len(columns), *([_text(cell) for cell in row] for row in rows[:_MOST_ROWS])]
-    rest = [f"... and {len(rows) - _MOST_ROWS:,} more."] if len(rows) > _MOST_ROWS else []
-    return [f"## {title}", "\n".join(f"| {' | '.join(line)} |" for line in lines), *rest]
+    used = [any(cells) for cells in zip(*rows, strict=True)]
+    lines = [columns, ["---"] * len(columns), *([_text(cell) for cell in row] for row in rows[:most_rows])]
+    rest = [f"... and {len(rows) - most_rows:,} more."] if len(rows) > most_rows else []
+    return [f"## {title}", "\n".join(f"| {' | '.join(compress(line, used))} |" for line in lines), *rest]
 
 
 def _text(text: str) -> str:

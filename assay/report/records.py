@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from assay.fidelity.history.causes import group_by_event
-from assay.fidelity.results import Cause, ModelResult, Regression, Run, Status
+from assay.fidelity.results import Cause, ModelResult, Reason, Regression, Run, Status
 
 ReportVerdict = Literal["good", "bad", "unknown"]
 
@@ -52,6 +52,38 @@ class FleetSummary(Struct, frozen=True, kw_only=True):
     """Those that are `invalid`, `error` or `fail`."""
 
 
+class AlreadyBad(Struct, frozen=True, kw_only=True):
+    """A model that the fleet's last night found as bad."""
+
+    model: str
+    status: str
+    """Its status, or `missing`."""
+    message: str
+    regression: Regression | None = None
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """A model that the gate ran."""
+
+    model: str
+    reason: Reason
+    sqnr_db: float | None = None
+    """Of its worst output against the accepted one. None if no output could be compared."""
+    slowdown: float | None = None
+    """The work of a call, over that of the accepted model on the accepted runtime."""
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    """What a checkout, or another runtime, changes since the fleet's last night."""
+
+    worse: tuple[str, ...] = ()
+    """The models for which the gate fails."""
+    already_bad: tuple[AlreadyBad, ...] = ()
+    changes: tuple[Change, ...] = ()
+    only: tuple[str, ...] = ()
+    last_runtime_version: str = ""
+
+
 class Report(Run, frozen=True, kw_only=True):
     """A run as it stands now. Its `regressions` are those that nobody has accepted."""
 
@@ -75,6 +107,13 @@ class Report(Run, frozen=True, kw_only=True):
     """Worst first."""
     whole_store: bool = False
     """Whether those count for the verdict, as they do unless a run or a fleet was named."""
+    gate: Gate | None = None
+    """If the gate made it. Its `regressions` are then those that the change brought."""
+
+    @property
+    def already_bad(self) -> dict[str, AlreadyBad]:
+        """By id, the models that do not count for a gate's verdict."""
+        return {one.model: one for one in self.gate.already_bad} if self.gate else {}
 
     @property
     def exit_code(self) -> int:
@@ -83,10 +122,12 @@ class Report(Run, frozen=True, kw_only=True):
 
 def report_of(run: Run, **more: Any) -> Report:
     """`more` has the report's own fields, but for the two that follow from the rest."""
-    causes = (Unjudged(model=one.model, message=one.message) for one in unjudged_models(run))
+    gate: Gate | None = more.get("gate")
+    unjudged = [one for one in run.models if one.outside_fault] if gate else unjudged_models(run)
+    causes = (Unjudged(model=one.model, message=one.message) for one in unjudged)
     more["unjudged"] = (*causes, *more.get("unjudged", ()))
     verdicts: set[ReportVerdict] = {
-        verdict_of(run),
+        verdict_of(run) if gate is None else "bad" if gate.worse else "good",
         "unknown" if more.get("unread_runs") or more["unjudged"] else "good",
     }
     verdicts |= {other.verdict for other in more["other_fleets"]} if more.get("whole_store") else set()

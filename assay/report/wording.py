@@ -2,18 +2,49 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from assay.fidelity.history.agreements import MOST_DB
-from assay.fidelity.results import BaselineResult, ModelResult, Placement, Run, Status, TargetResult
+from assay.fidelity.results import (
+    Agreement,
+    BaselineResult,
+    ModelResult,
+    Placement,
+    Reason,
+    Run,
+    Status,
+    TargetResult,
+)
 from assay.formats.values import MADE_UP, PROBE
-from assay.report.records import AcceptedRegression, Event, FleetSummary, Report, count_bad, unjudged_models
+from assay.report.records import (
+    AcceptedRegression,
+    Change,
+    Event,
+    FleetSummary,
+    Gate,
+    Report,
+    count_bad,
+    unjudged_models,
+)
 from assay.text import counted, some
 
 UNCOMPARED = "pass with nothing to compare"
+ALREADY_BAD = "Already bad, so not blocking"
+CHANGE_COLUMNS = ("Model", "Status", "Why it ran", "Against accepted outputs", "Time")
 _MOST_FLEETS = 5
+_NOTICEABLE_SHARE = 0.1
+_REASONS: dict[Reason, str] = {
+    "new": "it is new",
+    "model": "its file changed",
+    "samples": "its samples changed",
+    "baseline": "its baseline changed",
+    "settings": "its settings changed",
+    "runtime": "another runtime",
+}
 
 
 class Judged(Protocol):
@@ -26,7 +57,7 @@ class Judged(Protocol):
 
 
 def headline(report: Report) -> str:
-    own = _headline_of_run(report)
+    own = _headline_of_gate(report, report.gate) if report.gate else _headline_of_run(report)
     others = Counter(other.verdict for other in report.other_fleets if report.whole_store)
     if others["bad"]:
         return f"{own} here, and {counted(others['bad'], 'other fleet')} with a bad verdict"
@@ -42,6 +73,64 @@ def _headline_of_run(report: Report) -> str:
     if report.unjudged and not found:
         return _lack_of_verdict(report, {note.model for note in report.unjudged})
     return found or "No regression and no bad model"
+
+
+def _headline_of_gate(report: Report, gate: Gate) -> str:
+    is_runtime = report.runtime_version != gate.last_runtime_version
+    subject = f"ONNX Runtime {report.runtime_version}" if is_runtime else "This change"
+    if gate.worse:
+        return f"{subject} makes {counted(len(gate.worse), 'model')} worse"
+    if report.unjudged:
+        return f"{counted(len(report.unjudged), 'model')} could not be judged"
+    return f"{subject} makes no model worse"
+
+
+def _lines_of_gate(report: Report, gate: Gate) -> list[str]:
+    ran = f"{len(gate.changes):,} of {counted(len(report.models), 'model')} ran"
+    lines = [f"{ran}, against the accepted results of the fleet {report.fleet}. The store is as it was."]
+    if report.runtime_version != gate.last_runtime_version:
+        unmoved = counted(len(gate.changes) - len(change_rows(report)), "model")
+        lines.append(
+            f"Its last night ran on ONNX Runtime {gate.last_runtime_version}. "
+            f"The outputs and the time of {unmoved} are as they were."
+        )
+    if gate.only:
+        lines.append(f"It covers only {some(gate.only)}, and the variants of what changed there.")
+    return lines
+
+
+def what_ran(report: Report) -> Report:
+    """A gate says nothing more of the models that the change has not touched."""
+    if report.gate is None:
+        return report
+    return replace(report, models=tuple(one for one in report.models if not one.cached))
+
+
+def change_rows(report: Report) -> list[tuple[str, str, str, str, str]]:
+    """The models that the gate ran, but for those to which another runtime makes no difference."""
+    statuses = {one.model: one.status for one in report.models}
+    return [
+        (one.model, statuses[one.model], _REASONS[one.reason], _movement(one), _time_of(one))
+        for one in (report.gate.changes if report.gate else ())
+        if not (_is_unmoved(one) and statuses[one.model] is Status.PASS)
+    ]
+
+
+def _movement(change: Change) -> str:
+    if change.sqnr_db is None:
+        return "not compared"
+    if change.sqnr_db <= -MOST_DB:
+        return "unlike them"
+    return "equal" if change.sqnr_db >= MOST_DB else f"{change.sqnr_db:.1f} dB"
+
+
+def _is_unmoved(change: Change) -> bool:
+    is_as_fast = abs((change.slowdown or 1) - 1) < _NOTICEABLE_SHARE
+    return change.reason == "runtime" and (change.sqnr_db or 0) >= MOST_DB and is_as_fast
+
+
+def _time_of(change: Change) -> str:
+    return f"{change.slowdown:.2f} times" if change.slowdown else ""
 
 
 def _lack_of_verdict(run: Run, unjudged: Collection[str]) -> str:
@@ -88,7 +177,7 @@ def _fleet_lines(report: Report) -> list[str]:
 
 def caveats(report: Report) -> list[str]:
     """How this report differs from what the latest nightly said."""
-    lines = _fleet_lines(report)
+    lines = _lines_of_gate(report, report.gate) if report.gate else _fleet_lines(report)
     if report.unread_runs:
         lines.append(
             f"This is the earlier run {report.run_id}. It says nothing of {some(report.unread_runs)}: "
@@ -138,8 +227,12 @@ def why(model: Judged) -> str:
 
 
 def figure_of(baseline: BaselineResult) -> str:
-    """That of its worst output, on samples if it has any. Floats come first."""
-    own = [one for one in baseline.agreements if not one.example.startswith(PROBE)]
+    return _worst_figure(baseline.agreements)
+
+
+def _worst_figure(agreements: Iterable[Agreement]) -> str:
+    """That of the worst output, on samples if there are any. Floats come first."""
+    own = [one for one in agreements if not one.example.startswith(PROBE)]
     own = [one for one in own if not one.example.startswith(MADE_UP)] or own
     if decibels := [one.value for one in own if one.metric == "sqnr_db"]:
         least = min(decibels)
@@ -172,8 +265,11 @@ def fallbacks(placement: Placement | None) -> str:
 
 
 def target_line(target: TargetResult) -> str:
+    runtime = " in ".join(filter(None, [target.runtime, target.precision]))
+    figure = f"{_worst_figure(target.agreements)} against the CPU" if target.agreements else ""
     parts = [
-        f"{target.name}: {target.status}.",
+        f"{target.name} ({runtime}):" if runtime else f"{target.name}:",
+        f"{target.status}, {figure}." if figure else f"{target.status}.",
         target.decline or target.message,
         fallbacks(target.placement),
     ]
@@ -188,6 +284,10 @@ def unjudged_lines(report: Report) -> list[str]:
     return [f"{note.model}: {note.message}" for note in report.unjudged]
 
 
+def already_bad_lines(report: Report) -> list[str]:
+    return [f"{one.model} ({one.status}): {one.message}" for one in report.already_bad.values()]
+
+
 def title_of(event: Event) -> str:
     """For an event with several models."""
     return f"{counted(len(event.models), 'model')}, after {event.event}"
@@ -195,7 +295,13 @@ def title_of(event: Event) -> str:
 
 def age_of(event: Event, report: Report) -> str:
     """Empty where regressions are against another run, and so have no age."""
-    return "" if report.against else "new" if event.since == report.run_id else f"since {event.since}"
+    return (
+        ""
+        if report.against or report.gate
+        else "new"
+        if event.since == report.run_id
+        else f"since {event.since}"
+    )
 
 
 def signature(accepted: AcceptedRegression) -> str:

@@ -1,6 +1,5 @@
 """What this machine is, as far as results can depend on it, and how much memory a piece of work took."""
 
-import os
 import platform
 import re
 from collections.abc import Callable
@@ -9,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
-
+from assay.runtime.engines.gauge import Gauge
 from assay.runtime.engines.ort.cuda import CudaFacts, cuda_facts
 from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
 
@@ -33,29 +31,8 @@ def describe_device(device: str) -> str:
 
 def with_peak_memory(function: Callable[..., Result], *arguments: Any) -> tuple[Result, int]:
     """The result, and this process's greatest resident size meanwhile."""
-    forget_peak_memory()
-    return function(*arguments), resident_bytes()[1]
-
-
-def forget_peak_memory() -> None:
-    """Only Linux keeps that mark."""
-    with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
-
-
-def resident_bytes() -> tuple[int, int]:
-    """Now, and at the peak. Where there is no mark of the peak, it is the size now."""
-    if _has_mark():
-        status = Path("/proc/self/status").read_text()
-        if found := re.search(r"VmHWM:\s*(\d+) kB\s+VmRSS:\s*(\d+) kB", status):
-            return int(found[2]) * 1024, int(found[1]) * 1024
-    size = psutil.Process().memory_info().rss
-    return size, size
-
-
-@cache
-def _has_mark() -> bool:
-    return os.access("/proc/self/clear_refs", os.W_OK)
+    (gauge := Gauge()).forget_peak()
+    return function(*arguments), gauge.resident_bytes()[1]
 
 
 def _cpu_flags() -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from assay.settings import Optimizer, Settings, TargetSettings
+from assay.settings import ONNX_RUNTIME, Optimizer, Settings, TargetSettings
 
 Hardware = Literal["cpu", "cuda"]
 
@@ -30,6 +30,9 @@ class Target:
     """The interpreter of another environment, whose ONNX Runtime then runs the models."""
     libraries: tuple[str, ...] = ()
     """The paths of libraries of custom operators."""
+    engine: str = ONNX_RUNTIME
+    disabled_optimizations: tuple[str, ...] = ()
+    """By ONNX Runtime's names for its graph transformers and rewrite rules."""
 
     @classmethod
     def of(cls, settings: Settings, device: Hardware, threads: int = 1, optimizer: Optimizer = "all") -> Self:
@@ -44,6 +47,7 @@ class Target:
 
     @classmethod
     def named(cls, settings: Settings, stated: TargetSettings, threads: int = 1) -> Self:
+        """A stated `runtime` is not in it, since only a worker knows where it has that environment."""
         provider = {"cpu": CPU, "cuda": CUDA}.get(stated.provider.lower(), stated.provider)
         provider = provider.removesuffix(_SUFFIX) + _SUFFIX
         return cls(
@@ -57,7 +61,17 @@ class Target:
             _as_text(stated.session_options),
             Path(stated.python) if stated.python else None,
             settings.operator_libraries,
+            stated.engine,
         )
+
+    def has_kernels_of(self, other: "Target") -> bool:
+        """Whether one node gives the same bits on both."""
+        ours, theirs = ((one.engine, one.provider_name, one.options, one.python) for one in (self, other))
+        return ours == theirs
+
+    def draws_like(self, other: "Target") -> bool:
+        """Whether one seed gives the same random numbers on both."""
+        return (self.engine, self.device) == (other.engine, other.device)
 
     @property
     def provider_name(self) -> str:

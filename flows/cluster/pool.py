@@ -15,7 +15,7 @@ from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import Store
 from assay.tasks.records import Job
-from assay.tasks.spread import Item, Result, Spread, Step, Work
+from assay.tasks.spread import Item, Result, Spread, Step, Work, here
 from assay.tasks.worker.devices import probe_device, probe_targets
 from assay.tasks.worker.workspace import close_workspace
 from assay.text import some
@@ -43,9 +43,17 @@ class Workers(ExitStack):
     """Closing it ends the cluster's part in the run."""
 
     def __init__(
-        self, settings: Settings, run_id: str, source: Source | None = None, store: Store | None = None
+        self,
+        settings: Settings,
+        run_id: str,
+        source: Source | None = None,
+        store: Store | None = None,
+        *,
+        starts_for_one: bool = True,
     ) -> None:
+        """Without `starts_for_one`, a lone piece of work is done here, since there is nothing to schedule."""
         super().__init__()
+        self._starts_for_one = starts_for_one
         self._settings, self._run_id, self._source, self._store = settings, run_id, source, store
         self._notes: list[str] = []
         if not settings.scheduler:  # The probe takes a while, and the listing need not wait for it.
@@ -63,6 +71,15 @@ class Workers(ExitStack):
 
         needs = Needs(self._source, self._store, self._settings)
         return self.enter_context(open_cluster(self._settings, self._run_id, needs))
+
+    @property
+    def threads(self) -> int:
+        """The threads that ONNX Runtime gets for one model."""
+        if self._settings.scheduler or not self._settings.workers:
+            return 1
+        from dask.system import CPU_COUNT  # It heeds a container's limit.
+
+        return max(1, CPU_COUNT // self._settings.workers)
 
     def warnings(self) -> list[str]:
         """What became of the workers of a user's own cluster."""
@@ -113,6 +130,8 @@ class Workers(ExitStack):
         ) -> list[Result | AssayError]:
             if not work:
                 return []
+            if len(work) == 1 and not self._starts_for_one:
+                return here(step, job, work)
             gpu = job.target.device == "cuda" and stage != "ingest"
             return self.cluster.spread(step, job, work, on_progress=on_progress, gpu=gpu)
 

@@ -1,5 +1,7 @@
 """Convert: read a model with its data and samples, and state it as a workload."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +27,22 @@ _EXTERNAL_DATA_KEY = b"location"
 
 def convert(local: LocalModel, outcome: Outcome) -> Outcome:
     local.log("convert")
+    if (outcome := identify(local, outcome)).is_judged or local.model.kind == "bundle":
+        return outcome
+    try:
+        with _unless_replaced(local):
+            outcome = _drafted(local, outcome.warned(*local.onnx.warnings))
+    except AssayError as error:
+        outcome = outcome.ended_by(error)
+    return _with_files(local, outcome)
+
+
+def identify(local: LocalModel, outcome: Outcome) -> Outcome:
+    """Find the model's external data and its samples, and note their digests. `validate` has a bundle's."""
     if outcome.is_judged or local.model.kind == "bundle":
         return replace(outcome, has_workload=not outcome.is_judged)
     try:
-        try:
+        with _unless_replaced(local):
             outcome = _with_samples_digest(local, outcome)
             digest = find_data_files(local)
             outcome = outcome.noting(model_digest=digest).with_provenance(model=digest)
@@ -39,12 +53,22 @@ def convert(local: LocalModel, outcome: Outcome) -> Outcome:
             if local.model is not before:
                 notes = local.model.samples.notes[len(before.samples.notes) :]
                 outcome = _with_samples_digest(local, outcome).warned(*notes)
-            outcome = _drafted(local, outcome.warned(*local.onnx.warnings))
-        except AssayError:
-            with require_unchanged(local.job, local.model):  # A file that is being replaced is not invalid.
-                raise
     except AssayError as error:
         outcome = outcome.ended_by(error)
+    return _with_files(local, outcome)
+
+
+@contextmanager
+def _unless_replaced(local: LocalModel) -> Iterator[None]:
+    """A file that is being replaced is not invalid."""
+    try:
+        yield
+    except AssayError:
+        with require_unchanged(local.job, local.model):
+            raise
+
+
+def _with_files(local: LocalModel, outcome: Outcome) -> Outcome:
     return replace(outcome, model=local.model, is_unverified=is_unverified(local.job, local.model))
 
 

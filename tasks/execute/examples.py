@@ -13,7 +13,7 @@ from assay.fidelity.noise import on_other_threads
 from assay.fidelity.probe_limits import Chosen, within_limits
 from assay.fidelity.results import Status, Verdict
 from assay.formats.values import Example
-from assay.runtime.engines.ort.placement import PlacementLog, watched
+from assay.runtime.engines.placement import PlacementLog, watched
 from assay.runtime.machine import describe_device, with_peak_memory
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target

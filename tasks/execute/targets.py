@@ -8,14 +8,15 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.history import targets
 from assay.fidelity.history.agreements import agreement_of, with_history_limits
 from assay.fidelity.judge import judge
-from assay.fidelity.messages import noise_warning, verdict_on
-from assay.fidelity.results import Status, TargetResult, Verdict, inputs_key, verdict_for, worst
+from assay.fidelity.messages import engine_note, noise_warning, verdict_on
+from assay.fidelity.results import ModelResult, Status, TargetResult, Verdict, inputs_key, verdict_for, worst
 from assay.fidelity.side_by_side import RUNS
-from assay.runtime.engines.ort.placement import PlacementLog, watched
+from assay.runtime.engines.placement import PlacementLog, watched
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
+from assay.settings import ONNX_RUNTIME, Settings, TargetSettings
 from assay.tasks.records import Outcome
-from assay.tasks.worker.devices import device_of
+from assay.tasks.worker.devices import device_of, named_target, runtime_of_target
 from assay.tasks.worker.local_model import LocalModel
 
 
@@ -29,9 +30,15 @@ def compare_on_targets(local: LocalModel, outcome: Outcome) -> Outcome:
 
 def _compared(local: LocalModel, outcome: Outcome, name: str) -> Outcome:
     job, stated = local.job, local.job.settings.targets[name]
-    target, limits = Target.named(job.settings, stated, job.target.threads), stated.fidelity or None
-    device, settings = device_of(job.run_id, target), _described(target)
-    result = TargetResult(name=name, status=Status.PASS, device=device, settings=settings, limits=limits)
+    target, limits = named_target(job.run_id, job.settings, name, job.target.threads), stated.fidelity or None
+    result = TargetResult(
+        name=name,
+        status=Status.PASS,
+        device=device_of(job.run_id, target),
+        runtime=runtime_of_target(job.run_id, target),
+        settings=_described(job.settings, stated),
+        limits=limits,
+    )
     terms = target, outcome.result.examples, limits, local.own_settings.stated_closeness
     try:
         compared, log = local.run(watched, check_target, local.open(), *terms, runs=RUNS, on=target)
@@ -48,7 +55,8 @@ def _compared(local: LocalModel, outcome: Outcome, name: str) -> Outcome:
     for problem, role in compared.problems.items():
         lead = "The CPU, its reference, did not run it. " if role == "baseline" else ""
         return _with(outcome, result, Verdict(problem.status, lead + problem.message))
-    result = replace(result, placement=targets.placement_of(log, target.provider_name))
+    placement = targets.placement_of(log, target.provider_name)
+    result = replace(result, placement=placement, precision=log.precisions.get(target, ""))
     return _judged(outcome, result, compared.diffs)
 
 
@@ -60,7 +68,7 @@ def _judged(outcome: Outcome, result: TargetResult, diffs: list[OutputDiff]) -> 
     verdicts, unexplained = [Verdict(Status.PASS)], []
     for diff, agreement in zip(diffs, agreements, strict=True):
         policy = target_policy(result.limits, has_history=targets.is_vouched_for(agreement, past))
-        verdicts.append(verdict_on(diff, policy))
+        verdicts.append(verdict_on(diff, policy, note=engine_note(result.runtime, result.precision)))
         if not result.limits:
             ruling = judge(diff, policy)
             unexplained += [agreement] if ruling.is_unexplained else []
@@ -78,10 +86,25 @@ def _with(outcome: Outcome, result: TargetResult, verdict: Verdict) -> Outcome:
     return outcome.noting(targets=(*outcome.result.targets, result))
 
 
-def _described(target: Target) -> dict[str, str]:
+def has_same_targets(settings: Settings, result: ModelResult) -> bool:
+    """Whether the result was held to the targets that these settings give its model."""
+    now = {
+        name: (_described(settings, stated), stated.fidelity or None)
+        for name, stated in settings.targets.items()
+        if stated.takes(result.model) and any(example.outputs for example in result.examples)
+    }
+    return now == {one.name: (one.settings, one.limits) for one in result.targets}
+
+
+def _described(settings: Settings, stated: TargetSettings) -> dict[str, str]:
+    target = Target.named(settings, stated)
+    if target.engine != ONNX_RUNTIME:
+        return {"engine": target.engine, **dict(target.options)}
     described = {"provider": target.provider_name, "optimizer": target.optimizer}
     if target.device == "cuda":
         described |= {"tf32": str(target.tf32), "repeatable": str(target.repeatable)}
     if target.python:
         described["python"] = str(target.python)
+    if stated.runtime:
+        described["runtime"] = stated.runtime
     return described | dict(target.options) | dict(target.session_options)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from assay.formats.neataptic.recognition import is_json_name
@@ -43,15 +43,21 @@ def model_stem(key: str) -> str:
     return stem_of(key) if is_json_name(key) else model_name(key)
 
 
+def claims_of(keys: Sequence[str]) -> dict[str, Claim]:
+    """For the models of one folder, by their keys."""
+    names, first = set(map(model_name, keys)), "model.json" if all(map(is_json_name, keys)) else "model"
+    owners = names if len(names) == 1 else {name for name in names if name.lower() == first}
+    others = Claim.BORROWER if owners else Claim.PEER
+    return {key: Claim.OWNER if model_name(key) in owners else others for key in keys}
+
+
 def models_of(path: str, folder: Folder) -> Iterator[FleetModel]:
     """Each has its key as its id."""
     sets = sample_sets(entry.key.removeprefix(path) for entry in folder.samples)
-    names = {model_name(entry.key) for entry in folder.models}
-    owners = {name for name in names if name.lower() == ("model" if folder.has_onnx else "model.json")}
-    candidates = _candidates(path, folder, {one.name for one in sets}) if names else {}
+    claims = claims_of([entry.key for entry in folder.models])
+    candidates = _candidates(path, folder, {one.name for one in sets}) if claims else {}
     for entry in folder.models:
-        others = Claim.BORROWER if owners else Claim.PEER
-        claim = Claim.OWNER if model_name(entry.key) in owners or len(names) == 1 else others
+        claim = claims[entry.key]
         own = (*candidates.get((), ()), *candidates.get(words_of(model_stem(entry.key)) or ("",), ()))
         tolerances = folder.tolerances if sets or own else None
         yield FleetModel(

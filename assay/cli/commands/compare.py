@@ -35,6 +35,11 @@ def add_arguments(parser: ArgumentParser) -> None:
             default="all",
             help="ONNX Runtime's graph optimizations (default: all)",
         )
+        parser.add_argument(
+            f"--{side}-target",
+            metavar="NAME",
+            help="an engine, such as openvino, or a target of the settings",
+        )
     flags.add_running(parser, probes=True)
     flags.add_verbose(parser)
 
@@ -59,6 +64,8 @@ def run(arguments: Namespace) -> bool:
             candidate_device=arguments.candidate_device,
             baseline_optimizer=arguments.baseline_optimizer,
             candidate_optimizer=arguments.candidate_optimizer,
+            baseline_target=arguments.baseline_target,
+            candidate_target=arguments.candidate_target,
         )
     has_looked = arguments.locate or bool(arguments.reproducer)
     print_result(comparison, _lines(comparison, has_looked), as_json=arguments.json)
@@ -79,6 +86,11 @@ def _lines(comparison: "assay.Comparison", has_looked: bool) -> Iterator[str]:
         yield from in_full(evaluation)
     for side, own in (("baseline", comparison.baseline_cost), ("candidate", comparison.candidate_cost)):
         yield from [f"The {side} {in_brief(own)}."] if own else ()
+    for side, runtime in (
+        ("baseline", comparison.baseline_runtime),
+        ("candidate", comparison.candidate_runtime),
+    ):
+        yield from [f"The {side} ran on {runtime}."] if runtime else ()
     yield from (f"warning: {warning}" for warning in comparison.warnings)
     yield f"{comparison.status}: {comparison.message or 'The candidate agrees with its baseline.'}"
     if located := comparison.located:

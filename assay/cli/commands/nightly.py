@@ -14,11 +14,8 @@ from assay.errors import AssayError
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=f"the fleet: {flags.PLACE}, or an upload's tag:NAME")
     flags.add_store(parser, "where results go: ")
-    parser.add_argument(
-        "--fleet", metavar="NAME", help="whose history judges it (default: found from SOURCE)"
-    )
+    flags.add_fleet(parser)
     flags.add_running(parser, probes=True)
-    parser.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
     parser.add_argument("--scheduler", metavar="ADDR", help="use this Dask scheduler, not a local cluster")
     parser.add_argument("--full", action="store_true", help="run every model, reusing no earlier result")
     flags.add_prefect(parser, "the run")

@@ -18,9 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--config", metavar="FILE", help="judge the run again by the limits in this TOML file"
     )
-    parser.add_argument("--html", metavar="FILE", help="write one self-contained page")
-    parser.add_argument("--markdown", metavar="FILE", help="write the summary as Markdown")
-    parser.add_argument("--junit", metavar="FILE", help="write JUnit XML, with a test case for each model")
+    flags.add_report_files(parser)
     flags.add_prefect(parser)
     flags.add_verbose(parser)
 

@@ -13,7 +13,7 @@ from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.flaws import unnoticed_weights
 from assay.fidelity.judge import Policy
 from assay.fidelity.locate.tables import rewritten_weights, table_of
-from assay.fidelity.messages import precision_note, verdict_on
+from assay.fidelity.messages import engine_note, precision_note, verdict_on
 from assay.fidelity.ports import example_for
 from assay.fidelity.results import Cost, Located, Measurement, Status, Verdict, worst
 from assay.fidelity.rounding.calibration import in_calibrated_range
@@ -21,12 +21,14 @@ from assay.fidelity.rounding.measure import Rounding
 from assay.fidelity.side_by_side import Call, Compared, Role, Terms, side_by_side
 from assay.formats.values import Example
 from assay.outside_faults import raise_if_outside_fault
+from assay.runtime.engines import narrow_precision
 from assay.runtime.models.base import Model
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.models.precision import HALF, narrowness
 from assay.runtime.models.traits import attention_by_lengths, weight_count
 from assay.runtime.sandbox.child import checkpoint
-from assay.settings import ModelSettings
+from assay.runtime.target import Target
+from assay.settings import ONNX_RUNTIME, ModelSettings
 
 Relation = Literal["variant", "variant if narrower", "likely variant", "version", "itself"]
 """What a model is to its baseline. A likely variant is one only if the two graphs share their weights."""
@@ -55,6 +57,7 @@ class Judged:
     is_variant: bool = True
     is_narrower: bool = False
     costs: dict[Role, Cost] = field(default_factory=dict)
+    precisions: dict[Target, str] = field(default_factory=dict)
     located: Located | None = None
     doing: str = ""
     """The step in progress, if it is one whose failure leaves the verdict as it stands."""
@@ -96,6 +99,13 @@ class Pair:
     """There nobody can ask for `--locate`, so a difference at full precision is traced to its layer too."""
 
     @property
+    def other_engines(self) -> list[Target]:
+        """The sides' targets that are not ONNX Runtime, on whose kernels the account of rounding rests."""
+        return [
+            one.target for one in (self.variant, self.baseline) if one and one.target.engine != ONNX_RUNTIME
+        ]
+
+    @property
     def is_in_doubt(self) -> bool:
         """Whether only the graphs can tell that the two are a pair."""
         return self.relation == "likely variant" and not self.settings.fidelity
@@ -132,7 +142,7 @@ def judge_pair(pair: Pair, calls: Sequence[Call]) -> Judged:
     check = PrecisionCheck(baseline, variant, seen, compared.diffs)
     if pair.is_in_doubt and (compared.problems or any(map(check.misfits, compared.diffs))):
         return replace(judged, is_variant=False)
-    if seen.trials:
+    if seen.trials and not (is_narrower and pair.other_engines):
         judging = _Judging(pair, check, judged)
         if is_narrower:
             judging.by_precision()
@@ -174,6 +184,8 @@ def _policy_for(pair: Pair, is_narrower: bool) -> Policy:
     excuses: Literal["any noise", "slight noise"] = (
         "any noise" if pair.relation == "itself" else "slight noise"
     )
+    if pair.other_engines and (pair.variant.precision or any(map(narrow_precision, pair.other_engines))):
+        return Policy(excuses, on_slight=Status.MEASURED, on_loud=Status.INCONCLUSIVE)
     return Policy(excuses, on_slight=status, on_loud=status)
 
 
@@ -186,8 +198,15 @@ def _verdicts_on_outputs(
         if pair.is_in_a_fleet:
             note = note or ("" if is_narrower else say.IN_DOUBT if pair.is_in_doubt else say.FULL_PRECISION)
         else:
+            note = note or _note_on_engines(pair)
             diff = replace(diff, output=compared.baseline_names.get(diff.output) or diff.output)
         yield diff, verdict_on(diff, policy, note=note)
+
+
+def _note_on_engines(pair: Pair) -> str:
+    notes = (engine_note(target.engine, narrow_precision(target)) for target in pair.other_engines)
+    is_unjudged = pair.other_engines and pair.variant.precision and not pair.settings.fidelity
+    return next(filter(None, notes), say.OTHER_ENGINE if is_unjudged else "")
 
 
 def _is_narrower(variant: Model, baseline: Model | None) -> bool:

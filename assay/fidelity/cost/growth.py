@@ -18,6 +18,11 @@ def is_comparable(old: Cost, new: Cost) -> bool:
     return (old.provenance.device, old.inputs) == (new.provenance.device, new.inputs)
 
 
+def is_measurable(cost: Cost) -> bool:
+    """The time of a shorter call is mostly that of getting to it."""
+    return cost.busy_seconds >= _LEAST_SECONDS
+
+
 def could_differ(old: Provenance, new: Provenance) -> bool:
     """Whether anything has changed on which a cost depends."""
     ours, theirs = (
@@ -33,7 +38,7 @@ def growth(old: Cost, new: Cost, settings: ModelSettings) -> Iterator[str]:
     )
     if old.work and old.work == new.work and not could_differ(before, after):
         most = max(most, _SAME_WORK_RATIO)
-    if new.busy_seconds >= _LEAST_SECONDS and (ratio := _slowdown(old, new)) >= most:
+    if is_measurable(new) and (ratio := slowdown(old, new)) >= most:
         times = f"from {duration(old.busy_seconds)} to {duration(new.busy_seconds)}"
         yield f"A call takes {ratio:.1f} times the work: its time went {times}."
     most = settings.max_memory_growth or _USUAL_RATIO
@@ -48,7 +53,7 @@ def slower_for_its_bits(baseline: Cost, candidate: Cost) -> Iterator[str]:
         candidate.warm_seconds / baseline.warm_seconds,
     )
     is_clear = gap > baseline.spread_seconds + candidate.spread_seconds and ratio >= _NOTICEABLY_SLOWER
-    if is_clear and candidate.warm_seconds >= _LEAST_SECONDS and _slowdown(baseline, candidate) > 1:
+    if is_clear and candidate.warm_seconds >= _LEAST_SECONDS and slowdown(baseline, candidate) > 1:
         times = f"{duration(candidate.warm_seconds)} against {duration(baseline.warm_seconds)}"
         yield f"It has fewer bits than its baseline, and is {ratio:.1f} times slower here: {times} a call."
 
@@ -63,7 +68,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
-def _slowdown(old: Cost, new: Cost) -> float:
+def slowdown(old: Cost, new: Cost) -> float:
     """It must show both as it was measured, and beside each side's calibration."""
     ratio = new.busy_seconds / max(old.busy_seconds, 1e-9)
     if old.calibration_seconds and new.calibration_seconds:

@@ -14,10 +14,9 @@ from assay.formats.values import Example
 from assay.onnx_walk import all_nodes
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
-from assay.runtime.machine import forget_peak_memory, resident_bytes
+from assay.runtime.engines import gauge_of
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.models.traits import weight_count
-from assay.runtime.sandbox.heap import trim_heap
 
 Key = TypeVar("Key")
 
@@ -33,21 +32,23 @@ class Meter:
     """Make it before the model is loaded."""
 
     def __init__(self, model: OnnxFile) -> None:
-        trim_heap()  # Memory that an earlier model freed would otherwise be used again, unseen.
-        self._model, self._before = model, resident_bytes()[0]
+        self._model, self._gauge = model, gauge_of(model.target)
+        self._gauge.trim()  # Memory that an earlier model freed would otherwise be used again, unseen.
+        self._gauge.forget_peak()
+        self._before = self._gauge.resident_bytes()[0]
         self._load_seconds, self._memory = 0.0, 0
         self._calls: list[tuple[float, float]] = []
 
     def load(self) -> None:
-        started = time.perf_counter()
+        started = self._gauge.seconds()[0]
         self._model.load()
-        self._load_seconds = time.perf_counter() - started
+        self._load_seconds = self._gauge.seconds()[0] - started
 
     @contextmanager
     def first_call(self) -> Iterator[None]:
         with self._timing():
             yield
-        self._memory = max(0, resident_bytes()[1] - self._before)
+        self._memory = max(0, self._gauge.resident_bytes()[1] - self._before)
 
     def call(self, example: Example) -> float:
         with self._timing():
@@ -79,9 +80,10 @@ class Meter:
 
     @contextmanager
     def _timing(self) -> Iterator[None]:
-        started = time.perf_counter(), time.process_time()
+        started = self._gauge.seconds()
         yield
-        self._calls.append((time.perf_counter() - started[0], time.process_time() - started[1]))
+        wall, work = self._gauge.seconds()
+        self._calls.append((wall - started[0], work - started[1]))
 
 
 def measure_costs(calls: Mapping[Key, tuple[OnnxFile, Example]]) -> dict[Key, Cost]:
@@ -90,7 +92,6 @@ def measure_costs(calls: Mapping[Key, tuple[OnnxFile, Example]]) -> dict[Key, Co
     for model, _ in calls.values():
         model.release()
     for key, (model, example) in calls.items():
-        forget_peak_memory()
         (meter := Meter(model)).load()
         with meter.first_call():
             model.draw(example)

@@ -59,7 +59,7 @@ def as_accepted(run_id: str, result: ModelResult, *, chosen: bool = False) -> Ac
         warnings=(),
         cached=False,
         located=None,
-        cost=result.cost and replace(result.cost, increase=""),
+        cost=result.cost and replace(result.cost, increase="", slowdown=None),
         is_retrained=False,
         targets=tuple(replace(target, decline="") for target in result.targets),
     )

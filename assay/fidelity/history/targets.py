@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from assay.fidelity.history.agreements import decline_of, key_of
 from assay.fidelity.results import Agreement, Cause, Placement, Status, TargetResult, Verdict
-from assay.runtime.engines.ort.placement import PlacementLog
+from assay.runtime.engines.placement import PlacementLog
 
 _NAMED_NODES = 50
 
@@ -65,15 +65,26 @@ def verdicts_of(targets: Iterable[TargetResult]) -> Iterator[Verdict]:
             yield Verdict(target.status, f"On the target {target.name!r}: {target.message}")
 
 
+def worsened(accepted: Collection[TargetResult], tonight: Iterable[TargetResult]) -> Iterator[TargetResult]:
+    for target in tonight:
+        past = target_named(target.name, accepted)
+        if target.decline or target.status.rank < (past.status if past else Status.MEASURED).rank:
+            yield target
+
+
 def target_changes(accepted: Collection[TargetResult], tonight: Iterable[TargetResult]) -> dict[Cause, str]:
     """What changed about the targets that got worse."""
     changes: dict[Cause, str] = {}
-    for target in tonight:
+    for target in worsened(accepted, tonight):
         past = target_named(target.name, accepted)
-        if not (target.decline or target.status.rank < (past.status if past else Status.MEASURED).rank):
-            continue
-        if past and past.device != target.device:
+        if past and past.runtime and target.runtime and past.runtime != target.runtime:
+            changes["runtime"] = f"the target {target.name!r} went from {past.runtime} to {target.runtime}"
+        elif past and past.device != target.device:
             changes["device"] = f"the device went from {past.device} to {target.device}"
+        if past and past.precision and target.precision and past.precision != target.precision:
+            changes.setdefault(
+                "device", f"the target {target.name!r} went from {past.precision} to {target.precision}"
+            )
         if not past or (past.settings, past.limits) != (target.settings, target.limits):
             changes["settings"] = f"the settings changed (targets.{target.name})"
     return changes

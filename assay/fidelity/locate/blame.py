@@ -12,6 +12,7 @@ from assay.fidelity.locate.stepwise import Side, weight_count
 from assay.formats.graph_index import GraphIndex, Step, tensor_of
 from assay.formats.values import is_float
 from assay.onnx_walk import within
+from assay.runtime.engines import narrow_precision
 from assay.runtime.models.precision import HALF, narrow_forms, narrow_forms_in
 
 # Another kernel, or the same sum in another order, stays well below this in float32.
@@ -85,12 +86,17 @@ class Blame:
 
     @cached_property
     def changes_precision(self) -> bool:
-        return narrow_forms(self.candidate.index.model.proto) != self._baseline_forms
+        return narrow_forms(self.candidate.index.model.proto) != self._baseline_forms or self._is_narrowed
+
+    @cached_property
+    def _is_narrowed(self) -> bool:
+        """Whether an engine computes with 16 bits, whatever the graph says."""
+        return any(narrow_precision(side.target) for side in (self.candidate, self.baseline))
 
     @cached_property
     def _is_edited_in_place(self) -> bool:
         candidate, baseline = self.candidate, self.baseline
-        return candidate.target.device == baseline.target.device and all(
+        return candidate.target.has_kernels_of(baseline.target) and all(
             is_wired_alike(candidate, baseline, self.pairs, step) for step in candidate.index.steps
         )
 
@@ -147,7 +153,8 @@ class Blame:
         names = (name for step in suspect.segment for name in (*step.reads, *step.writes))
         dtypes = [self.profile.dtypes[name] for name in names if name in self.profile.dtypes]
         # The baseline's types are not recorded value by value.
-        if HALF in self._baseline_forms or any(is_float(dtype) and dtype.itemsize == 2 for dtype in dtypes):
+        has_halves = any(is_float(dtype) and dtype.itemsize == 2 for dtype in dtypes)
+        if has_halves or self._is_narrowed or HALF in self._baseline_forms:
             forms.add(HALF)
         return _QUANTIZATION if forms - {HALF} else _HALF_ROUNDING if forms else _ROUNDING
 

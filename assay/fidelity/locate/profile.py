@@ -52,8 +52,7 @@ def profile_of(candidate: Side, baseline: Side, pairs: Mapping[str, str]) -> Pro
         given = {name: converted(value, profile.dtypes.get(name)) for name, value in expected.items()}
         own = forced.run(stretch, given, suspects)
         for step in suspects:
-            # Two devices draw other numbers from one seed.
-            is_excused = step.node.op_type in SEEDED and candidate.target.device != baseline.target.device
+            is_excused = step.node.op_type in SEEDED and not candidate.target.draws_like(baseline.target)
             for name in step.writes:
                 if name in expected and not is_excused:
                     profile.added[name] = distance(own[name], expected[name]) if name in own else APART
@@ -62,9 +61,9 @@ def profile_of(candidate: Side, baseline: Side, pairs: Mapping[str, str]) -> Pro
 
 
 def is_twin(candidate: Side, baseline: Side, pairs: Mapping[str, str], step: Step) -> bool:
-    """Whether the baseline has this very step, on the same values and the same device."""
-    if candidate.target.device != baseline.target.device or not is_wired_alike(
-        candidate, baseline, pairs, step
+    """Whether the baseline has this very step, on the same values and the same kernels."""
+    if not (
+        candidate.target.has_kernels_of(baseline.target) and is_wired_alike(candidate, baseline, pairs, step)
     ):
         return False
     other = baseline.index.producers[pairs[step.writes[0]]]

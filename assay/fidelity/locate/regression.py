@@ -26,11 +26,13 @@ from assay.runtime.inputs.generators import generate
 from assay.runtime.models.base import Model
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.child import checkpoint
+from assay.runtime.target import Target
 
 _OTHER_SIDES: dict[Against, str] = {
     "accepted": "Against the accepted model",
     "baseline": "Against its baseline",
     "unoptimized": "Against itself on the CPU with the optimizer off",
+    "cpu": "On that target, against itself on the CPU",
 }
 
 
@@ -49,6 +51,8 @@ class Evidence:
     old_model: Bundle | None
     baseline: Model | None
     scratch: Path
+    target: Target | None = None
+    """The named target, if that is all that got worse."""
 
 
 def locate_regression(model: Model, evidence: Evidence) -> Located | None:
@@ -90,6 +94,9 @@ def _by_running(model: Model, example: Example, evidence: Evidence) -> Located |
         "unoptimized": lambda: None if evidence.is_new_model else _mended(model, example, evidence),
         "baseline": lambda: evidence.baseline,
     }
+    if target := evidence.target:
+        cpu, model = model.on(Target(threads=target.threads, libraries=target.libraries)), model.on(target)
+        others = {"cpu": lambda: cpu}
     for against, make in others.items():
         with suppress(AssayError):
             if (other := make()) and (lent := example_for(other, example, model)[0]):

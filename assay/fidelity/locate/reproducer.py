@@ -12,17 +12,18 @@ from assay.fidelity.locate.stepwise import Walk
 from assay.fidelity.locate.subgraphs import piece_of
 from assay.formats.tensor_protos import proto_from_value
 from assay.formats.values import Value, is_float
-from assay.runtime.engines import runtime_version
+from assay.runtime.engines import runtime_name
 from assay.runtime.tracing.value_types import type_of
+from assay.settings import ONNX_RUNTIME
 
 _SUBTLE = 0.01
 _NOTE = """\
 {message}
 
 model.onnx holds that part of the candidate. test_data_set_0 holds what the baseline puts into it, and what
-the baseline gets out. The difference was seen with ONNX Runtime {version} on {device}. To see it again:
+the baseline gets out. The difference was seen with {runtime} on {device}. To see it again:
 
-    assay run . --device {device}
+    {command}
 
 These files hold real weights of the model, and values computed from its real inputs. Check that both may be
 seen before you share them.
@@ -52,7 +53,10 @@ def write_reproducer(blame: Blame, suspect: Suspect, message: str, folder: Path)
         atol = suspect.added * float(np.median(sizes[np.isfinite(sizes)])) / 4
         (folder / "data.json").write_text(json.dumps({"rtol": suspect.added / 4, "atol": atol}))
     target = candidate.target
-    note = _NOTE.format(message=message, version=runtime_version(target), device=target.device)
+    command = f"assay run . --device {target.device}"
+    if target.engine != ONNX_RUNTIME:
+        command = f"assay compare . . --candidate-target {target.engine}"
+    note = _NOTE.format(message=message, command=command, runtime=runtime_name(target), device=target.device)
     (folder / "README.txt").write_text(note, encoding="utf-8")
 
 

@@ -11,6 +11,7 @@ from assay.formats.onnx_import.tensor_data import load_external
 from assay.onnx_walk import all_tensors
 from assay.runtime.engines import load
 from assay.runtime.randomness import seed_random_operators
+from assay.settings import ONNX_RUNTIME
 
 # The place of the output's scale among an operator's inputs. Its zero point comes next.
 _OUTPUT_SCALES = {
@@ -47,7 +48,7 @@ def with_floats_shown(model: OnnxModel) -> OnnxModel:
 
 def optimized(side: Side, folder: Path) -> Side:
     """The graph that ONNX Runtime really runs. Asking for inner values would stop it from fusing them."""
-    if side.target.optimizer == "off":
+    if side.target.optimizer == "off" or side.target.engine != ONNX_RUNTIME:
         return side
     folder.mkdir(parents=True)
     load(_seeded_copy(side.index.model, folder), side.target, optimized_copy=folder / "model.onnx")

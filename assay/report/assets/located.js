@@ -1,7 +1,7 @@
 // The node at which a regressed model parts from the other side, and the error along its graph.
 
 const FAR_APART = 1000;
-const OTHER_SIDES = { accepted: "the accepted model", baseline: "its baseline", unoptimized: "itself, unoptimized" };
+const OTHER_SIDES = { accepted: "the accepted model", baseline: "its baseline", unoptimized: "itself, unoptimized", cpu: "itself on the CPU" };
 const NODE_TITLES = { fault: "First node at fault", cost: "Costliest node", amplifier: "Amplifies rounding", changed: "First changed node" };
 
 const relativeError = (value) => (value >= FAR_APART ? "another shape, NaN or no value" : decimal(value, 2));

@@ -122,7 +122,7 @@ class OnnxFile(Model):
         return replace(self, target=target)
 
     def seeded_alike(self, other: Model) -> tuple[Model, Model] | None:
-        if not isinstance(other, OnnxFile) or self.target.device != other.target.device:
+        if not isinstance(other, OnnxFile) or not self.target.draws_like(other.target):
             return None
         if self.is_steady or not SEEDED.issuperset([*self.random_operators, *other.random_operators]):
             return None

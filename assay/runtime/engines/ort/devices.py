@@ -2,23 +2,15 @@
 
 from typing import Literal, NamedTuple
 
-import numpy as np
-import onnx
-
 from assay.errors import AssayError, InvalidModelError, OutsideFaultError, UsageError
 from assay.runtime.engines import load, runtime_version
 from assay.runtime.engines.ort.cuda import INSTALL, cuda_facts
 from assay.runtime.engines.ort.environment import runtime_of
 from assay.runtime.engines.ort.errors import reason_in
+from assay.runtime.engines.trial import TRIAL_INPUTS, trial_model
 from assay.runtime.target import CUDA, Target
-from assay.settings import Device
+from assay.settings import ONNX_RUNTIME, Device
 from assay.text import suggestion
-
-# A convolution needs cuDNN as well as CUDA.
-_PROBE = """
-<ir_version: 8, opset_import: ["" : 18]>
-probe (float[1,1,2,2] x) => (float[1,1,1,1] y) { y = Conv(x, x) }
-"""
 
 
 class Choice(NamedTuple):
@@ -48,6 +40,12 @@ def choose_device(wanted: Device) -> Choice:
 
 def obstacle_to(target: Target) -> Obstacle | None:
     """What keeps the smallest of models from running there."""
+    if target.engine != ONNX_RUNTIME:
+        try:
+            load(trial_model(), target).run(TRIAL_INPUTS)
+        except AssayError as error:
+            return Obstacle(str(error), "Check its options." if target.options else "")
+        return None
     try:
         provider, available = target.provider_name, runtime_of(target).providers()
     except OutsideFaultError as error:
@@ -58,8 +56,7 @@ def obstacle_to(target: Target) -> Obstacle | None:
         repair = suggestion(provider, available).strip() or f"It has {', '.join(available)}."
         return Obstacle(f"This build of ONNX Runtime has no {provider}.", repair)
     try:
-        session = load(onnx.parser.parse_model(_PROBE).SerializeToString(), target)
-        session.run({"x": np.ones((1, 1, 2, 2), np.float32)})
+        load(trial_model(), target).run(TRIAL_INPUTS)
     except AssayError as error:
         if target.device == "cuda" and not target.python and (found := cuda_facts().obstacles):
             return Obstacle(*(" ".join(sentences) for sentences in zip(*found, strict=True)))

@@ -10,9 +10,12 @@ import ctypes
 import io
 import os
 import pickle
+import re
 import sys
+import tempfile
 import threading
-from contextlib import redirect_stdout
+import time
+from contextlib import redirect_stdout, suppress
 from functools import lru_cache
 from multiprocessing.connection import Connection
 from typing import Any
@@ -20,7 +23,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-_FATAL_ONLY = 4
+_INFO, _FATAL_ONLY = 1, 4
+_APPLIED = re.compile(rb"GraphTransformer (\w+) modified: 1")
 # Accepted outputs depend on it, so it can never change.
 _SEED = 1
 
@@ -59,6 +63,7 @@ class Runtime:
         attributes: dict[str, Any],
         entries: list[tuple[str, str]],
         weights: dict[str, Any],
+        disabled_optimizers: list[str],
     ) -> str:
         """The provider that the session got. `attributes` and `entries` are those of its options."""
         if needs_cuda:
@@ -74,8 +79,25 @@ class Runtime:
         if weights:
             options.add_external_initializers(list(weights), self._weights[1])
         ort.set_seed(_SEED)  # Random operators read it once, as the session is made.
-        self._session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
+        self._session = ort.InferenceSession(
+            model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled_optimizers
+        )
         return str(self._session.get_providers()[0])
+
+    def transformers(self, model: str, provider: str) -> list[str]:
+        """The graph transformers that this release applies to the model. Only its log tells."""
+        self._options.log_severity_level = _INFO
+        with tempfile.TemporaryFile() as log:
+            standard_error = os.dup(2)
+            os.dup2(log.fileno(), 2)
+            try:
+                with suppress(Exception):  # One of them may be why the model does not load.
+                    ort.InferenceSession(model, self._options, providers=[provider])
+            finally:
+                os.dup2(standard_error, 2)
+                os.close(standard_error)
+            log.seek(0)
+            return [name.decode() for name in dict.fromkeys(_APPLIED.findall(log.read()))]
 
     def input_types(self) -> dict[str, str]:
         return {port.name: port.type for port in self._session.get_inputs()}
@@ -159,17 +181,43 @@ def receive(connection: Connection) -> Any:
     return _Reader(io.BytesIO(connection.recv_bytes())).load()
 
 
+class _Host:
+    """The runtimes that the parent holds, by their numbers."""
+
+    def __init__(self) -> None:
+        self._runtimes: dict[int, Runtime] = {}
+        self._seconds = 0.0, 0.0
+
+    def call(self, number: int, method: str, *arguments: Any) -> Any:
+        if number not in self._runtimes:
+            self._runtimes[number] = Runtime()
+        wall, work = self._seconds[0] - time.perf_counter(), self._seconds[1] - time.process_time()
+        result = getattr(self._runtimes[number], method)(*arguments)
+        self._seconds = wall + time.perf_counter(), work + time.process_time()
+        return result
+
+    def drop(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self._runtimes.pop(number, None)
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+    def seconds(self) -> tuple[float, float]:
+        """Those that its calls have taken, by the clock and of the CPU. Sending their values is not in it."""
+        return self._seconds
+
+
 def _serve(connection: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    runtime = Runtime()
+    host = _Host()
     while True:
         method, arguments = receive(connection)
         try:
-            send(connection, (None, getattr(runtime, method)(*arguments)))
+            send(connection, (None, getattr(host, method)(*arguments)))
         except Exception as error:
             # The other side may lack the error's class, and tells only these two from the rest.
             kind = next((one for one in (MemoryError, NotImplementedError) if isinstance(error, one)), None)
             send(connection, (kind or RuntimeError, str(error)))
+        del arguments  # They can hold a model.
 
 
 def _end_with_parent() -> None:

@@ -10,7 +10,7 @@ from assay.outside_faults import raise_if_machine_fault
 from assay.runtime.engines.ort import values as ort_values
 from assay.runtime.engines.ort.environment import runtime_with_libraries
 from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure
-from assay.runtime.engines.ort.placement import note_fault, note_placement
+from assay.runtime.engines.placement import note_fault, note_placement
 from assay.runtime.target import CPU, CUDA, Target
 from assay.text import is_storable
 
@@ -84,6 +84,7 @@ class OrtSession:
                 _LEVELS[target.optimizer],
                 *_options(target, arena, optimized_copy),
                 weights or {},
+                list(target.disabled_optimizations),
             )
         except AssayError:
             raise

@@ -13,7 +13,7 @@ from assay.errors import InvalidModelError, RunError
 from assay.runtime.engines import load
 from assay.runtime.engines.ort import cuda
 from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure
-from assay.runtime.engines.ort.placement import watched
+from assay.runtime.engines.placement import watched
 from assay.runtime.sandbox.parent import Limits, Sandbox
 from assay.runtime.target import CPU, CUDA, Target
 from tests.fleets import model, save_with_data

@@ -1,4 +1,4 @@
-"""What the sessions of one piece of work did: where their nodes ran, and whether the device failed them."""
+"""What the sessions of one piece of work did: where and how they ran, and whether the device failed them."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from assay.runtime.sandbox.child import retire
+from assay.runtime.target import Target
 
 Result = TypeVar("Result")
 
@@ -20,6 +21,8 @@ class PlacedNode(NamedTuple):
 class PlacementLog:
     graphs: dict[tuple[PlacedNode, ...], None] = field(default_factory=dict)
     """Of the sessions that asked for more than the CPU. A graph that is loaded again counts once."""
+    precisions: dict[Target, str] = field(default_factory=dict)
+    """The floats in which each engine other than ONNX Runtime computed."""
     has_faulted: bool = False
 
 
@@ -38,6 +41,11 @@ def watched(function: Callable[..., Result], *arguments: Any) -> tuple[Result, P
 def note_placement(ask: Callable[[], list[tuple[str, str, str]]]) -> None:
     if log := _log.get():
         log.graphs[tuple(map(PlacedNode._make, ask()))] = None
+
+
+def note_precision(target: Target, precision: str) -> None:
+    if log := _log.get():
+        log.precisions[target] = precision
 
 
 def note_fault() -> None:

@@ -1,0 +1,1 @@
+"""Find the release, the optimization and the node by which a model's outputs changed."""

@@ -1,0 +1,185 @@
+"""Which models of a checkout have to run, and why."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from msgspec import structs
+
+from assay.errors import UsageError
+from assay.fidelity.history.causes import changes_between
+from assay.fidelity.results import ModelResult, Reason, Status
+from assay.runtime.inputs.examples import Claim
+from assay.settings import matches
+from assay.tasks.execute.targets import has_same_targets
+from assay.tasks.gate.contents import Contents
+from assay.tasks.gate.last_night import LastNight
+from assay.tasks.ingest.baselines import baseline_ids
+from assay.tasks.ingest.claims import claims_of
+from assay.tasks.records import FleetModel, Job, Outcome
+from assay.text import suggestion
+from assay.topological import reachable
+
+
+@dataclass
+class Selection:
+    judged: set[str]
+    """The ids that the gate answers for, those of missing models too."""
+    reasons: dict[str, Reason] = field(default_factory=dict)
+    """Why each model runs. One that is not judged is a baseline, or shares samples with one that is."""
+    unchanged: dict[str, Outcome] = field(default_factory=dict)
+
+
+def ids_matching(globs: Sequence[str], models: Collection[str]) -> set[str]:
+    """All of them, if there is no glob. One that matches nothing is a mistake, which must not be a pass."""
+    for glob in globs:
+        if not any(matches(glob, model) for model in models):
+            advice = suggestion(glob, sorted(models)[:10_000]) or " Write it from the root of the fleet."
+            raise UsageError(f"--only {glob!r} matches no model of the checkout or of its fleet.{advice}")
+    return {model for model in models if not globs or any(matches(glob, model) for glob in globs)}
+
+
+def select(
+    job: Job,
+    night: LastNight,
+    models: Mapping[str, FleetModel],
+    named: set[str],
+    read: Callable[[list[FleetModel]], dict[str, Contents]],
+) -> Selection:
+    """The `named` models that have changed, and their variants, wherever those are."""
+    fleet = _Fleet(job, night, models, named)
+    wanted = _reached(_reached(named & models.keys(), fleet.dependents), fleet.needs)
+    if job.runtime_version != night.stored.run.runtime_version:
+        judged = named | _reached(named & models.keys(), fleet.dependents)
+        return Selection(judged, {one: "runtime" if one in night.results else "new" for one in wanted})
+    contents = read([models[one] for one in sorted(wanted)])
+    reasons = {one: reason for one in sorted(wanted) if (reason := fleet.reason_for(contents[one]))}
+    gone = {one for one in named - models.keys() if one in night.results}
+    judged = named | _reached((named & reasons.keys()) | gone, fleet.dependents)
+    for one in _reached(reasons, lambda one: fleet.dependents(one) & wanted) - reasons.keys():
+        reasons[one] = "samples" if fleet.peers(one) & reasons.keys() else "baseline"
+    needed = _reached(judged & reasons.keys(), fleet.needs)
+    unchanged = {one: _carried(night, contents[one]) for one in wanted - reasons.keys()}
+    return Selection(judged, {one: why for one, why in reasons.items() if one in needed}, unchanged)
+
+
+def _carried(night: LastNight, contents: Contents) -> Outcome:
+    result = structs.replace(night.results[contents.outcome.model.id], cached=True)
+    return Outcome(replace(contents.outcome.model, accepted=None), result, is_judged=True)
+
+
+@dataclass
+class _Fleet:
+    """The checkout beside the last night."""
+
+    job: Job
+    night: LastNight
+    models: Mapping[str, FleetModel]
+    named: set[str]
+
+    def peers(self, model: str) -> set[str]:
+        """Whose samples are whose is settled among all the peers of a folder, so they run together."""
+        own = self.models.get(model)
+        return self._peers[own.place] if own and own.shares_samples else set()
+
+    def needs(self, model: str) -> set[str]:
+        return self.peers(model) | (self._baselines(model) & self.models.keys())
+
+    def dependents(self, model: str) -> set[str]:
+        return self.peers(model) | self._variants[model]
+
+    def reason_for(self, contents: Contents) -> Reason | None:
+        """None if the last night's result still stands. The machine is no part of a change."""
+        model, now = contents.outcome.model, contents.outcome.result
+        if (last := self.night.results.get(model.id)) is None:
+            return "new"
+        changes = changes_between(last.provenance, now.provenance)
+        is_unread = contents.outcome.is_judged and (now.status, now.message) != (last.status, last.message)
+        is_revised = model.kind == "bundle" and now.revision_digest != last.revision_digest
+        if is_unread or "model" in changes or bool(now.provenance.model) != bool(last.provenance.model):
+            return "model"
+        if "samples" in changes or not self._has_same_samples(contents, last):
+            return "samples"
+        if is_revised:
+            return "model"
+        if not self._has_same_baseline(model):
+            return "baseline"
+        return None if self._has_same_settings(model, now, last) else "settings"
+
+    def _has_same_samples(self, contents: Contents, last: ModelResult) -> bool:
+        model = contents.outcome.model
+        before = self._last_folders[model.place]
+        if model.samples.sets and model.samples.claim is not claims_of(before)[model.id]:
+            return False
+        if model.samples.sets and model.samples.claim is Claim.PEER and self.peers(model.id) != set(before):
+            return False
+        if not last.examples:  # It did not get as far as its data sets.
+            return True
+        baseline = self.night.results.get(model.baseline or "")
+        measured, lent = (
+            {one.digest for one in side.evaluations} if side else set() for side in (last, baseline)
+        )
+        return contents.data_sets is not None and measured - lent <= contents.data_sets <= measured
+
+    def _has_same_baseline(self, model: FleetModel) -> bool:
+        was_baseline = model.id in self._last_originals
+        has_lost_its_part = (
+            model.is_baseline != was_baseline and self.job.settings.for_model(model.id).fidelity
+        )
+        gone = (self._baselines(model.id) & self.named & self.night.results.keys()) - self.models.keys()
+        return model.baseline == self._last_baselines[model.id] and not (has_lost_its_part or gone)
+
+    def _has_same_settings(self, model: FleetModel, now: ModelResult, last: ModelResult) -> bool:
+        """Those of CUDA follow from the machine. Nothing shows whether a user's own metric has changed."""
+        settings = self.job.settings
+        before, after = (
+            {
+                key: value
+                for key, value in one.provenance.settings.items()
+                if key not in ("tf32", "repeatable")
+            }
+            for one in (last, now)
+        )
+        could_be_probed = model.kind != "bundle" and last.status is Status.PASS
+        lacks_probes = could_be_probed and last.properties is None and settings.has_probes(model.id)
+        is_redone = settings.for_model(model.id).metric or (lacks_probes and not last.probes_left_out)
+        return before == after and not is_redone and has_same_targets(settings, last)
+
+    def _baselines(self, model: str) -> set[str]:
+        """A bundle names its baseline by digests, so only the last night tells which model that is."""
+        last = self.night.results.get(model)
+        found = (self.models[model].baseline, last.baseline.model if last and last.baseline else None)
+        return set(filter(None, found))
+
+    @cached_property
+    def _variants(self) -> defaultdict[str, set[str]]:
+        return _grouped((baseline, model) for model in self.models for baseline in self._baselines(model))
+
+    @cached_property
+    def _peers(self) -> defaultdict[str, set[str]]:
+        return _grouped((one.place, one.id) for one in self.models.values() if one.shares_samples)
+
+    @cached_property
+    def _last_folders(self) -> dict[str, list[str]]:
+        places = _grouped((one.rpartition("/")[0], one) for one in self.night.stored.results)
+        return {place: sorted(models) for place, models in places.items()}
+
+    @cached_property
+    def _last_baselines(self) -> dict[str, str | None]:
+        return baseline_ids(self.job.settings, self.night.stored.results)
+
+    @cached_property
+    def _last_originals(self) -> set[str | None]:
+        return set(self._last_baselines.values())
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> defaultdict[str, set[str]]:
+    groups = defaultdict[str, set[str]](set)
+    for key, member in pairs:
+        groups[key].add(member)
+    return groups
+
+
+def _reached(starts: Iterable[str], edges: Callable[[str], set[str]]) -> set[str]:
+    return set(reachable(starts, edges))

@@ -1,0 +1,1 @@
+from tests.history.conftest import fleet, shell, store  # noqa: F401
