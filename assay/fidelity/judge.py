@@ -39,6 +39,8 @@ class Policy:
     on_loud: Status = Status.FAIL
     on_mismatch: Status = Status.FAIL
     """For a difference that has no size. A new NaN on the user's own samples fails under any policy."""
+    is_same_file: bool = False
+    """Both sides are one file, so no mistake of an export can be behind a difference."""
 
 
 @dataclass(frozen=True)

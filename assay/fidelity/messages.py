@@ -78,7 +78,11 @@ def verdict_on(diff: OutputDiff, policy: Policy, *, other: str = "", note: str =
         advice = "Give samples that switch the noise off, or pass the noise in as an input."
         return Verdict(ruling.status, f"{_subject(diff)} {text} {advice}")
     cause = _difference(diff, other) + _REMARKS.get(ruling.finding, "")
-    hint = _LIKELY_MISTAKES[diff.probe] if diff.probe and ruling.status.is_bad else ""
+    hint = (
+        _LIKELY_MISTAKES[diff.probe]
+        if diff.probe and ruling.status.is_bad and not policy.is_same_file
+        else ""
+    )
     return Verdict(
         ruling.status, " ".join(filter(None, [f"{cause}.", hint, _advice(diff, policy, ruling, note)]))
     )

@@ -4,9 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-from onnx import helper
-
 from assay.errors import AssayError
 from assay.fidelity.bisection.reproducer import Case
 from assay.fidelity.bisection.searches import fewest_that_mend
@@ -22,7 +19,6 @@ from assay.outside_faults import raise_if_outside_fault
 from assay.runtime.engines.ort.optimizations import optimizations_of
 from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.target import Target
-from assay.runtime.tracing.value_types import element_of
 
 # How many nodes deep the parts are that are tried, before the whole model.
 _DEPTHS = (1, 2, 3, 4, 8, 16)
@@ -99,9 +95,7 @@ def _parts(dispute: Dispute, located: Located, scratch: Path) -> Iterator[Disput
             break
     for depth, steps, reads in (cut for cut in cuts if values.keys() >= set(cut[2])):
         feeds = {name: values[name] for name in reads}
-        piece = piece_of(index, steps, feeds, [value])
-        for port in piece.graph.input:  # Many an optimization applies only where shapes are known.
-            if isinstance(feed := feeds[port.name], np.ndarray):
-                port.type.CopyFrom(helper.make_tensor_type_proto(element_of(feed), feed.shape))
+        # Many an optimization applies only where shapes are known.
+        piece = piece_of(index, steps, feeds, [value], shaped=True)
         save_model(index.model, piece, path := scratch / f"{depth}.onnx")
         yield replace(dispute, path=path, example=Example(dispute.example.name, feeds))

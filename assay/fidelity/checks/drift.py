@@ -25,7 +25,9 @@ _RERUNS: tuple[Rerun, ...] = ("new session", "threads", "optimizer")
 
 
 def drift_policy(*, same_model: bool) -> Policy:
-    return Policy("any noise" if same_model else "slight noise", on_noise=Status.PASS)
+    return Policy(
+        "any noise" if same_model else "slight noise", on_noise=Status.PASS, is_same_file=same_model
+    )
 
 
 def had_faulty_nonfinite(accepted: ExampleResult, output: str) -> bool:

@@ -12,7 +12,7 @@ from assay.runtime.models.base import Model
 from assay.runtime.target import Target
 
 # Loud noise excuses nothing, since a faulty optimization of the first release would count as noise.
-_POLICY = Policy("slight noise", on_noise=Status.PASS)
+_POLICY = Policy("slight noise", on_noise=Status.PASS, is_same_file=True)
 
 
 @dataclass(frozen=True)

@@ -186,7 +186,7 @@ def _policy_for(pair: Pair, is_narrower: bool) -> Policy:
     )
     if pair.other_engines and (pair.variant.precision or any(map(narrow_precision, pair.other_engines))):
         return Policy(excuses, on_slight=Status.MEASURED, on_loud=Status.INCONCLUSIVE)
-    return Policy(excuses, on_slight=status, on_loud=status)
+    return Policy(excuses, on_slight=status, on_loud=status, is_same_file=pair.relation == "itself")
 
 
 def _verdicts_on_outputs(

@@ -15,6 +15,7 @@ from assay.formats.values import Value, tensors_of
 from assay.runtime.engines import load_edited
 from assay.runtime.randomness import seed_random_operators
 from assay.runtime.target import Target
+from assay.settings import ONNX_RUNTIME
 
 Values = Mapping[str, Value]
 
@@ -114,7 +115,8 @@ class Walk:
         # The runtime's own operators round otherwise when their weights are not packed.
         if not any(step.node.domain for step in steps):
             target = replace(target, session_options=(*target.session_options, _NO_PREPACKING))
-        piece = piece_of(self._index, steps, feeds, writes, renamed)
+        # Other engines compile a graph, for which they need at least its ranks.
+        piece = piece_of(self._index, steps, feeds, writes, renamed, shaped=target.engine != ONNX_RUNTIME)
         # Each session runs once, and an arena would outlive it in the arrays that it returns.
         results = load_edited(self._index.model, piece, target, arena=False).run(feeds, private=True)
         return {name: results[renamed.get(name, name)] for name in writes}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -9,7 +10,7 @@ from assay.formats.graph_index import GraphIndex, Step
 from assay.formats.values import Value
 from assay.onnx_walk import all_nodes
 from assay.runtime.tracing.names import call_key, function_key
-from assay.runtime.tracing.value_types import type_of
+from assay.runtime.tracing.value_types import element_of, type_of
 
 # Before this version, every initializer has to be an input too.
 _LEAST_IR_VERSION = 4
@@ -21,8 +22,13 @@ def piece_of(
     feeds: Mapping[str, Value],
     outputs: Iterable[str],
     renamed: Mapping[str, str] | None = None,
+    *,
+    shaped: bool = False,
 ) -> onnx.ModelProto:
-    """A result in `renamed` goes by its new name, which leaves the old one free for a feed."""
+    """A result in `renamed` goes by its new name, which leaves the old one free for a feed.
+
+    With `shaped`, the inputs declare the shapes that the feeds have.
+    """
     source, renamed = index.model.proto, renamed or {}
     piece = onnx.ModelProto(
         ir_version=max(source.ir_version, _LEAST_IR_VERSION), opset_import=source.opset_import
@@ -40,7 +46,7 @@ def piece_of(
         graph.node.append(step.node)
         graph.node[-1].output[:] = [renamed.get(name, name) for name in step.node.output]
     for name, value in feeds.items():
-        graph.input.append(helper.make_value_info(name, _type_of(value, index.declared.get(name))))
+        graph.input.append(helper.make_value_info(name, _type_of(value, index.declared.get(name), shaped)))
     for name in outputs:
         output = graph.output.add(name=renamed.get(name, name))
         # Some of ONNX Runtime's own operators infer no type.
@@ -52,9 +58,11 @@ def piece_of(
     return piece
 
 
-def _type_of(value: Value, declared: onnx.TypeProto | None) -> onnx.TypeProto:
+def _type_of(value: Value, declared: onnx.TypeProto | None, shaped: bool) -> onnx.TypeProto:
     if declared is not None and declared.WhichOneof("value") not in (None, "tensor_type"):
         return declared
+    if shaped and isinstance(value, np.ndarray):
+        return helper.make_tensor_type_proto(element_of(value), value.shape)
     found = type_of(value)
     if found.HasField("tensor_type"):
         # With a rank, shape inference would refuse a branch that is written for another and never taken.

@@ -30,37 +30,23 @@ class OpenVino:
         if device == "CPU":  # Other workers share these cores, so no thread is pinned to one.
             properties = {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO", **properties}
         with _in_brief():
-            return _Session(self._core, self._core.read_model(str(model)), device, properties)
+            return _Session(self._core.compile_model(self._core.read_model(str(model)), device, properties))
 
 
 class _Session:
-    def __init__(self, core: Any, model: Any, device: str, properties: dict[str, str]) -> None:
-        self._core, self._model, self._device, self._properties = core, model, device, properties
-        # An output that is named twice, or that passes an input on, has all those names.
-        self._outputs = [port.get_names() for port in model.outputs]
-        self._inputs = [port.get_names() for port in model.inputs]
-        # OpenVINO compiles no input of unknown rank, so such a model waits for its values.
-        self._lacks_ranks = any(port.get_partial_shape().rank.is_dynamic for port in model.inputs)
-        self._compiled = None if self._lacks_ranks else core.compile_model(model, device, properties)
-        self.precision = ""
+    def __init__(self, compiled: Any) -> None:
+        self._compiled, hint = compiled, compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self.precision = _PRECISIONS.get(hint, "float32")  # With no hint, it keeps the graph's own types.
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        feeds = {
-            place: _feed(inputs[name])
-            for place, names in enumerate(self._inputs)
-            for name in names & inputs.keys()
-        }
+        """A port has every name of its value, such as that of an input which an output passes on."""
+        ports = enumerate(self._compiled.inputs)
+        feeds = {place: _feed(inputs[name]) for place, port in ports for name in port.names & inputs.keys()}
         with _in_brief():
-            compiled = self._compiled or self._compiled_for(feeds)
-            results = compiled(feeds, share_inputs=False)
-        kind = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        self.precision = _PRECISIONS.get(kind, "float32")  # With no hint, it keeps the graph's own types.
-        return {name: results[place] for place, names in enumerate(self._outputs) for name in names}
-
-    def _compiled_for(self, feeds: Mapping[int, Any]) -> Any:
-        model = self._model.clone()
-        model.reshape({place: openvino.PartialShape(list(feed.shape)) for place, feed in feeds.items()})
-        return self._core.compile_model(model, self._device, self._properties)
+            results = self._compiled(feeds, share_inputs=False)
+        return {
+            name: results[place] for place, port in enumerate(self._compiled.outputs) for name in port.names
+        }
 
 
 def _feed(value: Any) -> Any:

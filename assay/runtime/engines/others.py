@@ -20,7 +20,7 @@ from assay.onnx_walk import all_tensors
 from assay.outside_faults import memory_limit_fault, raise_if_machine_fault
 from assay.runtime.engines.interface import ENTRY_POINTS, Engine
 from assay.runtime.engines.placement import note_precision
-from assay.runtime.engines.trial import TRIAL_INPUTS, trial_model
+from assay.runtime.engines.trial import trial_model
 from assay.runtime.target import Target
 from assay.settings import ONNX_RUNTIME
 from assay.text import suggestion
@@ -50,9 +50,7 @@ def engine_named(name: str) -> Engine:
 
 @lru_cache(maxsize=16)
 def trial_precision(target: Target) -> str:
-    session = OtherSession(trial_model(), target)
-    session.run(TRIAL_INPUTS)
-    return session.precision
+    return OtherSession(trial_model(), target).precision
 
 
 def session_of_edited(model: OnnxModel, proto: onnx.ModelProto, target: Target) -> "OtherSession":
