@@ -10,7 +10,13 @@ from hypothesis import settings
 
 import assay  # noqa: F401  (switches telemetry off before any test imports a library)
 
-pytest_plugins = ["tests.chromium", "tests.minio", "tests.optional_torch", "tests.warm_sandboxes"]
+pytest_plugins = [
+    "tests.chromium",
+    "tests.minio",
+    "tests.old_runtimes",
+    "tests.optional_torch",
+    "tests.warm_sandboxes",
+]
 
 # Whatever a developer's shell points at, no test may reach it: not AWS, a metadata address or a Prefect API.
 for name in list(os.environ):

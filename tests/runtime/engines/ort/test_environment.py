@@ -65,18 +65,17 @@ def test_its_errors_are_classified_and_keep_private_values_out():
         assert ("987654" in str(caught.value)) is not private
 
 
-def test_its_process_ends_with_its_session_and_a_crash_is_an_error():
-    before = set(psutil.Process().children())
-    doubling = session(DOUBLE)
-    (process,) = set(psutil.Process().children()) - before
-    del doubling
-    assert not process.is_running()
-
-    doubling = session(DOUBLE)
-    (process,) = set(psutil.Process().children()) - before
+def test_sessions_share_one_process_and_its_crash_is_an_error():
+    doubling, negating = session(DOUBLE), session(DOUBLE.replace("Add(x, x)", "Neg(x)"))
+    (process,) = (
+        one for one in psutil.Process().children() if any("native.py" in word for word in one.cmdline())
+    )
+    del negating
+    np.testing.assert_array_equal(doubling.run({"x": X})["y"], 2 * X)
     process.send_signal(signal.SIGTERM)
     with pytest.raises(RunError, match=r"crashed \(Terminated"):
         doubling.run({"x": X})
+    np.testing.assert_array_equal(session(DOUBLE).run({"x": X})["y"], 2 * X)
 
 
 @pytest.mark.parametrize(
