@@ -237,8 +237,10 @@ class Settings:
 
 def matches(pattern: str, model: str) -> bool:
     pattern = pattern.removeprefix("./").rstrip("/")
-    literally = model == pattern or model.startswith(f"{pattern}/")
-    return literally or fnmatchcase(model, pattern) or fnmatchcase(model, f"{pattern}/*")
+    if pattern in (model, ".") or model.startswith(f"{pattern}/"):
+        return True
+    globs = {pattern, pattern.replace("**/", "")}  # That stands for any number of folders, or none.
+    return any(fnmatchcase(model, glob) or fnmatchcase(model, f"{glob}/*") for glob in globs)
 
 
 def release_named(text: str) -> str:

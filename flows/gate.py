@@ -24,7 +24,7 @@ from assay.storage.store import Store
 from assay.storage.uploaded_tree import open_source
 from assay.tasks.gate.contents import contents_of
 from assay.tasks.gate.last_night import LastNight, read_last_night
-from assay.tasks.gate.selection import Selection, ids_matching, select
+from assay.tasks.gate.selection import Selection, ids_matching, select, with_claims
 from assay.tasks.gate.verdict import judge_change, other_machine_warnings
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.pipeline import Due
@@ -87,7 +87,6 @@ def gate(
             report = report_of(
                 run,
                 gate=found,
-                damaged=tuple(map(storable, night.stored.damaged)),
                 store=storable(original.location),
                 written=as_written(paths),
             )
@@ -139,7 +138,8 @@ def _ingest(
     job = on_another_runtime(job, *other_runtime)
     # A sparse checkout lacks the models outside the globs, which are still the baselines of its variants.
     elsewhere = night.results.keys() - present - named
-    models = {one.id: one for one in with_history(job, night.history.ledger, found, elsewhere)}
+    found = with_history(job, night.history.ledger, with_claims(found, elsewhere), elsewhere)
+    models = {one.id: one for one in found}
     selection = select(job, night, models, named, partial(contents_of, job))
     due = with_rivals(job, spread, [models[one] for one in selection.reasons])
     work = [

@@ -131,6 +131,8 @@ def _explained(search: _Search, first: str, same: str, changed: str, folder: Pat
             message += " " + _cause(names := work.optimizations(dispute))
         with _optional("Locating the node", warnings):
             located = work.node(dispute) if found.example else None
+            if found.example and not located:
+                warnings.append("No node was found that adds more than a rounding error.")
         summary, machine = (
             f"{message} {located.message if located else ''}",
             describe_device(targets[other].device),

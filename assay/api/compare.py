@@ -18,11 +18,12 @@ from assay.fidelity.execution import Probing, verdict_on_crash
 from assay.fidelity.probe_limits import Chosen, within_limits
 from assay.fidelity.results import Cost, Evaluation, Located, Measurement, Status, Verdict, verdict_for
 from assay.fidelity.side_by_side import RUNS, Call, Role
+from assay.formats.values import Example
 from assay.runtime.engines import runtime_version
 from assay.runtime.engines.placement import PlacementLog, watched
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
-from assay.settings import Device, ModelSettings, Optimizer, Settings, TargetSettings
+from assay.settings import ONNX_RUNTIME, Device, ModelSettings, Optimizer, Settings, TargetSettings
 from assay.storage.backends.disk import explained
 from assay.tasks.convert.workloads import find_data_files
 from assay.tasks.provenance import first_outcome
@@ -109,6 +110,8 @@ def compare(
         theirs.local.given = None if inputs is None else example_of(inputs)
         on_data = DataComparison(theirs, ours, stated, data)
         judged = _judged(theirs, ours, on_data.settings, scratch, written, on_data.rows)
+        if locations[0] != locations[1] and any(one.engine != ONNX_RUNTIME for one in targets):
+            judged.faults += _faults_of_the_files(first, second, on_data.settings, theirs.local.given)
         judged = on_data.run(judged)
         if folder and written and judged.located:
             with explained("write", folder):
@@ -165,6 +168,16 @@ def _target(run_id: str, settings: Settings, way: _OwnRuntime | TargetSettings) 
         return Target.of(settings, probe_device(run_id, way.device).device, 0, way.optimizer)
     require_usable(run_id, target := target_here(run_id, settings, way, threads=0), "The target")
     return target
+
+
+def _faults_of_the_files(
+    baseline: OneModel, candidate: OneModel, settings: ModelSettings, given: Example | None
+) -> list[Verdict]:
+    """Another engine's rounding could hide them, and only ONNX Runtime's kernels can judge a layer."""
+    theirs, ours = (_opened(one, Target.of(one.job.settings, "cpu", 0)) for one in (baseline, candidate))
+    theirs.local.given = given
+    verdict = verdict_of(_judged(theirs, ours, settings, None, None, None))
+    return [replace(verdict, message=f"On ONNX Runtime: {verdict.message}")] * (verdict.status is Status.FAIL)
 
 
 def _opened(one: OneModel, target: Target) -> Converted:

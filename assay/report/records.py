@@ -82,6 +82,8 @@ class Gate(Struct, frozen=True, kw_only=True):
     changes: tuple[Change, ...] = ()
     only: tuple[str, ...] = ()
     last_runtime_version: str = ""
+    is_runtime: bool = False
+    """It tried another runtime than the last night's, and so ran every model."""
 
 
 class Report(Run, frozen=True, kw_only=True):

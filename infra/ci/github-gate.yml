@@ -1,5 +1,6 @@
-# Copy this to .github/workflows/. It needs three variables of the repository:
+# Copy this to .github/workflows/. It needs four variables of the repository:
 #   GATE_PACKAGE   what pip installs Assay from, at the version that the nightly has
+#   GATE_RUNTIME   the nightly's version of ONNX Runtime; with any other, every model runs
 #   GATE_ROLE      a role that trusts this repository, with the policy in ../policies/gate.json
 #   AWS_REGION     the store's region
 name: Gate models
@@ -27,8 +28,9 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install "$PACKAGE"
+      - run: pip install "$PACKAGE" "onnxruntime==$RUNTIME"
         env:
+          RUNTIME: ${{ vars.GATE_RUNTIME }}
           PACKAGE: ${{ vars.GATE_PACKAGE }}
       - uses: aws-actions/configure-aws-credentials@v4
         with:

@@ -29,6 +29,8 @@ class Selection:
     reasons: dict[str, Reason] = field(default_factory=dict)
     """Why each model runs. One that is not judged is a baseline, or shares samples with one that is."""
     unchanged: dict[str, Outcome] = field(default_factory=dict)
+    is_runtime: bool = False
+    """The runtime is not that of the last night, so all run."""
 
 
 def ids_matching(globs: Sequence[str], models: Collection[str]) -> set[str]:
@@ -38,6 +40,20 @@ def ids_matching(globs: Sequence[str], models: Collection[str]) -> set[str]:
             advice = suggestion(glob, sorted(models)[:10_000]) or " Write it from the root of the fleet."
             raise UsageError(f"--only {glob!r} matches no model of the checkout or of its fleet.{advice}")
     return {model for model in models if not globs or any(matches(glob, model) for glob in globs)}
+
+
+def with_claims(models: Iterable[FleetModel], elsewhere: Iterable[str]) -> list[FleetModel]:
+    """A model that a sparse checkout lacks keeps its claim on the samples of its folder."""
+    absent = _grouped((one.rpartition("/")[0], one) for one in elsewhere)
+    models = list(models)
+    present = _grouped((one.place, one.id) for one in models)
+    claims = dict[str, Claim]()
+    for place in absent.keys() & present.keys():
+        claims |= claims_of([*absent[place], *present[place]])
+    return [
+        replace(one, samples=replace(one.samples, claim=claims[one.id])) if one.id in claims else one
+        for one in models
+    ]
 
 
 def select(
@@ -50,11 +66,20 @@ def select(
     """The `named` models that have changed, and their variants, wherever those are."""
     fleet = _Fleet(job, night, models, named)
     wanted = _reached(_reached(named & models.keys(), fleet.dependents), fleet.needs)
-    if job.runtime_version != night.stored.run.runtime_version:
+    if job.target.python or job.runtime_version != night.stored.run.runtime_version:
         judged = named | _reached(named & models.keys(), fleet.dependents)
-        return Selection(judged, {one: "runtime" if one in night.results else "new" for one in wanted})
+        return Selection(
+            judged, {one: "runtime" if one in night.results else "new" for one in wanted}, is_runtime=True
+        )
     contents = read([models[one] for one in sorted(wanted)])
     reasons = {one: reason for one in sorted(wanted) if (reason := fleet.reason_for(contents[one]))}
+    if {"new", "model"} & {
+        *reasons.values()
+    }:  # Any of those may be the baseline that a bundle names by digests.
+        linked = (one for one in wanted - reasons.keys() if contents[one].outcome.baseline_link)
+        reasons |= {
+            one: "baseline" for one in linked if "new" in reasons.values() or not night.results[one].baseline
+        }
     gone = {one for one in named - models.keys() if one in night.results}
     judged = named | _reached((named & reasons.keys()) | gone, fleet.dependents)
     for one in _reached(reasons, lambda one: fleet.dependents(one) & wanted) - reasons.keys():
@@ -112,7 +137,8 @@ class _Fleet:
         before = self._last_folders[model.place]
         if model.samples.sets and model.samples.claim is not claims_of(before)[model.id]:
             return False
-        if model.samples.sets and model.samples.claim is Claim.PEER and self.peers(model.id) != set(before):
+        peers = self.peers(model.id) | (set(before) - self.named - self.models.keys())
+        if model.samples.sets and model.samples.claim is Claim.PEER and peers != set(before):
             return False
         if not last.examples:  # It did not get as far as its data sets.
             return True

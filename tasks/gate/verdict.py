@@ -52,6 +52,7 @@ def judge_change(
         changes=tuple(sorted((_change(selection, one) for one in ran.values()), key=_furthest_first)),
         only=tuple(only),
         last_runtime_version=night.stored.run.runtime_version,
+        is_runtime=selection.is_runtime,
     )
     return replace(run, regressions=tuple(one for one in run.regressions if one.model in worse)), gate
 
@@ -61,7 +62,7 @@ def _is_worse(job: Job, night: LastNight, outcome: Outcome, regression: Regressi
     last = night.results.get(model)
     # Reading the last night's measurements is slow, and only a model that was bad needs them.
     was_bad = last is not None and Standing(last, night.regressions.get(model), ()).is_bad
-    rows = night.stored.rows.get(model, ()) if was_bad and after.is_bad else ()
+    rows = night.rows_of(model) if was_bad and after.is_bad else ()
     before = Standing(last, night.regressions.get(model), rows) if last else None
     return is_worse(before, after, job.settings.for_model(model))
 
@@ -95,6 +96,7 @@ def other_machine_warnings(night: LastNight, ran: Iterable[Outcome]) -> list[str
         if last and here and last.provenance.device not in (None, here):
             return [
                 f"The last night ran on {last.provenance.device}, and this is {here}. That alone can move "
-                "outputs, a quantized model's most of all. Gate on the kind of machine that the nightly has."
+                "outputs, a quantized model's most of all, and a changed model's cost cannot be compared. "
+                "Gate on the kind of machine that the nightly has."
             ]
     return []

@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -166,6 +167,45 @@ def test_a_bad_model_blocks_only_if_it_gets_worse(gate, checkout, weights, block
     assert already_bad(report).keys() == ALREADY_BAD.keys() - blocking
 
 
+def test_a_fault_of_another_kind_blocks_and_a_renamed_sample_does_not(gate, checkout):
+    save(checkout / "invalid", linear(UNRELATED), x=X, y=X @ GOOD)
+    save(checkout / "drifted", model("(float[N,3] x) => (float[N,2] y) { y = MatMul(x, w) }", w=GOOD[:, :2]))
+    (checkout / "failing/samples.npz").rename(checkout / "failing/io.npz")
+    report = gate()
+    assert (ran(report).keys(), worse(report)) == ({"invalid", "drifted", "failing"}, {"invalid", "drifted"})
+
+
+def test_drift_beyond_a_sketch_blocks_any_new_file_and_a_damaged_night_judges_nothing(tmp_path):
+    fleet, store, settings = tmp_path / "fleet", tmp_path / "store", replace(SETTINGS, publish_samples=False)
+    for weight in (GOOD, GOOD + UNRELATED / 10):
+        save(fleet, linear(weight))
+        night = assay.nightly(fleet, store, settings=settings)
+    assert worse(assay.gate(fleet, store, settings=settings)) == set()
+    save(fleet, linear(UNRELATED))
+    assert worse(assay.gate(fleet, store, settings=settings)) == {"model.onnx"}
+    for key, words in {
+        night.metrics: "Nothing tells how bad",
+        f"runs/{night.run_id}.json": "last night",
+    }.items():
+        write(store / key, "cut")
+        with pytest.raises(assay.StorageError, match=words):
+            assay.gate(fleet, store, settings=settings)
+
+
+def test_a_bundle_runs_when_the_baseline_that_it_names_may_have_arrived(tmp_path):
+    fleet, store = tmp_path / "fleet", tmp_path / "store"
+    original = assay.import_model(save(tmp_path / "a", linear()), tmp_path / "original")
+    negated = model("(float[N,3] x) => (float[N,3] y) { p = MatMul(x, w) y = Neg(p) }", w=GOOD)
+    assay.import_model(save(tmp_path / "b", negated, name="other.onnx"), fleet / "variant")
+    request = json.loads((path := fleet / "variant/workload.json").read_text())
+    link = {"title": "The original", "contract": original.contract_digest, "revision": None}
+    write(path, json.dumps(request | {"baseline": link}))
+    assert not assay.nightly(fleet, store, settings=SETTINGS).is_bad
+    assert ran(assay.gate(fleet, store)) == {}
+    shutil.copytree(tmp_path / "original", fleet / "original")
+    assert "variant/workload.json" in worse(assay.gate(fleet, store, settings=SETTINGS))
+
+
 def test_mending_a_model_takes_it_off_the_list(gate, checkout):
     for name in ("failing", "drifted", "invalid", "gone"):
         save(checkout / name, linear())
@@ -196,8 +236,10 @@ def test_a_borrower_that_becomes_the_owner_of_its_samples_runs(tmp_path):
     assert not assay.nightly(fleet, store, settings=replace(SETTINGS, probes=False)).is_bad
     assert set(ran(assay.gate(fleet, store, only="other.onnx")).values()) == {"settings"}
     (fleet / "model.onnx").unlink()
-    report = assay.gate(fleet, store, only="other.onnx", settings=assay.Settings(probes=False))
-    assert (ran(report), worse(report)) == ({"other.onnx": "samples"}, {"other.onnx"})
+    report = assay.gate(fleet, store, only="**/*.onnx", settings=assay.Settings(probes=False))
+    assert (ran(report), worse(report)) == ({"other.onnx": "samples"}, {"other.onnx", "model.onnx"})
+    sparse = assay.gate(fleet, store, only="other.onnx")
+    assert (ran(sparse), worse(sparse)) == ({"other.onnx": "settings"}, set())
 
 
 def test_no_history_is_never_a_pass(accepted, shell, checkout, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -54,6 +55,11 @@ def test_it_tells_what_stops_loading_and_times_the_other_process(old_runtimes, t
     assert large.cost.memory_bytes >= square.nbytes
 
 
+def test_an_interpreter_is_tried_even_at_the_version_of_the_last_night(gate):
+    report = gate(python=sys.executable, only="plain")
+    assert [(one.model, one.reason) for one in report.gate.changes] == [("plain/model.onnx", "runtime")]
+
+
 @pytest.mark.parametrize(
     ("release", "words"),
     [("1.22.7", "has: 1.20.0 and 1.23.2."), ("1.2", "has: 1.19.2."), ("next", "is no release")],
@@ -95,7 +101,9 @@ def test_a_target_that_tracks_a_release_regresses_with_it(old_runtimes, tmp_path
 def test_bisect_names_the_release_the_rewrite_and_the_node(old_runtimes, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.chdir(tmp_path)
-    save(tmp_path / "pool", padded_pool(), x=NEGATIVE)
+    save(tmp_path / "pool", proto := padded_pool(), x=NEGATIVE)
+    onnx.external_data_helper.set_external_data(proto.graph.initializer[1], "two.bin")
+    onnx.save(proto, tmp_path / "pool/model.onnx")
     (tmp_path / "reproducer-1.20.0").touch()
     assert main(["bisect", "pool", "--from", "1.19.2", "--to", "1.23.2", "--json"]) == 1
     found = json.loads(capsys.readouterr().out)

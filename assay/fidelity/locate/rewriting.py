@@ -51,15 +51,17 @@ def optimized(side: Side, folder: Path) -> Side:
     if side.target.optimizer == "off" or side.target.engine != ONNX_RUNTIME:
         return side
     folder.mkdir(parents=True)
-    load(_seeded_copy(side.index.model, folder), side.target, optimized_copy=folder / "model.onnx")
+    load(_file_to_optimize(side, folder), side.target, optimized_copy=folder / "model.onnx")
     return Side.of(read_structure(folder / "model.onnx"), side.inputs, side.target)
 
 
-def _seeded_copy(model: OnnxModel, folder: Path) -> Path:
-    if not seed_random_operators(model):
+def _file_to_optimize(side: Side, folder: Path) -> Path:
+    """Older releases let an optimized copy refer to the external data of the original, as if beside it."""
+    model = side.index.model
+    if not (seed_random_operators(model) or (side.target.python and model.data_files)):
         return model.path
-    save_model(model, model.proto, folder / "seeded.onnx")
-    return folder / "seeded.onnx"
+    save_model(model, model.proto, folder / "whole.onnx")
+    return folder / "whole.onnx"
 
 
 def save_model(model: OnnxModel, proto: onnx.ModelProto, path: Path) -> None:

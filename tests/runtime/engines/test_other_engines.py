@@ -84,6 +84,8 @@ def test_a_variant_on_another_engine_does_not_pass_on_the_word_of_onnx_runtimes_
     wrong = assay.TargetSettings(engine="reference", options={"Tanh": "Sin"})
     assert assay.compare(path, halved).status == "pass"
     assert assay.compare(path, halved, candidate_target=wrong).status == "inconclusive"
+    unrelated = save(tmp_path, model(LAYERS, w=-WEIGHT), name="unrelated.onnx")
+    assert assay.compare(path, unrelated, candidate_target="openvino").status == "fail"
 
 
 def test_errors_become_statuses_and_keep_private_values_out():
