@@ -52,6 +52,13 @@ class RunError(AssayError):
     """The runtime loaded a model and then failed to run it."""
 
 
+class DeviceError(AssayError):
+    """A model fails on a device that works, and the CPU does not share the fault.
+
+    It is no `RunError`, since made-up inputs can excuse one of those.
+    """
+
+
 class ConversionError(AssayError):
     """One format cannot state what the other holds."""
 

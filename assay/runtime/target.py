@@ -13,6 +13,9 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
 _ON_NVIDIA = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 
+# These refuse 1 and 0 for true and false. Some other providers, and session entries, take nothing else.
+_TAKING_WORDS = ("TensorrtExecutionProvider", "OpenVINOExecutionProvider", "ACLExecutionProvider")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -57,7 +60,7 @@ class Target:
             settings.tf32,
             settings.repeatable,
             provider,
-            _as_text(stated.options),
+            _as_text(stated.options, in_words=provider in _TAKING_WORDS),
             _as_text(stated.session_options),
             Path(stated.python) if stated.python else None,
             settings.operator_libraries,
@@ -77,9 +80,22 @@ class Target:
     def provider_name(self) -> str:
         return self.provider or (CUDA if self.device == "cuda" else CPU)
 
+    @property
+    def provider_label(self) -> str:
+        """For a message."""
+        return self.provider_name.removesuffix(_SUFFIX)
 
-def _as_text(options: Mapping[str, str | int | float]) -> tuple[tuple[str, str], ...]:
-    """Of the spellings of true and false, every provider takes 1 and 0."""
+    @property
+    def uses_tf32(self) -> bool:
+        """On an NVIDIA GPU. CUDA's own option wins over the setting."""
+        stated = dict(self.options).get("use_tf32") if self.provider_name == CUDA else None
+        return self.tf32 if stated is None else stated.lower() not in ("0", "false")
+
+
+def _as_text(
+    options: Mapping[str, str | int | float], *, in_words: bool = False
+) -> tuple[tuple[str, str], ...]:
     return tuple(
-        (key, str(int(one) if isinstance(one, bool) else one)) for key, one in sorted(options.items())
+        (key, str(int(one) if isinstance(one, bool) and not in_words else one))
+        for key, one in sorted(options.items())
     )

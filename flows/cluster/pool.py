@@ -116,7 +116,7 @@ class Workers(ExitStack):
             if member.target_obstacle and (member.gpu or not gpus):
                 raise UsageError(f"On the worker {member.name}: {member.target_obstacle}")
             machines = machines | set(member.target_devices)
-        reason = "A trial convolution ran on CUDA." if gpus else next(iter(obstacles.values()), "")
+        reason = "A trial model ran on CUDA." if gpus else next(iter(obstacles.values()), "")
         reason = reason if self._settings.device == "auto" else ""
         return Runtime("cuda" if gpus else "cpu", members[0].runtime_version, tuple(sorted(machines)), reason)
 

@@ -68,12 +68,15 @@ def on_another_runtime(job: Job, release: str | None, python: str | os.PathLike[
     return replace(job, target=target, runtime_version=version)
 
 
-def require_usable(run_id: str, target: Target, subject: str) -> None:
+def obstacle_here(run_id: str, target: Target) -> Obstacle | None:
     try:
-        obstacle = workspace_of(run_id).own_work(ModelSettings(), obstacle_to, target)
+        return workspace_of(run_id).own_work(ModelSettings(), obstacle_to, target)
     except SandboxError as fault:
-        obstacle = Obstacle(f"Starting it {fault}.", "Check its driver and its options.")
-    if obstacle:
+        return Obstacle(f"Starting it {fault}.", "Check its driver and its options.")
+
+
+def require_usable(run_id: str, target: Target, subject: str) -> None:
+    if obstacle := obstacle_here(run_id, target):
         raise UsageError(f"{subject} is not usable. {obstacle.cause} {obstacle.repair}".strip())
 
 

@@ -23,6 +23,7 @@ from assay.storage.store import BlobBatch
 from assay.tasks.convert.drafts import Draft, Repaired, WrittenBundle, link_samples, repaired
 from assay.tasks.records import FleetModel, Job
 from assay.tasks.worker.checkout import checkout, require_unchanged, stored_files
+from assay.tasks.worker.device_work import DeviceWork
 from assay.tasks.worker.workspace import limits_for, workspace_of
 
 Result = TypeVar("Result")
@@ -55,6 +56,10 @@ class LocalModel:
     @cached_property
     def own_settings(self) -> ModelSettings:
         return self.job.settings.for_model(self.model.id)
+
+    @cached_property
+    def device_work(self) -> DeviceWork:
+        return DeviceWork(self.job.run_id)
 
     @cached_property
     def path(self) -> Path:
@@ -126,7 +131,7 @@ class LocalModel:
         limits, is_cuda = limits_for(self.own_settings), (on or self.job.target).device == "cuda"
         limits = replace(limits, seconds=runs * limits.seconds, lasting_bytes=_CUDA_BYTES if is_cuda else 0)
         with require_unchanged(self.job, self.model), _gpu if is_cuda else nullcontext():
-            return workspace_of(self.job.run_id).contain(limits, work, *arguments)
+            return self.device_work.contain(limits, work, *arguments)
 
     def own_work(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Sandboxed work of Assay's own on the model's files."""

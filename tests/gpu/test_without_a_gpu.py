@@ -14,7 +14,7 @@ def test_a_session_that_fell_back_is_refused(blind):
         "load(model().SerializeToString(), Target('cuda'))",
     )
     assert done.stdout == "True\n"
-    assert "RunError: ONNX Runtime could not" in done.stderr
+    assert "OutsideFaultError: The device does not work" in done.stderr
 
 
 def test_cuda_exits_2_with_the_cause_and_records_no_run(blind, tmp_path):

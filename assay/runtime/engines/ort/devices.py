@@ -2,11 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from assay.errors import AssayError, InvalidModelError, OutsideFaultError, UsageError
+from assay.errors import AssayError, OutsideFaultError, UsageError
 from assay.runtime.engines import load, runtime_version
 from assay.runtime.engines.ort.cuda import INSTALL, cuda_facts
 from assay.runtime.engines.ort.environment import runtime_of
-from assay.runtime.engines.ort.errors import reason_in
+from assay.runtime.engines.ort.health import trial_failure
 from assay.runtime.engines.trial import TRIAL_INPUTS, trial_model
 from assay.runtime.target import CUDA, Target
 from assay.settings import ONNX_RUNTIME, Device
@@ -35,7 +35,7 @@ def choose_device(wanted: Device) -> Choice:
         raise UsageError(f"The device cuda is not usable. {obstacle.cause} {obstacle.repair}")
     if obstacle:
         return Choice("cpu", version, obstacle.cause)
-    return Choice("cuda", version, "A trial convolution ran on CUDA." if wanted == "auto" else "")
+    return Choice("cuda", version, "A trial model ran on CUDA." if wanted == "auto" else "")
 
 
 def obstacle_to(target: Target) -> Obstacle | None:
@@ -55,14 +55,10 @@ def obstacle_to(target: Target) -> Obstacle | None:
             return Obstacle("This is the CPU build of ONNX Runtime.", INSTALL)
         repair = suggestion(provider, available).strip() or f"It has {', '.join(available)}."
         return Obstacle(f"This build of ONNX Runtime has no {provider}.", repair)
-    try:
-        load(trial_model(), target).run(TRIAL_INPUTS)
-    except AssayError as error:
-        if target.device == "cuda" and not target.python and (found := cuda_facts().obstacles):
-            return Obstacle(*(" ".join(sentences) for sentences in zip(*found, strict=True)))
-        has_options = target.options or target.session_options
-        repair = "Check its options." if has_options else "Check its driver and its libraries."
-        if isinstance(error, InvalidModelError):  # This model is sound, so it is the target that is refused.
-            return Obstacle(f"ONNX Runtime refuses it: {reason_in(str(error.__cause__))}", repair)
-        return Obstacle(str(error), repair)
-    return None
+    if not (failure := trial_failure(target)):
+        return None
+    if target.device == "cuda" and not target.python and (found := cuda_facts().obstacles):
+        return Obstacle(*(" ".join(sentences) for sentences in zip(*found, strict=True)))
+    if target.options or target.session_options:
+        return Obstacle(failure, "Check its options.")
+    return Obstacle(failure, "Check its driver, its libraries, and that this ONNX Runtime is built for it.")

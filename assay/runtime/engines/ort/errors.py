@@ -31,7 +31,12 @@ _OUT_OF_MEMORY = re.compile(
     r"bad_alloc|Failed to allocate|out of memory|_ALLOC_FAILED|Available memory of \d+ is smaller",
     re.IGNORECASE,
 )
-_GPU_FAULT = re.compile(r"\b(?:CUDA|CUBLAS|CUDNN|CUFFT|CURAND) failure -?\d+|\bCUDA error cudaError\w+")
+# On a device, the trial model and the CPU decide whose fault an error is. These texts add what a message may
+# say when values are private, and they decide for a model that only the device can load.
+_GPU_FAULT = re.compile(
+    r"\b(?:CUDA|CUBLAS|CUDNN|CUDNN_FE|CUFFT|CURAND) failure -?\d+|\bCUDA error cudaError\w+"
+    r"|\b(?:CUDA|CUBLAS|CUDNN|CUFFT|CURAND) error(?= executing)|\b(?P<provider>TensorRT)(?= EP\b)"
+)
 # These kernels quote the index that is out of range, which can be a weight's element or follow from one.
 _INDEXING = re.compile(
     r"(.*while running \w*(?:Gather|Scatter|Embed|FeatureExtractor|SequenceAt|Roi|Loss)\w* node"
@@ -46,10 +51,17 @@ _UNKNOWN_OPERATOR = re.compile(
 
 def is_device_fault(error: Exception) -> bool:
     """Whether the machine failed, in a way that the process may not get over."""
-    return _is_out_of_memory(error) or bool(_GPU_FAULT.search(str(error)))
+    return is_out_of_memory(error) or ": EP_FAIL :" in str(error) or bool(_GPU_FAULT.search(str(error)))
+
+
+def is_not_implemented(error: Exception) -> bool:
+    """By ONNX Runtime's own status code."""
+    return ": NOT_IMPLEMENTED :" in str(error)
 
 
 def load_failure(error: Exception, version: str) -> AssayError:
+    if isinstance(error, AssayError):
+        return error
     text, runtime = str(error), f"ONNX Runtime {version}"
     reason = reason_in(text)
     if fault := _limit_met(error):
@@ -74,24 +86,34 @@ def load_failure(error: Exception, version: str) -> AssayError:
 
 
 def run_failure(error: Exception, version: str, *, private: bool, inputs: Iterable[Value] = ()) -> AssayError:
+    if isinstance(error, AssayError):
+        return error
     if limit := _limit_met(error):
         return limit
-    reason, runtime = reason_in(str(error)), f"ONNX Runtime {version}"
+    reason, runtime = run_reason(error, private=private, inputs=inputs), f"ONNX Runtime {version}"
+    if is_not_implemented(error):
+        return _unsupported(reason, runtime)
+    return RunError(f"{runtime} could not run the model: {reason}")
+
+
+def run_reason(error: Exception, *, private: bool, inputs: Iterable[Value]) -> str:
+    """A sentence that quotes no private value."""
+    if isinstance(error, AssayError):
+        return str(error)
+    reason = reason_in(str(error))
     if private:
         # A kernel's complaint can quote an element of an input, as a number or as text.
         node = re.search(r"while running (\S+) node\. Name:'(.*?)'", reason)
         name = f" {node[2]!r}" if node and node[2] else ""
         place = f"the {node[1]} node{name} failed" if node else "it failed"
         reason = f"{place}; the reason is withheld, since it may quote a private value."
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             reason = f"{place} for lack of memory."
         elif fault := _GPU_FAULT.search(str(error)):
-            reason = f"{place} with {fault[0]}."
+            reason = f"{place} {'in' if fault['provider'] else 'with'} {fault[0]}."
     elif found := _INDEXING.fullmatch(reason):
         reason = found[1] + _with_only_indices_of(inputs, found[2])
-    if ": NOT_IMPLEMENTED :" in str(error):
-        return _unsupported(reason, runtime)
-    return RunError(f"{runtime} could not run the model: {reason}")
+    return reason
 
 
 def _with_only_indices_of(inputs: Iterable[Value], text: str) -> str:
@@ -105,10 +127,10 @@ def _with_only_indices_of(inputs: Iterable[Value], text: str) -> str:
 
 
 def _limit_met(error: Exception) -> AssayError | None:
-    return memory_limit_fault() if _is_out_of_memory(error) else None
+    return memory_limit_fault() if is_out_of_memory(error) else None
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 

@@ -27,6 +27,8 @@ _INFO, _FATAL_ONLY = 1, 4
 _APPLIED = re.compile(rb"GraphTransformer (\w+) modified: 1")
 # Accepted outputs depend on it, so it can never change.
 _SEED = 1
+_TF32_OVERRIDE = "NVIDIA_TF32_OVERRIDE"
+_is_tf32_forbidden: bool | None = None
 
 
 @lru_cache
@@ -35,6 +37,16 @@ def preload() -> None:
     if hasattr(ort, "preload_dlls"):
         with redirect_stdout(sys.stderr):
             ort.preload_dlls()
+
+
+@lru_cache
+def _without_fallback(session_class: Any) -> Any:
+    """Before 1.23, `enable_fallback=0` is ignored. After an error, such a session loads again on the CPU,
+    with no optimizer disabled, and only prints the cause."""
+    if not isinstance(session_class, type):  # Some tool has wrapped it.
+        return session_class
+    never = property(lambda _: False, lambda *_: None)
+    return type(session_class.__name__, (session_class,), {"_enable_fallback": never})
 
 
 class Runtime:
@@ -53,6 +65,17 @@ class Runtime:
 
     def providers(self) -> list[str]:
         return list(ort.get_available_providers())
+
+    def settle_tf32(self, forbid: bool | None) -> bool:
+        """Whether TF32 is off in this whole process. Only the first call decides. None leaves it as it is."""
+        global _is_tf32_forbidden
+        if _is_tf32_forbidden is None:
+            if forbid:
+                os.environ[_TF32_OVERRIDE] = "0"
+            elif forbid is not None:
+                os.environ.pop(_TF32_OVERRIDE, None)
+            _is_tf32_forbidden = os.environ.get(_TF32_OVERRIDE) == "0"
+        return _is_tf32_forbidden
 
     def load(
         self,
@@ -79,7 +102,7 @@ class Runtime:
         if weights:
             options.add_external_initializers(list(weights), self._weights[1])
         ort.set_seed(_SEED)  # Random operators read it once, as the session is made.
-        self._session = ort.InferenceSession(
+        self._session = _without_fallback(ort.InferenceSession)(
             model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled_optimizers
         )
         return str(self._session.get_providers()[0])

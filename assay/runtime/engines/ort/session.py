@@ -1,66 +1,36 @@
-"""One model loaded in ONNX Runtime, on the device that was asked for and no other."""
+"""One model in ONNX Runtime, and whose fault it is when that fails.
 
-from collections.abc import Mapping
+Every session is made here, so this holds for every command and check: an error on a device counts against
+the model only after the same call has been tried on the CPU, and the device has run the trial model.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
+from assay.errors import (
+    AssayError,
+    DeviceError,
+    InvalidModelError,
+    OutsideFaultError,
+    RunError,
+    UnsupportedModelError,
+)
 from assay.formats.values import Array, Value
 from assay.outside_faults import raise_if_machine_fault
-from assay.runtime.engines.ort import values as ort_values
+from assay.runtime.engines.device_use import DeviceFailure, end_work, note_device, note_failure
+from assay.runtime.engines.ort import errors
 from assay.runtime.engines.ort.environment import runtime_with_libraries
-from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure
+from assay.runtime.engines.ort.health import trial_failure
+from assay.runtime.engines.ort.loaded import LoadedModel, Loading
+from assay.runtime.engines.ort.tf32 import require_stated_tf32
 from assay.runtime.engines.placement import note_fault, note_placement
-from assay.runtime.target import CPU, CUDA, Target
+from assay.runtime.target import CPU, Target
 from assay.text import is_storable
 
-_LEVELS = {
-    "off": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
-
-
-def _options(
-    target: Target, arena: bool, optimized_copy: Path | None
-) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-    """The attributes of ONNX Runtime's session options, and their entries."""
-    attributes: dict[str, Any] = {"intra_op_num_threads": target.threads}
-    attributes["enable_cpu_mem_arena"] = attributes["enable_mem_pattern"] = arena
-    entries = [("session.intra_op.allow_spinning", "0")]  # Other workers share these cores.
-    if target.provider_name != CPU:
-        attributes["use_deterministic_compute"] = target.repeatable
-        entries.append(("session.record_ep_graph_assignment_info", "1"))
-    if optimized_copy:
-        attributes["optimized_model_filepath"] = str(optimized_copy)
-        entries.append(("session.optimized_model_external_initializers_file_name", "weights"))
-    return attributes, [*entries, *target.session_options]
-
-
-def _providers(target: Target) -> list[Any]:
-    options = dict(target.options)
-    if target.provider_name == CUDA:
-        # TF32 keeps ten bits of a float's mantissa, and timing picks other kernels from run to run.
-        search = "HEURISTIC" if target.repeatable else "EXHAUSTIVE"
-        options = {"use_tf32": str(int(target.tf32)), "cudnn_conv_algo_search": search, **options}
-    return [(target.provider_name, options), *([] if target.provider_name == CPU else [CPU])]
-
-
-def _noted(error: Exception) -> Exception:
-    if is_device_fault(error):
-        note_fault()
-    return error
-
-
-def _require_readable(model: Path) -> None:
-    """ONNX Runtime gives no error number for a file that the machine keeps it from reading."""
-    try:
-        with model.open("rb", buffering=0) as file:
-            while file.read(1 << 20):
-                continue
-    except OSError as error:
-        raise_if_machine_fault(error)
+_OTHER_VERSIONS = "Try other versions of ONNX Runtime and of its libraries, or other operators."
+_LESS_MEMORY = "Use smaller inputs, or free the device's memory."
 
 
 class OrtSession:
@@ -75,62 +45,120 @@ class OrtSession:
     ) -> None:
         if isinstance(model, Path) and not is_storable(str(model)):
             raise InvalidModelError("ONNX Runtime cannot open a path that is not UTF-8. Rename it.")
-        self._runtime, wanted = runtime_with_libraries(target), target.provider_name
+        self._target, self._runtime = target, runtime_with_libraries(target)
+        loading = Loading(model, arena, weights or {}, optimized_copy)
+        if self._is_on_device:
+            self._loading = loading
+            note_device(target)
+            require_stated_tf32(self._runtime, target)
         try:
-            provider = self._runtime.load(
-                model if isinstance(model, bytes) else str(model),
-                _providers(target),
-                target.device == "cuda",
-                _LEVELS[target.optimizer],
-                *_options(target, arena, optimized_copy),
-                weights or {},
-                list(target.disabled_optimizations),
-            )
-        except AssayError:
-            raise
+            self._loaded = LoadedModel(self._runtime, loading, target)
         except Exception as error:
             if isinstance(model, Path):
                 _require_readable(model)
-            raise load_failure(_noted(error), self._runtime.version()) from error
-        if wanted != CPU:
-            # The GPU build quietly takes the CPU when it finds no GPU, even with the fallback off.
-            if provider != wanted:
-                note_fault()
-                raise RunError(f"ONNX Runtime could not start {wanted.removesuffix('ExecutionProvider')}.")
+            raise self._load_failure(error) from None
+        if self._is_on_device:
             note_placement(self._runtime.placement)
-        self._output_types = self._runtime.output_types()
 
     def run(self, inputs: Mapping[str, Value], *, private: bool = False) -> dict[str, Value]:
-        plain = [name for name, kind in self._output_types.items() if ort_values.is_plain(kind)]
-        others = [name for name, kind in self._output_types.items() if not ort_values.is_plain(kind)]
         try:
-            outputs = self._run_plain(plain, inputs) | self._run_others(others, inputs)
-        except AssayError:
-            raise
+            return self._loaded.run(inputs)
         except NotImplementedError as error:
             raise UnsupportedModelError(str(error)) from None
+        except (OutsideFaultError, UnsupportedModelError):  # Assay's own, from before the device had a part.
+            raise
         except Exception as error:
-            version = self._runtime.version()
-            raise run_failure(_noted(error), version, private=private, inputs=inputs.values()) from None
-        return {name: outputs[name] for name in self._output_types}
+            raise self._run_failure(error, inputs, private) from None
 
-    def _run_plain(self, names: list[str], inputs: Mapping[str, Value]) -> dict[str, Value]:
-        if not names:
-            return {}
-        feeds = {name: ort_values.to_feed(value) for name, value in inputs.items()}
-        return {
-            name: ort_values.from_fetch(fetched, self._output_types[name])
-            for name, fetched in zip(names, self._runtime.run(names, feeds), strict=True)
-        }
+    @property
+    def _is_on_device(self) -> bool:
+        return self._target.provider_name != CPU
 
-    def _run_others(self, names: list[str], inputs: Mapping[str, Value]) -> dict[str, Value]:
-        """Outputs of types that numpy lacks. They come from a call that takes no numpy arrays either."""
-        if not names:
-            return {}
-        types = self._runtime.input_types()
-        feeds = {
-            name: ort_values.to_raw_feed(value, types.get(name, ""))
-            for name, value in inputs.items()
-            if value is not None
-        }
-        return dict(zip(names, map(ort_values.from_raw, self._runtime.run_raw(names, feeds)), strict=True))
+    @cached_property
+    def _on_cpu(self) -> "OrtSession | AssayError":
+        """It is kept, since a model may refuse one probe after another."""
+        target = replace(self._target, device="cpu", provider=None, options=(), session_options=())
+        loading = self._loading
+        try:
+            return OrtSession(loading.model, target, arena=False, weights=loading.weights)
+        except AssayError as error:
+            return error
+
+    def _load_failure(self, error: Exception) -> AssayError:
+        failure = errors.load_failure(_noted(error), self._runtime.version())
+        if not self._is_on_device or isinstance(failure, OutsideFaultError):
+            return failure
+
+        def refusal() -> AssayError | None:
+            on_cpu = self._on_cpu
+            if isinstance(on_cpu, UnsupportedModelError):  # That says nothing of a model that is for a GPU.
+                return failure if isinstance(failure, UnsupportedModelError) else None
+            return on_cpu if isinstance(on_cpu, AssayError) else None
+
+        return self._examined(error, failure, errors.reason_in(str(error)), refusal)
+
+    def _run_failure(self, error: Exception, inputs: Mapping[str, Value], private: bool) -> AssayError:
+        version, values = self._runtime.version(), inputs.values()
+        failure = errors.run_failure(_noted(error), version, private=private, inputs=values)
+        if not self._is_on_device or isinstance(failure, OutsideFaultError):
+            return failure
+        reason = errors.run_reason(error, private=private, inputs=values)
+
+        def refusal() -> AssayError | None:
+            on_cpu = self._on_cpu
+            if isinstance(on_cpu, OutsideFaultError):
+                return on_cpu
+            if isinstance(on_cpu, OrtSession):
+                try:
+                    on_cpu.run(inputs, private=private)
+                    return None
+                except (OutsideFaultError, RunError) as own:
+                    return own
+                except UnsupportedModelError:
+                    pass
+            # Only the device can run it. The error's text has to decide, so the result is not to be reused.
+            note_failure(DeviceFailure(self._cause(reason), _OTHER_VERSIONS))
+            return None if errors.is_device_fault(error) else failure
+
+        return self._examined(error, failure, reason, refusal)
+
+    def _examined(
+        self, error: Exception, failure: AssayError, reason: str, ask_cpu: Callable[[], AssayError | None]
+    ) -> AssayError:
+        """What to raise for an error on the device. `ask_cpu` gives the model's own error, if it has one."""
+        # The device goes first, since the CPU can take long enough to break the model's limits.
+        obstacle, refusal = trial_failure(self._target), ask_cpu()
+        if not obstacle and refusal:
+            return refusal
+        if not obstacle and errors.is_not_implemented(error):
+            return failure
+        is_full, cause = errors.is_out_of_memory(error), self._cause(reason)
+        on_cpu = "It fails on the CPU too." if refusal else "The CPU does not have this error."
+        advice = f"The device passes its trial. {on_cpu} {_LESS_MEMORY if is_full else _OTHER_VERSIONS}"
+        note_fault()
+        note_failure(DeviceFailure(cause, advice, is_limit=is_full or refusal is not None))
+        if obstacle:  # Only a new process can tell a broken device from one that this model left unusable.
+            end_work(OutsideFaultError(f"The device does not work in this process. {obstacle}"))
+        blame = DeviceError(f"The model {cause}. {advice}")
+        if is_full:
+            end_work(blame)
+        return blame
+
+    def _cause(self, reason: str) -> str:
+        return f"failed on {self._target.provider_label} ({reason.removesuffix('.')})"
+
+
+def _noted(error: Exception) -> Exception:
+    if errors.is_device_fault(error):
+        note_fault()
+    return error
+
+
+def _require_readable(model: Path) -> None:
+    """ONNX Runtime gives no error number for a file that the machine keeps it from reading."""
+    try:
+        with model.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                continue
+    except OSError as error:
+        raise_if_machine_fault(error)

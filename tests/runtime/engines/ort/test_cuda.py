@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 from assay import Settings, TargetSettings
-from assay.errors import InvalidModelError, RunError
+from assay.errors import InvalidModelError, OutsideFaultError, RunError
 from assay.runtime.engines import load
 from assay.runtime.engines.ort import cuda
 from assay.runtime.engines.ort.errors import is_device_fault, load_failure, run_failure
@@ -18,6 +18,7 @@ from assay.runtime.sandbox.parent import Limits, Sandbox
 from assay.runtime.target import CPU, CUDA, Target
 from tests.fleets import model, save_with_data
 from tests.runtime.device_faults import fill
+from tests.runtime.stand_in_gpu import CUDNN_FE, NO_ENGINE
 
 LIMITS = Limits(60, 2**32)
 
@@ -35,6 +36,9 @@ def test_the_sandbox_is_replaced_after_memory_runs_out(count, is_replaced):
         ("CUDA failure 700: an illegal memory access was encountered ; GPU=0", "CUDA failure 700"),
         ("CUDA error cudaErrorLaunchFailure:unspecified launch failure", "cudaErrorLaunchFailure"),
         ("CUDNN failure 5000: CUDNN_STATUS_EXECUTION_FAILED ; GPU=0", "CUDNN failure 5000"),
+        (CUDNN_FE, "CUDNN_FE failure 11"),
+        ("CUDNN error executing cudnnAddTensor(Base::CudnnHandle(), &alpha)", "CUDNN error"),
+        (NO_ENGINE, "failed in TensorRT"),
         ("CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED ; GPU=0", "lack of memory"),
         ("Available memory of 0 is smaller than requested bytes of 256", "lack of memory"),
     ],
@@ -61,15 +65,15 @@ def test_a_gpus_fault_is_not_the_files_and_is_named_even_when_values_are_private
 def test_the_settings_reach_cuda(monkeypatch, target, options, is_deterministic):
     asked = []
 
-    def refuse(_, session_options, providers, enable_fallback):
-        asked.extend([session_options.use_deterministic_compute, providers, enable_fallback])
-        return SimpleNamespace(get_providers=lambda: [CPU])
+    def refuse(_, session_options, providers, enable_fallback, disabled_optimizers):
+        asked.append([session_options.use_deterministic_compute, providers, enable_fallback])
+        return SimpleNamespace(get_providers=lambda: [CPU], get_outputs=list)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", refuse)
-    with pytest.raises(RunError, match="could not start CUDA"):
+    with pytest.raises(OutsideFaultError, match="could not start CUDA"):
         load(b"", target)
     stated = dict(zip(["use_tf32", "cudnn_conv_algo_search"], options, strict=True))
-    assert asked == [is_deterministic, [(CUDA, stated), CPU], 0]
+    assert asked[0] == [is_deterministic, [(CUDA, stated), CPU], 0]
 
 
 def facts_with(monkeypatch, *, start=0, newest=13010, lacking=""):

@@ -4,7 +4,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from assay.errors import InvalidModelError, RunError, UnsupportedModelError, UsageError
+from assay.errors import InvalidModelError, OutsideFaultError, RunError, UnsupportedModelError, UsageError
 from assay.runtime.engines import load
 from assay.runtime.engines.ort.devices import choose_device
 from assay.runtime.target import CUDA, Target
@@ -109,7 +109,7 @@ def test_a_path_that_is_not_text_is_named_as_the_cause(tmp_path):
 @without_cuda
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_cuda_session_never_falls_back_to_the_cpu():
-    with pytest.raises(RunError, match="could not start CUDA"):
+    with pytest.raises(OutsideFaultError, match="could not start CUDA"):
         load(model().SerializeToString(), Target("cuda"))
 
 
