@@ -1,5 +1,6 @@
 """The real GPU build, in a folder of its own, so that the environment keeps the build that it has."""
 
+import faulthandler
 import json
 import os
 import platform
@@ -12,8 +13,12 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
+from tests.gpu.record import record_of
+
 ROOT = Path(__file__).resolve().parents[2]
 VERSION = onnxruntime.__version__
+RECORD = ROOT / "build" / "gpu-record.md"
+ON_A_GPU = "test_on_a_gpu.py"
 
 
 @cache
@@ -24,8 +29,32 @@ def has_gpu():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
+    if not item.get_closest_marker("gpu"):
+        return
+    if not has_gpu():
         pytest.skip("there is no NVIDIA GPU")
+    # The downloads take longer than the suite's limit for a test. Each command has a limit of its own.
+    faulthandler.cancel_dump_traceback_later()
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = (
+        one
+        for kind in ("passed", "failed", "error", "skipped")
+        for one in terminalreporter.stats.get(kind, ())
+    )
+    if record := record_of(
+        one for one in reports if hasattr(one, "user_properties") and ON_A_GPU in one.nodeid
+    ):
+        RECORD.parent.mkdir(exist_ok=True)
+        RECORD.write_text(record)
+        terminalreporter.section(f"For docs/gpu.md, also in {RECORD.relative_to(ROOT)}")
+        terminalreporter.write(record)
+
+
+def require_leave_to_download(what):
+    if os.environ.get("CI", "").lower() not in ("true", "1"):
+        pytest.skip(f"it downloads {what}: run `make test-gpu`")
 
 
 def install(folder, *arguments):
@@ -40,7 +69,7 @@ class Installation:
 
     def python(self, *arguments):
         command, environment = [sys.executable, *map(str, arguments)], os.environ | self.environment
-        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=3600)
 
     def assay(self, *arguments):
         """The exit code, and the JSON or else the error."""
@@ -53,8 +82,7 @@ def blind(tmp_path_factory):
     """The GPU wheel alone, with any GPU hidden."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         pytest.skip("the GPU wheel is for Linux on x86-64")
-    if os.environ.get("CI", "").lower() not in ("true", "1"):
-        pytest.skip("it downloads the GPU wheel: run `make test-gpu`")
+    require_leave_to_download("the GPU wheel")
     folder = tmp_path_factory.mktemp("gpu-wheel")
     install(folder, "--no-deps", f"onnxruntime-gpu=={VERSION}")
     yield Installation(folder, CUDA_VISIBLE_DEVICES="")
@@ -71,3 +99,14 @@ def on_gpu():
         install(folder, "--constraint", ROOT / "requirements.lock", f"onnxruntime-gpu[cuda,cudnn]=={VERSION}")
         (folder / "installed").touch()
     return Installation(folder)
+
+
+@pytest.fixture(scope="session")
+def real_fleet():
+    """The benchmarks' seven published models, which they keep in `.tools`."""
+    require_leave_to_download("seven models")
+    command = [sys.executable, "-c", "import run_all; print(run_all.real_fleet())"]
+    done = subprocess.run(
+        command, cwd=ROOT / "benchmarks", stdout=subprocess.PIPE, text=True, check=True, timeout=3600
+    )
+    return Path(done.stdout.splitlines()[-1])

@@ -1,11 +1,13 @@
 """These need a GPU, and neither Prefect nor S3."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 
 from tests.fleets import X, model, save, write
+from tests.gpu import against_the_cpu, overflow
 
 pytestmark = pytest.mark.gpu
 
@@ -24,11 +26,12 @@ def nightly(on_gpu, root, *flags):
     return run, {result["model"].partition("/")[0]: result for result in run["models"]}
 
 
-def test_auto_takes_cuda_and_records_the_versions_and_the_fallbacks(on_gpu, tmp_path):
+def test_auto_takes_cuda_and_records_the_versions_and_the_fallbacks(on_gpu, tmp_path, record_property):
     save(tmp_path / "fleet/m", model(PARTLY, imports=', "ai.onnx.ml" : 1'), x=X, y=np.float32(X > 0))
     run, results = nightly(on_gpu, tmp_path)
     assert (run["device"], results["m"]["status"]) == ("cuda", "pass"), run["device_reason"]
     described = results["m"]["provenance"]["device"]
+    record_property("device", described)
     assert re.match(r"cuda \(.+, driver [\d.]+, CUDA \d+\.\d+, cuDNN [\d.]+;", described)
     assert results["m"]["placement"]["cpu_operators"] == {"Binarizer": 1}
 
@@ -55,3 +58,19 @@ def test_a_model_that_exhausts_the_gpu_costs_no_other(on_gpu, tmp_path):
     save(tmp_path / "fleet/modest", model(FILL), n=np.array([4]), y=np.float32(0))
     _, results = nightly(on_gpu, tmp_path, "--device", "cuda")
     assert (results["hungry"]["status"], results["modest"]["status"]) == ("error", "pass")
+
+
+def test_float16_overflows_where_the_cpus_account_says(on_gpu, record_property):
+    done = on_gpu.python("-m", "tests.gpu.overflow")
+    assert done.returncode == 0, done.stderr
+    record_property("rows", overflow.rows_of(found := json.loads(done.stdout)))
+    assert overflow.disagreements(found) == []
+
+
+def test_the_real_fleet_on_cuda_agrees_with_the_cpu(on_gpu, real_fleet, tmp_path, record_property):
+    fleet = against_the_cpu.without_noise(real_fleet, tmp_path / "fleet")
+    results = against_the_cpu.nights(on_gpu.assay, fleet, tmp_path)
+    record_property("rows", against_the_cpu.rows_of(results))
+    assert len(results) == 7
+    exact = [f"{name}/model.onnx" for name in ("minilm", "piper-cori", "piper-john", "piper-ljspeech")]
+    assert against_the_cpu.problems(results, exact) == []
