@@ -18,7 +18,8 @@ def without_noise(source, fleet):
     for path in source.rglob("*.onnx"):
         (link := fleet / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(path)
-        if "scales" in (port.name for port in (structure := open_model(path)).required_inputs):
+        structure = open_model(path)
+        if any(port.name == "scales" for port in structure.required_inputs):
             inputs = made_up_example(structure, path.name, Settings()).inputs
             np.savez(link.with_name("samples.npz"), **{**inputs, "scales": np.float32([0, 1, 0])})
     return fleet

@@ -1,13 +1,26 @@
 """Whole commands on a stand-in for a GPU. Each fault costs new processes, so one test plays several."""
 
+import json
+
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import assay
-from assay import Settings
+from assay.cli import main
+from assay.errors import OutsideFaultError
+from assay.runtime.engines import load
+from assay.runtime.sandbox.parent import Limits, SandboxError
+from assay.runtime.target import Target
+from assay.tasks.worker.device_work import DeviceWork
+from assay.tasks.worker.workspace import close_workspace
 from tests.fleets import X, model, save
+from tests.gpu import against_the_cpu, overflow
+from tests.gpu.record import record_of
 from tests.runtime import stand_in_gpu as real
+from tests.runtime.device_faults import negate_on
 
-ON_CUDA = Settings(workers=1, device="cuda")
+ON_CUDA = assay.Settings(workers=1, device="cuda", probes=False)
+LIMITS = Limits(60, 2**32)
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +36,12 @@ def gpu(installed):
     return installed
 
 
+@pytest.fixture
+def work(request):
+    yield DeviceWork(run_id := request.node.nodeid)
+    close_workspace(run_id)
+
+
 def unary(operator):
     return model(f"(float[N,3] x) => (float[N,3] y) {{ y = {operator}(x) }}")
 
@@ -32,22 +51,69 @@ def night(root, settings=ON_CUDA):
     return run, {one.model.removesuffix("/model.onnx"): one for one in run.models}
 
 
+def test_the_checks_for_a_real_gpu_pass_on_a_sound_one_and_fail_on_one_that_is_wrong(gpu, tmp_path, capsys):
+    def command(*arguments):
+        return main([*map(str, arguments), "--json"]), json.loads(capsys.readouterr().out)
+
+    save(tmp_path / "real/sound", unary("Abs"))
+    save(tmp_path / "real/wrong", unary("Neg"))
+    gpu.fails("", having="Neg")
+    fleet = against_the_cpu.without_noise(tmp_path / "real", tmp_path / "fleet")
+    results = against_the_cpu.nights(command, fleet, tmp_path)
+    (problem,) = against_the_cpu.problems(results, exact=list(results))
+    assert problem.startswith("wrong/model.onnx: inconclusive on the CPU, with CUDA as a target.")
+
+    properties = [("device", "cuda (L4)"), ("rows", against_the_cpu.rows_of(results))]
+    report = pytest.TestReport(
+        "fleet", ("", 0, "test_fleet"), {}, "failed", None, "call", user_properties=properties
+    )
+    record = record_of([report])
+    assert "on cuda (L4): 1 failed.\n\n- `test_fleet` failed." in record
+    assert "| sound/model.onnx | pass | pass | 300.0 dB | 1 of 1 |" in record
+    assert record_of([pytest.TestReport("fleet", ("", 0, ""), {}, "skipped", None, "setup")]) == ""
+
+
+def test_the_account_of_overflow_agrees_with_real_float16_and_not_with_the_cpu_provider():
+    in_float16 = overflow.findings(lambda path, inputs: ReferenceEvaluator(str(path)).run(None, inputs)[0])
+    in_float32 = overflow.findings(lambda path, inputs: load(path, Target()).run(inputs)["y"])
+    assert overflow.disagreements(in_float16) == []
+    assert overflow.disagreements(in_float32) == [name for name, case in overflow.CASES.items() if case[2]]
+
+
 def test_a_gpu_that_breaks_in_the_night_judges_no_model_and_the_next_night_does(gpu, tmp_path):
     save(tmp_path / "fleet/a", x=X, y=2 * X)
     save(tmp_path / "fleet/b", unary("Neg"))
     gpu.fails(real.CUDNN_FE, having="Neg", then="break")
-    run, results = night(tmp_path, Settings(workers=1, device="cuda", probes=False))
+    run, results = night(tmp_path)
     assert (run.exit_code, results["b"].status, results["b"].outside_fault) == (2, "skipped", True)
     assert "CUDNN_FE failure 11" in results["b"].message
     gpu.mend()
-    run, results = night(tmp_path, Settings(workers=1, device="cuda", probes=False))
+    run, results = night(tmp_path)
     assert (run.exit_code, results["b"].status, results["b"].cached) == (0, "pass", False)
 
 
-def test_a_model_that_spoils_a_sound_gpu_is_an_error_and_costs_no_other(gpu, tmp_path):
+def test_tensorrt_gets_a_process_that_has_had_tf32_off_from_its_start(gpu, work):
+    work.contain(LIMITS, negate_on, Target("cuda"), Target("cuda", provider=real.TENSORRT))
+    assert [(provider, override) for provider, _, override in gpu.loads()[-2:]] == [
+        (real.CUDA, "0"),
+        (real.TENSORRT, "0"),
+    ]
+
+
+def test_on_a_sound_gpu_a_model_that_only_the_cpu_runs_is_an_error(gpu, tmp_path):
     save(tmp_path / "fleet/a", unary("Neg"))
-    save(tmp_path / "fleet/b", unary("Abs"))
-    gpu.fails(real.ILLEGAL_ACCESS, having="Neg", then="spoil")
+    gpu.fails(real.CUDNN_FE, having="Neg")
     run, results = night(tmp_path)
-    assert (run.exit_code, results["a"].status, results["b"].status) == (1, "error", "pass")
-    assert "On made-up inputs the model failed on CUDA (CUDA failure 700" in results["a"].message
+    assert (run.exit_code, results["a"].status) == (1, "error")
+    assert "CUDNN_FE failure 11" in results["a"].message
+
+
+def test_a_new_process_tells_a_model_that_spoils_its_own_from_a_gpu_that_is_lost(gpu, work):
+    gpu.fails(real.ILLEGAL_ACCESS, having="Neg", then="spoil")
+    with pytest.raises(SandboxError, match=r"failed on CUDA \(CUDA failure 700") as caught:
+        work.contain(LIMITS, negate_on, Target("cuda"))
+    assert (caught.value.crashed, caught.value.checkpoint, work.has_failed) == (True, "negating", True)
+    gpu.mend()
+    gpu.fails(real.ILLEGAL_ACCESS, having="Neg", then="crash")
+    with pytest.raises(OutsideFaultError, match="CUDA has stopped working"):
+        work.contain(LIMITS, negate_on, Target("cuda"))

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from assay.errors import RunError
+from assay.errors import AssayError, RunError
 from assay.runtime.engines import load
+from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.target import Target
-from tests.fleets import model
+from tests.fleets import X, model
 
 FILL = "(int64[1] n) => (float[N] y) { y = ConstantOfShape(n) }"
 
@@ -21,6 +22,15 @@ def fill(count):
     with suppress(RunError):
         load(model(FILL).SerializeToString(), Target()).run({"n": np.array([count])})
     return os.getpid()
+
+
+def negate_on(*targets):
+    """It carries on after an error, as many a check does."""
+    checkpoint("negating")
+    negation = model("(float[N,3] x) => (float[N,3] y) { y = Neg(x) }").SerializeToString()
+    for target in targets:
+        with suppress(AssayError):
+            load(negation, target).run({"x": X})
 
 
 _sessions = []
