@@ -100,6 +100,15 @@ def test_tensorrt_gets_a_process_that_has_had_tf32_off_from_its_start(gpu, work)
     ]
 
 
+def test_a_refusal_that_the_cpu_cannot_confirm_is_not_reused(gpu, tmp_path):
+    save(tmp_path / "fleet/a", unary("Neg"))
+    gpu.fails(real.LACKING, having="Neg", at="load", on_cpu=True)
+    gpu.fails(real.UNHEARD_OF, having="Neg")
+    assert night(tmp_path)[1]["a"].status == "skipped"
+    gpu.mend()
+    assert night(tmp_path)[1]["a"].status == "pass"
+
+
 def test_on_a_sound_gpu_a_model_that_only_the_cpu_runs_is_an_error(gpu, tmp_path):
     save(tmp_path / "fleet/a", unary("Neg"))
     gpu.fails(real.CUDNN_FE, having="Neg")
