@@ -77,7 +77,7 @@ def run_stages(local: LocalModel, outcome: Outcome, *stages: Stage) -> Outcome:
             outcome = outcome.ended_by(as_outside_fault(error))
         # Stopping a run kills its sandboxes, which must not pass for a model's crash.
         workspace_of(local.job.run_id).require_open()
-    return outcome
+    return outcome.transient() if local.device_work.has_failed else outcome
 
 
 def _check(job: Job, due: Due, known: Mapping[str, Outcome], publisher: Publisher | None) -> Outcome:

@@ -53,13 +53,18 @@ def compare_with_baseline(local: LocalModel, outcome: Outcome, *, baseline: Base
     except (OutsideFaultError, StorageError):
         raise
     except AssayError as error:
+        last = error.checkpoint if isinstance(error, SandboxError) and error.crashed else None
+        if isinstance(last, Compared) and last.running == "candidate":
+            message = f"On the inputs of its baseline {baseline.name}, the model {error}."
+            return outcome.transient().judged(Verdict(Status.ERROR, message))
         cause = f"Running the two {error}." if isinstance(error, SandboxError) else str(error)
         message = f"It could not be compared with its baseline {baseline.name}. {cause}"
         if isinstance(error, SandboxError) or (baseline.outcome and not baseline.outcome.is_lasting):
             outcome = outcome.transient()
         if limits:  # A limit that could not be applied is not a limit met.
             return outcome.judged(Verdict(Status.INCONCLUSIVE, message))
-        return outcome.warned(message) if relation == "variant" and outcome.has_outputs else outcome
+        is_named_so = relation in ("variant", "variant if narrower")
+        return outcome.warned(message) if is_named_so and outcome.has_outputs else outcome
     if (other := baseline.outcome) and other.model.kind != "bundle" and not judged.compared.problems:
         theirs = replace(other.model, accepted=None)
         trials = (replace(one, models={"baseline": theirs, **one.models}) for one in outcome.trials)

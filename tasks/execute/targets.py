@@ -25,8 +25,6 @@ def compare_on_targets(local: LocalModel, outcome: Outcome) -> Outcome:
         if stated.takes(local.model.id) and outcome.has_outputs:
             local.log(f"target {name}")
             outcome = _compared(local, outcome, name)
-    if local.device_work.has_failed:  # In this stage or in any before it.
-        outcome = outcome.transient()
     return outcome.judged(*targets.verdicts_of(outcome.result.targets))
 
 

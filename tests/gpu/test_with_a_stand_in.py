@@ -8,6 +8,7 @@ from onnx.reference import ReferenceEvaluator
 import assay
 from assay.cli import main
 from assay.errors import OutsideFaultError
+from assay.fidelity.side_by_side import Compared
 from assay.runtime.engines import load
 from assay.runtime.sandbox.parent import Limits, SandboxError
 from assay.runtime.target import Target
@@ -126,3 +127,18 @@ def test_a_new_process_tells_a_model_that_spoils_its_own_from_a_gpu_that_is_lost
     gpu.fails(real.ILLEGAL_ACCESS, having="Neg", then="crash")
     with pytest.raises(OutsideFaultError, match="CUDA has stopped working"):
         work.contain(LIMITS, negate_on, Target("cuda"))
+
+
+@pytest.mark.parametrize(("running", "status"), [("candidate", "error"), ("baseline", "pass")])
+def test_a_variant_answers_for_its_own_crash_beside_its_baseline(
+    installed, tmp_path, monkeypatch, running, status
+):
+    def crash(*_):
+        raise SandboxError("failed on CUDA", "", Compared(running=running), crashed=True)
+
+    monkeypatch.setattr("assay.tasks.execute.baseline._compare", crash)
+    save(tmp_path / "fleet/a")
+    save(tmp_path / "fleet/a", name="model_fp16.onnx")
+    variant = night(tmp_path, assay.Settings(workers=1, device="cpu", probes=False))[1]["a/model_fp16.onnx"]
+    assert variant.status == status
+    assert "failed on CUDA" in " ".join([variant.message, *variant.warnings])

@@ -110,6 +110,7 @@ def _probes(models: dict[Role, Model], first: Call, chosen: Chosen, warnings: li
     from assay.fidelity.checks.probes import run_probes  # It imports onnx-ir, which takes a while.
 
     search = None
+    checkpoint(Compared(running="baseline"))
     with suppress(InvalidModelError, RunError, UnsupportedModelError):  # The comparison meets it again.
         own = (
             first.example if first.owner == "baseline" else example_for(baseline, first.example, candidate)[0]

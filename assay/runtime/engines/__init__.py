@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from assay.runtime.engines.gauge import Gauge
 from assay.runtime.target import Target
 from assay.settings import ONNX_RUNTIME
 
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
 
     from assay.formats.onnx_file import OnnxModel
     from assay.formats.values import Value
+    from assay.runtime.engines.gauge import Gauge
 
 
 class Session(Protocol):
@@ -85,10 +85,9 @@ def narrow_precision(target: Target) -> str:
     return "" if (precision := trial_precision(target)) in ("float32", "float64") else precision
 
 
-def gauge_of(target: Target) -> Gauge:
+def gauge_of(target: Target) -> "Gauge":
     """For the process in which the target's models run."""
-    if not target.python:
-        return Gauge()
+    from assay.runtime.engines.gauge import Gauge
     from assay.runtime.engines.ort.environment import ChildGauge
 
-    return ChildGauge(target.python)
+    return ChildGauge(target.python) if target.python else Gauge()
