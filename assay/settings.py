@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -228,11 +229,17 @@ class Settings:
         return self.probes if own is None else own
 
     def for_model(self, model: str) -> ModelSettings:
-        merged = ModelSettings(timeout=self.timeout, memory_limit=self.memory_limit)
+        merged = _limited_to(self.timeout, self.memory_limit)
         for pattern, settings in self.models.items():
             if matches(pattern, model):
                 merged = settings.over(merged)
         return merged
+
+
+@lru_cache(maxsize=8, typed=True)
+def _limited_to(timeout: float, memory_limit: int | None) -> ModelSettings:
+    """Each stage of each model asks for these."""
+    return ModelSettings(timeout=timeout, memory_limit=memory_limit)
 
 
 def matches(pattern: str, model: str) -> bool:

@@ -44,12 +44,18 @@ def encode_value(value: Value) -> Encoded:
         and value.dtype.type.__module__ == "numpy"
         and value.dtype.kind in "biufc"
     ):
-        buffer = io.BytesIO()
-        np.lib.format.write_array(buffer, np.asarray(value, order="C"), version=(1, 0), allow_pickle=False)
-        return Encoded(NPY, buffer.getvalue())
+        elements = np.asarray(value, order="C").reshape(-1).view(np.uint8)
+        return Encoded(NPY, b"".join([_npy_start(value.dtype, value.shape), elements.data]))
     message = proto_from_value(value)
     kind = type(message).__name__.removesuffix("Proto").lower()
     return Encoded(_MESSAGE_FORMATS[f"{kind}_type"], message.SerializeToString(deterministic=True))
+
+
+@lru_cache(maxsize=1024)
+def _npy_start(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), header)
+    return buffer.getvalue()
 
 
 def decode_value(encoded: Encoded) -> Value:

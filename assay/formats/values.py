@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
@@ -86,6 +87,7 @@ def tensors_of(value: Value) -> Iterator[Array]:
             yield from tensors_of(member)
 
 
+@lru_cache(maxsize=256)  # numpy works a dtype's name out anew each time.
 def is_float(dtype: np.dtype[Any]) -> bool:
     """True for real and complex floats of every width, those of ml_dtypes included."""
     return "float" in dtype.name or dtype.kind == "c"

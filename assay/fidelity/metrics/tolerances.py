@@ -55,15 +55,20 @@ def closeness_for(accepted: Value) -> Closeness:
     with np.errstate(all="ignore"):
         wide = sample.astype(np.complex128)
         sizes = np.abs(wide[wide.real > mask_limit(sample)])
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
     if not sizes.size:
         return default
-    typical, large = np.quantile(sizes, [0.5, 1.0]).tolist()
+    typical, large = _median_of_sorted(sizes), float(sizes[-1])
     if typical > _MASK_SHARE * large and (rest := sizes[sizes <= _MASK_SHARE * large]).size:
-        typical = float(np.median(rest))  # A mask that fills most of an output says nothing of its scale.
+        typical = _median_of_sorted(rest)  # A mask that fills most of an output says nothing of its scale.
     return replace(
         default, atol=max(default.rtol / 10 * typical, min(default.atol, default.rtol / 10 * large))
     )
+
+
+def _median_of_sorted(sizes: Array) -> float:
+    """`np.median` takes longer than a small model's call."""
+    return float(sizes[(sizes.size - 1) // 2]) / 2 + float(sizes[sizes.size // 2]) / 2
 
 
 def telling_parts(
