@@ -103,7 +103,8 @@ def _stages(
         store=storable(stored.store.location),
         written=as_written(paths),
     )
-    write_forms(report, paths, partial(render_page, nights=nights, rows=judged.rows, plots=plots), track)
+    page = partial(render_page, nights=nights, rows=judged.rows, plots=plots, history=judged.history)
+    write_forms(report, paths, page, track)
     return report
 
 

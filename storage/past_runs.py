@@ -1,5 +1,7 @@
 """What a report reads beside one manifest. Each function names what is damaged in `damaged`, and goes on."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -12,8 +14,9 @@ from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.history.trends import ModelPoint, Night, sampled
 from assay.fidelity.results import Run, Status
 from assay.storage.fleets import Fleet
+from assay.storage.ledger import read_decisions
 from assay.storage.metrics_reading import read_worst_sqnr
-from assay.storage.runs import decode_manifest, is_run_id, manifest_key, read_run, run_ids
+from assay.storage.runs import decode_manifest, fleet_key_in, is_run_id, manifest_key, read_run, run_ids
 from assay.storage.store import Store
 
 _READERS = 4
@@ -60,7 +63,12 @@ def read_nights(store: Store, run: Run, fleets: Iterable[Fleet], damaged: list[s
     with ThreadPoolExecutor(_READERS) as pool:
         read = list(pool.map(partial(_night, store), [*strays, *sampled([*earlier, run.run_id])]))
     damaged += [fault for _, fault in read if fault]
-    return [night for night, _ in read[len(strays) :] if night]
+    nights = [night for night, _ in read[len(strays) :] if night]
+    accepted = defaultdict[str, set[str]](set)
+    if any(night.regressed for night in nights):
+        for _, decision in read_decisions(store, fleet_key_in(run.history), damaged):
+            accepted[decision.acceptance.run_id].update(decision.acceptance.models)
+    return [dataclasses.replace(one, accepted=one.regressed & accepted[one.run_id]) for one in nights]
 
 
 def _night(store: Store, run_id: str) -> tuple[Night | None, str]:

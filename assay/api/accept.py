@@ -31,7 +31,7 @@ def accept(
     """Accept the results of the latest run, or of `run_id`: for `models`, or for all that regressed in it.
 
     With `fleet`, it is that fleet's latest run. A folder or a glob takes the models in it that regressed.
-    `by` defaults to the login name.
+    A model's own id takes that model alone, whatever characters it has. `by` defaults to the login name.
     """
     opened = Store.open(os.fspath(store), create=False)
     fleets = list_fleets(opened)
@@ -68,8 +68,10 @@ def _chosen(run: Run, patterns: list[str]) -> set[str]:
     regressed = {regression.model for regression in run.regressions}
     known, chosen = regressed | {result.model for result in run.models}, set()
     unjudged = {result.model for result in run.models if result.outside_fault}
-    for pattern in patterns:
-        found = {model for model in known if matches(pattern, model)}
+    for typed in patterns:
+        # ./ keeps an id that starts with a dash from being an option. It is an id still, and not a glob.
+        pattern = typed.removeprefix("./") if typed.removeprefix("./") in known else typed
+        found = {pattern} if pattern in known else {model for model in known if matches(pattern, model)}
         if not found:
             advice = suggestion(pattern, sorted(known)[:10_000]) or " For another run's models, add --run ID."
             raise UsageError(f"Nothing was accepted: the run {run.run_id} has no model {pattern!r}.{advice}")
@@ -77,7 +79,7 @@ def _chosen(run: Run, patterns: list[str]) -> set[str]:
             raise UsageError(
                 f"Nothing was accepted: the run {run.run_id} could not judge {pattern}. Run it again."
             )
-        chosen |= {pattern} if pattern in known else found & regressed
+        chosen |= found if pattern in known else found & regressed
     return chosen if patterns else regressed
 
 

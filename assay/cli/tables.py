@@ -10,13 +10,17 @@ from rich.text import Text
 import assay
 from assay.fidelity.cost.growth import in_brief
 from assay.fidelity.evaluation.messages import in_full
-from assay.fidelity.results import ModelResult, Regression, Run, Status
-from assay.report import wording
-from assay.report.records import Report, events_of
+from assay.fidelity.results import ModelResult, Run, Status
+from assay.report import groups, wording
+from assay.report.commands import accept_command
+from assay.report.records import Report, report_of
 from assay.report.wording import fallbacks, target_line, why
-from assay.text import counted, one_line, some
+from assay.storage.backends.locations import open_backend
+from assay.text import counted, one_line, some, storable
 
 _MOST_ROWS, _MOST_EVENTS, _MOST_LINES, _MOST_WARNINGS = 20, 20, 10, 5
+_MOST_ACCEPTED_AT_ONCE = 5
+_GOOD_GROUPS = (Status.PASS, groups.UNCOMPARED, groups.ACCEPTED)
 _WIDTH_OF_A_LOG = 160
 _STYLES = {"good": "bold green", "bad": "bold red", "unknown": "bold yellow"}
 _FORMS = {"html": "The page", "markdown": "Markdown", "junit": "JUnit"}
@@ -48,7 +52,7 @@ def show_gate(report: Report) -> None:
     _show_few(console, "did not pass", unwell, _MOST_ROWS)
     _show_few(console, "warning", wording.warnings_of(run), _MOST_WARNINGS, noun="warning")
     _show_few(console, "already bad", wording.already_bad_lines(report), _MOST_LINES)
-    _show_regressions(console, report.regressions, report.run_id)
+    _show_regressions(console, report)
     console.print()
     for line in wording.caveats(report):
         console.print(_text(line), soft_wrap=True)
@@ -62,21 +66,24 @@ def _show_verdict(console: Console, report: Report) -> None:
 
 
 def show_run(run: Run, store: str) -> None:
-    console = _console()
-    rows = run.models if len(run.models) <= _MOST_ROWS else _not_passed(run)[:_MOST_ROWS]
-    if rows:
+    console, grouped = _console(), groups.groups_of(run)
+    results = {result.model: result for result in run.models}
+    unwell = [model for model, group in grouped.items() if group not in _GOOD_GROUPS]
+    listed = list(grouped) if len(grouped) <= _MOST_ROWS else unwell[:_MOST_ROWS]
+    if listed:
         table = _table("Status", Column("Model", overflow="fold"), Column("Why", overflow="fold"))
-        for model in rows:
-            table.add_row(_status(model.status), _text(model.model), _text(_in_brief(model)))
+        for model in listed:
+            result = results.get(model)
+            table.add_row(_standing(result, grouped[model]), _text(model), _text(_in_brief(result)))
         console.print(table)
-    if (unlisted := len(_not_passed(run)) - _MOST_ROWS) > 0:
+    if (unlisted := len(unwell) - _MOST_ROWS) > 0:
         console.print(f"... and {unlisted:,} more that did not pass. --json lists every model.")
-    _show_variants(console, run, rows)
+    _show_variants(console, run, [results[model] for model in listed if model in results])
     _show_few(console, "warning", wording.warnings_of(run), _MOST_WARNINGS, noun="warning")
-    _show_regressions(console, run.regressions, run.run_id)
-    if run.regressions:
-        console.print("A regression stays until it is mended, or `assay accept` accepts it.")
-    console.print(Text(f"\n{wording.totals(run)}", style="bold"))
+    _show_regressions(console, run if isinstance(run, Report) else report_of(run, store=_in_full(store)))
+    if wording.shows_sqnr(run):
+        console.print(wording.SQNR, style="dim", soft_wrap=True)
+    console.print(Text(f"\n{wording.totals(run)}", style="bold"), soft_wrap=True)
     where = f"Run {run.run_id}, ONNX Runtime {run.runtime_version} on {run.device}, is in {store}"
     if cached := sum(model.cached for model in run.models):
         console.print(f"{counted(cached, 'result')} reused, since nothing changed. --full runs every model.")
@@ -133,8 +140,21 @@ def _status(status: Status) -> Text:
     return Text.assemble((status, style))
 
 
-def _in_brief(model: ModelResult) -> str:
+def _standing(result: ModelResult | None, group: str) -> Text:
+    """Its status, and the group that the totals count it in if that is another."""
+    status = _status(result.status) if result else Text("missing", style="bold red")
+    return status if group in (status.plain, groups.UNCOMPARED) else status + Text(f", {group}")
+
+
+def _in_brief(model: ModelResult | None) -> str:
+    if model is None:
+        return wording.GONE
     return "See its regression below." if model.status is Status.REGRESSED else why(model)
+
+
+def _in_full(store: str) -> str:
+    """As a command names it from any folder."""
+    return storable(open_backend(store).location)
 
 
 def _not_passed(run: Run) -> list[ModelResult]:
@@ -166,20 +186,27 @@ def _show_few(console: Console, label: str, lines: Sequence[str], most: int, nou
         console.print(f"... and {more}, in --json.")
 
 
-def _show_regressions(console: Console, regressions: Sequence[Regression], run_id: str) -> None:
-    if not regressions:
+def _show_regressions(console: Console, report: Report) -> None:
+    if not report.regressions:
         return
-    events, by_model = events_of(regressions), {regression.model: regression for regression in regressions}
-    console.print(Text(f"\n{counted(len(regressions), 'regression')}", style="bold red"))
+    events, by_model = report.events, {regression.model: regression for regression in report.regressions}
+    console.print(Text(f"\n{counted(len(by_model), 'regression')}", style="bold red"))
     for event in events[:_MOST_EVENTS]:
-        first, age = by_model[event.models[0]], "" if event.since == run_id else f", since {event.since}"
+        first = by_model[event.models[0]]
+        age = "" if event.since == report.run_id else f", since {event.since}"
         if len(event.models) > 1:
             title = f"{wording.title_of(event)} (cause: {first.cause}{age})"
             lines = [some(event.models), f"For one, {first.model}: {first.message}"]
         else:
-            title, lines = f"{first.model}: {first.kind} (cause: {first.cause}{age})", [first.message]
+            title = f"{first.model}: {wording.KINDS[first.kind]} (cause: {first.cause}{age})"
+            lines = [first.message]
         console.print(Text(one_line(title), style="bold"))
         for line in lines:
             console.print(Padding(_text(line), (0, 0, 0, 4), expand=False))
+        is_whole = len(event.models) <= _MOST_ACCEPTED_AT_ONCE
+        if command := accept_command(report, event.models if is_whole else event.models[:1]):
+            which = "it" if len(event.models) == 1 else "them" if is_whole else "that one"
+            # Unwrapped, so that it can be copied.
+            console.print(Text.assemble((f"    To accept {which}: ", "dim"), command), soft_wrap=True)
     if len(events) > _MOST_EVENTS:
         console.print(f"... and {len(events) - _MOST_EVENTS:,} more. --json lists them all.")

@@ -9,7 +9,7 @@ from assay.fidelity.judge import Policy, Ruling, judge
 from assay.fidelity.metrics.tensors import ERROR_SIZES
 from assay.fidelity.metrics.tolerances import EXACT, RTOL_NEEDED
 from assay.fidelity.results import Status, Verdict
-from assay.formats.values import Example
+from assay.formats.values import MADE_UP, Example
 from assay.protocol.tolerances import Limit
 from assay.text import some
 
@@ -59,6 +59,12 @@ _ADVICE_FOR_A_TARGET = {
 }
 
 
+def on_example(name: str) -> str:
+    """How a sentence about one example begins. A bare "made-up:" would seem to describe the finding."""
+    word, _, rest = name.partition(" ")
+    return f"On made-up inputs{' ' * bool(rest)}{rest}," if word == MADE_UP else f"{name}:"
+
+
 def verdict_on(diff: OutputDiff, policy: Policy, *, other: str = "", note: str = "") -> Verdict:
     """The judge's status, with its reason and its cure.
 
@@ -100,7 +106,7 @@ def noise_warning(diff: OutputDiff) -> str:
 def near_miss_warning(example: str, threads: int) -> str:
     words = {0: "one thread a core", 1: "one thread"}.get(threads, f"{threads} threads")
     text = f"it meets its tolerance on {words}, and just misses it on another number of threads."
-    return f"{example}: {text} Loosen the tolerance, or another machine may fail it."
+    return f"{on_example(example)} {text} Loosen the tolerance, or another machine may fail it."
 
 
 def precision_note(candidate: set[str], baseline: set[str]) -> str:
@@ -134,7 +140,9 @@ def verdicts_on_latency(seconds: float | None, limit: float | None) -> list[Verd
 
 def contradicted(example: str, output: str, figure: str, *, is_random: bool) -> Verdict:
     """For an output that does not have the statistics that a bundle states for it."""
-    cause = f"{example}: the {'random ' if is_random else ''}output {output!r} contradicts {figure}."
+    cause = (
+        f"{on_example(example)} the {'random ' if is_random else ''}output {output!r} contradicts {figure}."
+    )
     status = Status.INCONCLUSIVE if is_random else Status.FAIL
     return Verdict(status, f"{cause} Find what changed; if the change is meant, measure again.")
 
@@ -145,7 +153,7 @@ def first_of(findings: Sequence[str]) -> str:
 
 
 def _subject(diff: OutputDiff) -> str:
-    return f"{diff.example}: the output {diff.output!r}"
+    return f"{on_example(diff.example)} the output {diff.output!r}"
 
 
 def _nonfinite(diff: OutputDiff) -> str:
@@ -173,7 +181,7 @@ def _advice(diff: OutputDiff, policy: Policy, ruling: Ruling, note: str) -> str:
 def _difference(diff: OutputDiff, other: str = "") -> str:
     subject, other = _subject(diff), other or _OTHER_SIDES[diff.check or "reference"]
     if diff.mismatch == "missing":
-        absent = f"{diff.example}: the model gave no output {diff.output!r}"
+        absent = f"{on_example(diff.example)} the model gave no output {diff.output!r}"
         return f"{subject} is gone" if diff.check == "history" else absent
     if diff.mismatch == "lost":
         return f"{subject} cannot be compared, since the store has lost {other}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import onnx
 
 from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.messages import on_example
 from assay.fidelity.metrics.collapse import Collapse
 from assay.fidelity.rounding.findings import Cause, Finding
 from assay.fidelity.rounding.halves import Loss
@@ -88,7 +89,7 @@ def of_erasure(erased: Sequence[str], sqnr_db: float) -> str:
 def of_half_loss(example: str, diff: OutputDiff, loss: Loss | None) -> str:
     sqnr_db = diff.metrics["half_sqnr_db"]
     effect = "has NaN or infinity" if diff.new_nonfinite else f"agrees to only {sqnr_db:z.0f} dB"
-    cause = f"{example}: in float16 as a GPU computes it, the output {diff.output!r} {effect}."
+    cause = f"{on_example(example)} in float16 as a GPU computes it, the output {diff.output!r} {effect}."
     if loss is None:
         return f"{cause} Keep the nodes that lose it in float32."
     node = f"The node {label(loss.node)!r} ({loss.node.op_type}) {_LOSSES[loss.kind]}."

@@ -8,11 +8,13 @@ from itertools import compress
 
 from assay.fidelity.results import Status
 from assay.report import wording
+from assay.report.commands import accept_command
 from assay.report.records import Report
 from assay.text import one_line, some
 
 _MOST_ROWS = 30
 _MOST_CHARACTERS = 400
+_LONGEST_COMMAND = 2000
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_BYTES = 60_000
 # Markup, mathematics, and what would start a link by itself. An underscore inside a word is none of those.
@@ -32,20 +34,21 @@ def _rendered(report: Report, most_rows: int) -> str:
         f"ONNX Runtime {report.runtime_version} on {report.device}."
     )
     table, already_bad, run = partial(_table, most_rows), report.already_bad, wording.what_ran(report)
-    unwell = [
-        model
-        for model in run.models
-        if model.status not in (Status.PASS, Status.REGRESSED) and model.model not in already_bad
-    ]
+    told = {*already_bad, *(one.model for one in report.regressions)}
+    unwell = [model for model in run.models if model.status is not Status.PASS and model.model not in told]
     blocks = [
         f"# Assay: {wording.headline(report)}",
         *(f"> {_text(line)}" for line in wording.caveats(report)),
         f"{wording.totals(report)}.",
         *table("Regressions", ["Model", "Kind", "Cause", "Age", "What happened"], list(_events(report))),
+        *_accept_commands(report, most_rows),
         *table(
             "Accepted",
             ["Model", "Kind", "Decision"],
-            [(one.regression.model, one.regression.kind, wording.signature(one)) for one in report.accepted],
+            [
+                (one.regression.model, wording.KINDS[one.regression.kind], wording.signature(one))
+                for one in report.accepted
+            ],
         ),
         *table("Not judged", ["Model", "Why"], [(note.model, note.message) for note in report.unjudged]),
         *table("Damaged files", ["File"], [(line,) for line in report.damaged]),
@@ -62,6 +65,7 @@ def _rendered(report: Report, most_rows: int) -> str:
         ),
         *table("Variants", ["Model", "Status", "Baseline", "Agreement"], wording.variants_of(run)),
         *table("Warnings", ["Warning"], [(line,) for line in wording.warnings_of(run)]),
+        *([wording.SQNR] if wording.shows_sqnr(run) else []),
         _text(about),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -72,11 +76,19 @@ def _events(report: Report) -> Iterator[tuple[str, ...]]:
     for event in report.events:
         first, age = by_model[event.models[0]], wording.age_of(event, report)
         if len(event.models) == 1:
-            yield first.model, first.kind, event.cause, age, first.message
+            yield first.model, wording.KINDS[first.kind], event.cause, age, first.message
         else:
-            kinds = ", ".join(sorted({by_model[model].kind for model in event.models}))
+            kinds = ", ".join(sorted({wording.KINDS[by_model[model].kind] for model in event.models}))
             story = f"{wording.title_of(event)}. For one, {first.model}: {first.message}"
             yield some(event.models), kinds, event.cause, age, story
+
+
+def _accept_commands(report: Report, most_rows: int) -> list[str]:
+    """A command has no line break, so nothing in it can end an indented block of code."""
+    found = (accept_command(report, event.models) for event in report.events[:most_rows])
+    lines = [f"    {line}" for line in found if line and len(line) <= _LONGEST_COMMAND]
+    lead = "A regression stays until it is mended or accepted. Each command accepts the models that it names:"
+    return [lead, "\n".join(lines)] if lines else []
 
 
 def _table(most_rows: int, title: str, columns: list[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A report as one HTML file that needs no network. Its verdict and regressions need no script, either."""
+"""A report as one HTML file that needs no network. Its verdict and findings need no script, either."""
 
 import base64
 import hashlib
@@ -9,16 +9,22 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.history.trends import Night
 from assay.fidelity.results import Measurement
-from assay.report import wording
-from assay.report.page_data import ErrorPlot, page_data
+from assay.report import groups, wording
+from assay.report.page_data.models import PageData
+from assay.report.page_data.outputs import ErrorPlot
 from assay.report.records import Report
 from assay.text import counted, one_line
 
 # They share one scope, in this order. A page opened from a file cannot import modules.
-_SCRIPTS = ("dom.js", "format.js", "charts.js", "errors.js", "located.js", "detail.js", "table.js", "main.js")
-_STYLES = ("theme.css", "page.css", "detail.css")
+_SCRIPTS = (
+    *("dom", "format", "standing", "charts", "commands"),
+    *("finding", "checks", "variants", "layers", "data-sets", "located", "errors", "trends", "detail"),
+    *("address", "table", "main"),
+)
+_STYLES = ("theme", "page", "table", "charts", "detail")
 
 
 def render_page(
@@ -27,19 +33,34 @@ def render_page(
     nights: Sequence[Night],
     rows: Mapping[str, Sequence[Measurement]],
     plots: Mapping[str, ErrorPlot],
+    history: Mapping[str, Accepted] | None = None,
 ) -> str:
+    """`history` has the accepted results that its models were compared with."""
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: one_line(value) if type(value) is str else value,
     )
-    script, style = ("\n".join(map(_asset, names)) for names in (_SCRIPTS, _STYLES))
-    data = msgspec.json.encode(page_data(report, nights, rows, plots)).decode()
-    return environment.from_string(_asset("page.html")).render(
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
+    page = PageData(report, nights, rows, plots, history or {})
+    data = b"\n".join(map(msgspec.json.encode, page.documents())).decode()
+    regressions = {regression.model: regression for regression in report.regressions}
+    blocking = (groups.WORSE, *groups.OTHER_BAD)
+    return environment.get_template("page.html").render(
         report=report,
-        regressions={regression.model: regression for regression in report.regressions},
+        regressions=regressions,
+        results={result.model: result for result in report.models},
+        other_bad=[
+            one
+            for one in report.models
+            if page.groups[one.model] in blocking and one.model not in regressions
+        ],
+        tally=groups.tally(page.groups),
+        commands=page.commands,
         wording=wording,
         counted=counted,
         # Should escaping ever fail, the browser still runs no other script and fetches nothing.

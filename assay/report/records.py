@@ -50,6 +50,8 @@ class FleetSummary(Struct, frozen=True, kw_only=True):
     """Those that nobody has accepted."""
     bad_models: int = 0
     """Those that are `invalid`, `error` or `fail`."""
+    other_bad_models: int = 0
+    """Those of them that are not among the regressions."""
 
 
 class AlreadyBad(Struct, frozen=True, kw_only=True):

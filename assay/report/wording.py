@@ -2,24 +2,24 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from assay.fidelity.history.agreements import MOST_DB
 from assay.fidelity.results import (
-    Agreement,
     BaselineResult,
-    ModelResult,
     Placement,
     Reason,
+    RegressionKind,
     Run,
     Status,
     TargetResult,
 )
-from assay.formats.values import MADE_UP, PROBE
+from assay.report import groups
+from assay.report.baseline_figures import worst_agreement
 from assay.report.records import (
     AcceptedRegression,
     Change,
@@ -27,12 +27,19 @@ from assay.report.records import (
     FleetSummary,
     Gate,
     Report,
-    count_bad,
     unjudged_models,
 )
 from assay.text import counted, some
 
-UNCOMPARED = "pass with nothing to compare"
+KINDS: dict[RegressionKind, str] = {
+    "missing": "missing",
+    "status": "worse status",
+    "drift": "output drift",
+    "fidelity": "lower fidelity",
+    "cost": "higher cost",
+}
+SQNR = "SQNR is the signal over the error, in decibels: 20 dB is an error of 10%, and 40 dB one of 1%."
+GONE = "It is no longer in the source."
 ALREADY_BAD = "Already bad, so not blocking"
 CHANGE_COLUMNS = ("Model", "Status", "Why it ran", "Against accepted outputs", "Time")
 _MOST_FLEETS = 5
@@ -56,37 +63,51 @@ class Judged(Protocol):
     def compared(self) -> bool: ...
 
 
+class Phrase(NamedTuple):
+    text: str
+    groups: tuple[str, ...] = ()
+    """Those whose models it counts, if it counts any."""
+
+
 def headline(report: Report) -> str:
+    return "".join(phrase.text for phrase in headline_phrases(report))
+
+
+def headline_phrases(report: Report) -> list[Phrase]:
     own = _headline_of_gate(report, report.gate) if report.gate else _headline_of_run(report)
     others = Counter(other.verdict for other in report.other_fleets if report.whole_store)
     if others["bad"]:
-        return f"{own} here, and {counted(others['bad'], 'other fleet')} with a bad verdict"
+        return [*own, Phrase(f" here, and {counted(others['bad'], 'other fleet')} with a bad verdict")]
     if others["unknown"]:
-        return f"{own} here, and {counted(others['unknown'], 'other fleet')} with no verdict"
+        return [*own, Phrase(f" here, and {counted(others['unknown'], 'other fleet')} with no verdict")]
     return own
 
 
-def _headline_of_run(report: Report) -> str:
-    found = _faults(len(report.regressions), count_bad(report))
+def _headline_of_run(report: Report) -> list[Phrase]:
+    found = _faults(len(report.regressions), groups.count_other_bad(groups.groups_of(report)))
     if report.unread_runs:
-        return "The latest run cannot be read" + (f"; the one before has {found}" if found else "")
+        lead = "The latest run cannot be read"
+        return [Phrase(f"{lead}; the one before has "), *found] if found else [Phrase(lead)]
     if report.unjudged and not found:
-        return _lack_of_verdict(report, {note.model for note in report.unjudged})
-    return found or "No regression and no bad model"
+        return [Phrase(_lack_of_verdict(report, {one.model for one in report.unjudged}), (groups.UNJUDGED,))]
+    return found or [Phrase("No regression and no bad model")]
 
 
-def _headline_of_gate(report: Report, gate: Gate) -> str:
+def _headline_of_gate(report: Report, gate: Gate) -> list[Phrase]:
     is_runtime = report.runtime_version != gate.last_runtime_version
     subject = f"ONNX Runtime {report.runtime_version}" if is_runtime else "This change"
     if gate.worse:
-        return f"{subject} makes {counted(len(gate.worse), 'model')} worse"
+        return [
+            Phrase(f"{subject} makes "),
+            Phrase(f"{counted(len(gate.worse), 'model')} worse", (groups.WORSE,)),
+        ]
     if report.unjudged:
-        return f"{counted(len(report.unjudged), 'model')} could not be judged"
-    return f"{subject} makes no model worse"
+        return [Phrase(f"{counted(len(report.unjudged), 'model')} could not be judged", (groups.UNJUDGED,))]
+    return [Phrase(f"{subject} makes no model worse")]
 
 
 def _lines_of_gate(report: Report, gate: Gate) -> list[str]:
-    ran = f"{len(gate.changes):,} of {counted(len(report.models), 'model')} ran"
+    ran = f"{len(gate.changes):,} of {counted(len(groups.groups_of(report)), 'model')} ran"
     lines = [f"{ran}, against the accepted results of the fleet {report.fleet}. The store is as it was."]
     if report.runtime_version != gate.last_runtime_version:
         unmoved = counted(len(gate.changes) - len(change_rows(report)), "model")
@@ -106,13 +127,13 @@ def what_ran(report: Report) -> Report:
     return replace(report, models=tuple(one for one in report.models if not one.cached))
 
 
-def change_rows(report: Report) -> list[tuple[str, str, str, str, str]]:
+def change_rows(report: Report, *, with_unmoved: bool = False) -> list[tuple[str, str, str, str, str]]:
     """The models that the gate ran, but for those to which another runtime makes no difference."""
     statuses = {one.model: one.status for one in report.models}
     return [
         (one.model, statuses[one.model], _REASONS[one.reason], _movement(one), _time_of(one))
         for one in (report.gate.changes if report.gate else ())
-        if not (_is_unmoved(one) and statuses[one.model] is Status.PASS)
+        if with_unmoved or not (_is_unmoved(one) and statuses[one.model] is Status.PASS)
     ]
 
 
@@ -141,6 +162,12 @@ def _lack_of_verdict(run: Run, unjudged: Collection[str]) -> str:
     return f"{counted(len(unjudged), 'model')} could not be judged"
 
 
+def shows_sqnr(run: Run) -> bool:
+    """Whether a summary of it is likely to state one."""
+    has_variants = any(one.baseline for one in run.models)
+    return has_variants or any(one.kind in ("drift", "fidelity") for one in run.regressions)
+
+
 def why_incomplete(run: Run) -> str:
     """For a night that leaves models unjudged."""
     unjudged = unjudged_models(run)
@@ -153,14 +180,20 @@ def why_no_verdict(report: Report) -> str:
     return " ".join([f"{headline(report)}, so there is no verdict.", *causes[:1]])
 
 
-def _faults(regressions: int, bad_models: int) -> str:
-    counts = {"regression": regressions, "bad model": bad_models}
-    return " and ".join(counted(number, noun) for noun, number in counts.items() if number)
+def _faults(regressions: int, other_bad_models: int) -> list[Phrase]:
+    """No model counts twice."""
+    regressed = Phrase(counted(regressions, "regression"), (groups.REGRESSED,))
+    bad = Phrase(
+        counted(other_bad_models, "other bad model" if regressions else "bad model"), groups.OTHER_BAD
+    )
+    if regressions and other_bad_models:
+        return [regressed, Phrase(" and "), bad]
+    return [regressed] if regressions else [bad] if other_bad_models else []
 
 
 def fleet_line(other: FleetSummary) -> str:
     """For one that is not good."""
-    found = _faults(other.regressions, other.bad_models) or "no verdict"
+    found = "".join(one.text for one in _faults(other.regressions, other.other_bad_models)) or "no verdict"
     return f"The fleet {other.fleet} has {found}. See `assay report --fleet {shlex.quote(other.fleet)}`."
 
 
@@ -190,18 +223,10 @@ def caveats(report: Report) -> list[str]:
     return lines
 
 
-def kind_of(model: ModelResult) -> str:
-    return UNCOMPARED if model.status is Status.PASS and not model.compared else model.status
-
-
-def tally(run: Run) -> Counter[str]:
-    """Worst first."""
-    return Counter(map(kind_of, sorted(run.models, key=lambda one: (one.status.rank, not one.compared))))
-
-
 def totals(run: Run) -> str:
-    kinds = ", ".join(f"{number:,} {kind}" for kind, number in tally(run).items())
-    return f"{counted(len(run.models), 'model')}: {kinds}"
+    tally = groups.tally(groups.groups_of(run))
+    numbers = ", ".join(f"{number:,} {group}" for group, number in tally.items())
+    return f"{counted(tally.total(), 'model')}: {numbers}"
 
 
 def why(model: Judged) -> str:
@@ -226,18 +251,12 @@ def why(model: Judged) -> str:
     return "Agrees with its references." if model.compared else "Runs and is finite; no reference to compare."
 
 
-def figure_of(baseline: BaselineResult) -> str:
-    return _worst_figure(baseline.agreements)
-
-
-def _worst_figure(agreements: Iterable[Agreement]) -> str:
-    """That of the worst output, on samples if there are any. Floats come first."""
-    own = [one for one in agreements if not one.example.startswith(PROBE)]
-    own = [one for one in own if not one.example.startswith(MADE_UP)] or own
-    if decibels := [one.value for one in own if one.metric == "sqnr_db"]:
-        least = min(decibels)
-        return "equal" if least >= MOST_DB else "not comparable" if least <= -MOST_DB else f"{least:.1f} dB"
-    return f"{max(one.value for one in own):.1%} unequal" if own else "not comparable"
+def figure_of(compared: BaselineResult | TargetResult) -> str:
+    if (worst := worst_agreement(compared.agreements)) is None or worst.value <= -MOST_DB:
+        return "not comparable"
+    if worst.metric == "mismatch_fraction":
+        return f"{worst.value:.1%} unequal"
+    return "equal" if worst.value >= MOST_DB else f"{worst.value:.1f} dB"
 
 
 def against_baseline(baseline: BaselineResult) -> str:
@@ -266,7 +285,7 @@ def fallbacks(placement: Placement | None) -> str:
 
 def target_line(target: TargetResult) -> str:
     runtime = " in ".join(filter(None, [target.runtime, target.precision]))
-    figure = f"{_worst_figure(target.agreements)} against the CPU" if target.agreements else ""
+    figure = f"{figure_of(target)} against the CPU" if target.agreements else ""
     parts = [
         f"{target.name} ({runtime}):" if runtime else f"{target.name}:",
         f"{target.status}, {figure}." if figure else f"{target.status}.",

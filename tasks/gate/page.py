@@ -25,4 +25,5 @@ def render_gate_page(report: Report, copy: Store, night: LastNight, ran: Mapping
     fleet = night.history.fleet
     fleet = replace(fleet, run_ids=(*fleet.run_ids, report.run_id))
     plots = error_plots(StoredRun(copy, report, []), Judged(report, rows, night.accepted))
-    return render_page(report, nights=read_nights(copy, report, [fleet], []), rows=rows, plots=plots)
+    nights = read_nights(copy, report, [fleet], [])
+    return render_page(report, nights=nights, rows=rows, plots=plots, history=night.accepted)

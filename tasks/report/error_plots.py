@@ -8,7 +8,7 @@ from assay.fidelity.history.twins import twin_of
 from assay.fidelity.metrics.pairs import FormMismatchError, pair_tensors
 from assay.fidelity.metrics.profiles import profile_of
 from assay.fidelity.results import ModelResult, StoredValue
-from assay.report.page_data import ErrorPlot, worst_outputs
+from assay.report.page_data.outputs import ErrorPlot, worst_outputs
 from assay.storage.store import blob_key
 from assay.tasks.report.rejudge import Judged
 from assay.tasks.report.stored_run import StoredRun

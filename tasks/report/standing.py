@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from assay.errors import DamagedError, NotFoundError
 from assay.fidelity.history.regressions import with_regressed_statuses
 from assay.fidelity.results import Run
+from assay.report.groups import count_other_bad, groups_of
 from assay.report.records import VERDICTS, AcceptedRegression, FleetSummary, count_bad, verdict_of
 from assay.storage.fleets import Fleet, are_alike, is_gone
 from assay.storage.ledger import read_decisions
@@ -64,4 +65,5 @@ def _summary_of(fleet: Fleet, run: Run) -> FleetSummary:
         verdict=verdict_of(run),
         regressions=len(run.regressions),
         bad_models=count_bad(run),
+        other_bad_models=count_other_bad(groups_of(run)),
     )

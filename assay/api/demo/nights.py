@@ -7,12 +7,13 @@ from pathlib import Path
 from assay.api.accept import accept
 from assay.api.demo.fleet import episodes
 from assay.api.demo.folder import clean_stage
+from assay.fidelity.results import Run
 from assay.flows.cluster.pool import Progress
 from assay.flows.nightly import nightly
 from assay.flows.report import make_report
+from assay.report import groups
 from assay.report.records import Report
 from assay.settings import Settings
-from assay.text import counted
 
 
 def demo(
@@ -33,8 +34,16 @@ def demo(
                 (fleet / name).write_bytes(content)
             # These models take microseconds, so a second sandbox would only cost its start.
             run = nightly(fleet, store, settings=Settings(workers=1), progress=progress)
+            accepted: tuple[str, ...] = ()
             if episode.accepted:
-                accept(store, episode.accepted[0], reason=episode.accepted[1], by="search-team")
+                model, reason = episode.accepted
+                accepted = accept(store, model, reason=reason, by="search-team").models
             if narrate:
-                narrate(f"Night {number}: {counted(len(run.regressions), 'regression'):13}  {episode.story}")
+                narrate(f"Night {number}: {_standing(run, accepted)}  {episode.story}")
         return make_report(store, html=stage / "report.html")
+
+
+def _standing(run: Run, accepted: tuple[str, ...]) -> str:
+    """As the report counts them in the morning."""
+    regressed = sum(one.model not in accepted for one in run.regressions)
+    return f"{regressed} regressed, {groups.count_other_bad(groups.groups_of(run))} other bad"

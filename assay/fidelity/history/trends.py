@@ -12,11 +12,25 @@ RECENT_RUNS = 24
 THINNED_RUNS = 12
 
 
+class CostPoint(Struct, frozen=True, gc=False):
+    warm_seconds: float
+    load_seconds: float
+    memory_bytes: int
+    file_bytes: int
+
+
+class DataPoint(Struct, frozen=True, gc=False):
+    digest: str
+    metrics: dict[str, float] = {}
+
+
 class ModelPoint(Struct, frozen=True, gc=False):
     model: str
     status: Status
     latency_seconds: float | None = None
     peak_memory_bytes: int | None = None
+    cost: CostPoint | None = None
+    evaluations: tuple[DataPoint, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,8 @@ class Night:
     regressed: frozenset[str]
     sqnr_db: Mapping[tuple[str, str], float]
     """The worst of a model's outputs, by model and comparison."""
+    accepted: frozenset[str] = frozenset()
+    """Those of `regressed` that someone has accepted as of this run."""
 
 
 def sampled(run_ids: Sequence[str]) -> list[str]:

@@ -3,9 +3,10 @@
 const MARGIN = { top: 14, right: 2, bottom: 20 };
 
 /** A scale has `ticks` as [value, label] pairs, and `place`, which takes a value to between 0 and 1. */
-function linearScale(values, format, leastStep = 0) {
+function linearScale(values, format, leastStep = 0, { fromZero = true } = {}) {
   const finite = values.filter(Number.isFinite);
-  const [least, most] = [Math.min(0, ...finite), Math.max(0, ...finite)];
+  if (fromZero || !finite.length) finite.push(0);
+  const [least, most] = [Math.min(...finite), Math.max(...finite)];
   const rough = Math.max((most - least) / 3, leastStep) || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough);
@@ -53,16 +54,29 @@ function barMarks(series, x, y, step) {
   });
 }
 
+/** A box that `draw(width)` fills again whenever its width changes. */
+function resizing(attributes, height, draw) {
+  const holder = html("div", { ...attributes, class: "holder", style: { height: `${height}px` } });
+  let drawnAt = 0;
+  new ResizeObserver(() => holder.clientWidth && holder.clientWidth !== drawnAt && fill(holder, draw((drawnAt = holder.clientWidth)))).observe(holder);
+  return holder;
+}
+
+function caption(title, series = []) {
+  const legend = series.filter((one) => one.label).map((one) => html("li", { "data-series": one.name }, one.label));
+  return html("figcaption", null, title, legend.length > 0 && html("ul", { class: "legend" }, legend));
+}
+
 /**
- * `describe(index)` words one column. Pointing at it, or the arrow keys, put that below the chart.
+ * `describe(index)` words one column. Pointing at it, a tap or the arrow keys put that below the chart.
  * `labels` are [index, text] pairs; `seam` is the index at which a dotted line divides the columns.
  */
 function chart(options) {
-  const { title, series, describe, first = series[0].values.length - 1 } = options;
+  const { title, series, describe, height = 150, first = series[0].values.length - 1 } = options;
   const readout = html("p", { class: "readout", "aria-live": "polite" });
-  const holder = html("div", { tabindex: 0, role: "img", "aria-label": `${title}. Arrow keys read its values.` });
+  const attributes = { tabindex: 0, role: "img", "aria-label": `${title}. Arrow keys read its values.` };
+  const holder = resizing(attributes, height, (width) => drawing(options, width));
   let current = first;
-  let drawnAt = 0;
 
   function point(index, marked = true) {
     current = Math.max(0, Math.min(series[0].values.length - 1, index));
@@ -70,49 +84,58 @@ function chart(options) {
     holder.querySelectorAll(".column").forEach((column, at) => column.classList.toggle("current", marked && at === current));
   }
 
-  function draw() {
-    if (holder.clientWidth && holder.clientWidth !== drawnAt) fill(holder, drawing(options, (drawnAt = holder.clientWidth), point));
+  // By position, since a finger's events all go to the column that it first touched.
+  function follow({ clientX }) {
+    const columns = [...holder.querySelectorAll(".column")];
+    point(columns.findLastIndex((column) => column.getBoundingClientRect().left <= clientX));
   }
 
-  holder.style.height = `${options.height ?? 150}px`;
-  holder.addEventListener("pointerleave", () => point(first, false));
-  holder.addEventListener("blur", () => point(first, false));
+  holder.addEventListener("pointerdown", follow);
+  holder.addEventListener("pointermove", follow);
+  // A finger leaves as soon as it is lifted, which is when its owner wants to read the value.
+  holder.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && point(first, false));
   holder.addEventListener("keydown", (event) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (move) point(current + move);
   });
-  new ResizeObserver(draw).observe(holder);
   point(first, false);
-  const named = series.filter((one) => one.label);
-  const legend = named.map((one) => html("li", { "data-series": one.name }, one.label));
-  const caption = html("figcaption", null, title, named.length > 0 && html("ul", { class: "legend" }, legend));
-  return html("figure", null, caption, holder, readout);
+  return html("figure", null, caption(title, series), holder, readout);
 }
 
-function drawing({ series, scale, marks, labels, height = 150, shaded = [], seam }, width, point) {
+const marginFor = (scale) => 12 + 6.6 * Math.max(1, ...scale.ticks.map(([, label]) => label.length));
+
+function gridLines(scale, left, right, y) {
+  return scale.ticks.map(([value, label]) => [
+    svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
+    svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, label),
+  ]);
+}
+
+/** `labels` are [x, text] pairs, from left to right. One that would touch the last is left out. */
+function axisLabels(labels, left, right, y) {
+  let free = -Infinity;
+  return labels.map(([x, text]) => {
+    const half = 3.4 * text.length;
+    const middle = Math.max(left + half - 8, Math.min(right - half, x));
+    if (middle - half < free) return null;
+    free = middle + half + 6;
+    return svg("text", { x: middle, y, "text-anchor": "middle" }, text);
+  });
+}
+
+function drawing({ series, scale, marks, labels, height = 150, shaded = [], seam }, width) {
   const count = series[0].values.length;
-  const left = 10 + 6.4 * Math.max(...scale.ticks.map(([, label]) => label.length));
+  const left = marginFor(scale);
   const [right, top, bottom] = [width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
   const step = (right - left) / count;
   const x = (index) => left + step * (index + 0.5);
   const y = (value) => bottom - (bottom - top) * scale.place(value);
-  const grid = scale.ticks.map(([value, label]) => [
-    svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
-    svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, label),
-  ]);
-  let free = -Infinity;
-  const axis = labels.map(([index, text]) => {
-    const half = 3.2 * text.length;
-    const middle = Math.max(left + half - 8, Math.min(right - half, x(index)));
-    if (middle - half < free) return null;
-    free = middle + half + 6;
-    return svg("text", { x: middle, y: height - 4, "text-anchor": "middle" }, text);
-  });
+  const grid = gridLines(scale, left, right, y);
+  const axis = axisLabels(labels.map(([index, text]) => [x(index), text]), left, right, height - 4);
   const columns = series[0].values.map((_, index) =>
     svg("rect", {
       class: shaded.includes(index) ? "column regressed" : "column",
       ...{ x: left + step * index, y: top - 6, width: step, height: bottom - top + 10 },
-      onpointerenter: () => point(index),
     }),
   );
   const divider = seam > 0 && svg("line", { class: "seam", x1: x(seam - 0.5), x2: x(seam - 0.5), y1: top, y2: bottom });
@@ -129,8 +152,15 @@ function runChart(data, { say, ...options }) {
   return chart({
     marks: lineMarks,
     labels: [...labelled].map((index) => [index, label(nights[index].at)]),
-    describe: (index) => `${moment(nights[index].at)}: ${say(index)}`,
+    describe: (index) => `${nights[index].moment}: ${say(index)}`,
     seam,
     ...options,
   });
+}
+
+/** A bar in a table's cell. `share` and `mark` are between 0 and 1. */
+function gauge(share, tone, mark) {
+  const length = (value) => `${100 * Math.max(0, Math.min(1, value || 0))}%`;
+  const bar = html("span", { class: tone, style: { width: length(share) } });
+  return html("span", { class: "gauge", "aria-hidden": true }, bar, mark != null && html("i", { style: { left: length(mark) } }));
 }

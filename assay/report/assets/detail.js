@@ -1,85 +1,75 @@
-// All that the report knows of one model. Each section is a function of the model, and may be null.
+// The panel with all that the report knows of one model. Each section is a function of the model, and may be null.
 
-const SECTIONS = [findingSection, locatedSection, errorSection, trendSection, factSection];
+const SECTIONS = [findingSection, commandSection, checkSection, variantSection, layerSection, dataSection, targetSection, locatedSection, errorSection, trendSection, factSection];
+const MOST_SUGGESTIONS = 5;
 
-function showDetail(dialog, model, data) {
-  const title = html("h2", { id: "detail-title" }, breakable(model.id));
-  const close = html("button", { type: "button", onclick: () => dialog.close() }, "Close");
-  fill(
-    dialog,
-    html("div", { class: "detail-head" }, html("div", null, title, badges(model)), close),
-    html("div", { class: "detail-body" }, SECTIONS.map((section) => section(model, data))),
-  );
-  if (!dialog.open) dialog.showModal();
-  dialog.scrollTop = 0;
+/** Returns `show(id)`, which opens the panel at that model, or closes it for null. */
+function modelPanel(data, onClose) {
+  const dialog = byId("detail");
+  const isOutside = (event) => event.target === dialog && event.clientX < dialog.getBoundingClientRect().left;
+  let [shown, wasPressedOutside, hasBeenClicked] = [null, false, false];
+
+  dialog.addEventListener("pointerdown", (event) => (wasPressedOutside = isOutside(event)));
+  dialog.addEventListener("click", onClick, { capture: true });
+  // Escape closes a dialog by itself. The event comes later, when another model may be open.
+  dialog.addEventListener("close", () => !dialog.open && shown != null && onClose());
+
+  function onClick(event) {
+    // The second half of the double click that opened it is not meant for the panel.
+    if (event.detail > 1 && !hasBeenClicked) {
+      event.preventDefault();
+      return event.stopPropagation();
+    }
+    hasBeenClicked = true;
+    // Selecting text may end outside, and does not begin there.
+    if (wasPressedOutside && isOutside(event)) dialog.close();
+  }
+
+  return function show(id) {
+    if (id === shown && dialog.open === (id != null)) return;
+    [shown, hasBeenClicked] = [id, false];
+    if (id == null) return dialog.close();
+    const model = data.byId.has(id) && data.whole(id);
+    const title = html("h2", { id: "detail-title" }, breakable(id));
+    const close = html("button", { type: "button", onclick: () => dialog.close() }, "Close");
+    fill(
+      dialog,
+      html("div", { class: "detail-head" }, html("div", null, title, model && badges(model)), close),
+      html("div", { class: "detail-body" }, model ? SECTIONS.map((one) => one(model, data)) : unknownSection(id, data)),
+    );
+    if (dialog.open) close.focus();
+    else dialog.showModal();
+    dialog.scrollTop = 0;
+  };
 }
 
-function findingSection(model) {
-  const { regression } = model;
-  const callout = (tone, lead, text) => html("p", { class: `callout ${tone}` }, html("strong", null, lead), " ", text);
-  const isRepeated = regression && (model.status === "pass" || regression.message.includes(model.why));
+function unknownSection(id, data) {
+  const wordsOf = (text) => new Set(text.toLowerCase().split(/[^\p{L}\p{N}]+/u));
+  const wanted = wordsOf(id);
+  for (const common of ["", "model", "onnx"]) wanted.delete(common);
+  const alike = data.models.map((model) => [[...wordsOf(model.id)].filter((word) => wanted.has(word)).length, model.id]).filter(([shared]) => shared);
+  const links = alike.sort(([a], [b]) => b - a).slice(0, MOST_SUGGESTIONS).map(([, one]) => html("li", null, modelLink(one)));
   return html(
     "section",
-    { id: "finding" },
-    regression && callout(isOpen(model) ? "bad" : "", `Regression: ${regression.kind}, cause: ${regression.cause}.`, regression.message),
-    model.accepted && html("p", { class: "callout good" }, model.accepted),
-    !isRepeated && html("p", null, model.why),
-    model.unjudged?.map((line) => callout("unknown", "Not judged.", line)),
-    model.warnings?.map((line) => callout("unknown", "Warning.", line)),
+    { id: "unknown" },
+    html("p", { class: "callout unknown", role: "alert" }, html("strong", null, "This report has no such model."), " The link may be to another run or fleet, or the model may have been renamed."),
+    links.length > 0 && [html("h3", null, "Models with similar names"), html("ul", { class: "members" }, links)],
   );
-}
-
-function trendSection(model, data) {
-  const heading = html("h3", null, "Trends");
-  if (data.nights.length < 2) return html("section", null, heading, html("p", { class: "muted" }, "They start with the second run."));
-  const { trend } = model;
-  const shaded = trend.regressed;
-  const cost = (title, name, values, format) =>
-    values.some((value) => value != null) &&
-    runChart(data, { title, series: [{ name, values }], scale: linearScale(values, format), shaded, say: (index) => format(values[index]) });
-  const notes = [
-    shaded.length > 0 && "Shaded runs had a regression.",
-    data.seam > 0 && "Left of the dotted line, only some runs are shown.",
-  ].filter(Boolean);
-  return html(
-    "section",
-    { id: "trends" },
-    heading,
-    html("figure", null, html("figcaption", null, `Status in ${counted(data.nights.length, "run")}`), statusStrip(model, data)),
-    agreementChart(trend, data),
-    html("div", { class: "pair" }, cost("Latency", "latency", trend.latency, seconds), cost("Peak memory", "memory", trend.mebibytes, mebibytes)),
-    notes.length > 0 && html("p", { class: "readout" }, notes.join(" ")),
-  );
-}
-
-function agreementChart(trend, data) {
-  // Each night was compared with the accepted results, whatever this report compares its own run with.
-  const series = Object.entries(trend.sqnr).map(([name, values]) => ({ name, label: comparisonName(name, {}), values: values.map(figure) }));
-  if (!series.length) return null;
-  return runChart(data, {
-    title: "SQNR of the worst output (higher is closer)",
-    series,
-    scale: decibelScale(series.flatMap((one) => one.values)),
-    shaded: trend.regressed,
-    height: 170,
-    say: (index) => series.map((one) => `${one.label} ${decibels(one.values[index])}`).join(" · "),
-  });
 }
 
 function factSection(model) {
-  const facts = [
-    ["Latency", model.latency != null && seconds(model.latency)],
-    ["Peak memory", model.memory != null && mebibytes(model.memory / 2 ** 20)],
-    ["Baseline", model.baseline],
+  const facts = factList([
+    ["Latency", model.latency != null && [seconds(model.latency), model.load != null && model.firstCall != null && `, and ${seconds(model.firstCall)} for a first call`]],
+    ["Time to load", model.load != null && seconds(model.load)],
+    ["Size", model.size != null && bytes(model.size)],
+    ["Peak memory", model.memory != null && `${bytes(model.memory)}, for its whole process`],
     ["Compared with", model.regression && html("code", null, model.regression.accepted_run)],
     ["Version", model.version],
     ["Digest", model.digest && html("code", null, model.digest)],
     ["Runtime", model.runtime],
     ["Device", model.device],
     ["Placement", model.placement],
-    ...(model.targets ?? []).map((line) => ["Target", line]),
     ["Settings", model.settings],
-  ].filter(([, value]) => value);
-  const items = facts.map(([name, value]) => [html("dt", null, name), html("dd", null, value)]);
-  return facts.length > 0 && html("section", null, html("h3", null, "Details"), html("dl", { class: "facts" }, items));
+  ]);
+  return facts && section("facts", "Details", facts);
 }

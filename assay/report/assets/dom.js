@@ -31,3 +31,29 @@ function html(tag, attributes, ...children) {
 function svg(tag, attributes, ...children) {
   return dressed(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
+
+function section(id, title, ...children) {
+  return html("section", { id }, html("h3", null, title), children);
+}
+
+const footnote = (...children) => html("p", { class: "readout" }, children);
+
+/** Pairs of a name and its value. One with no value is left out. */
+function factList(facts) {
+  const items = facts.filter(([, value]) => value).map(([name, value]) => [html("dt", null, name), html("dd", null, value)]);
+  return items.length > 0 && html("dl", { class: "facts" }, items);
+}
+
+/**
+ * Each column is [title, cell(row), class], and the first names the row. One with no cell is left out.
+ * On a phone each row becomes a list of labelled figures, so that none is cut off.
+ */
+function figureTable(columns, rows, attributesOf = () => null) {
+  const cells = rows.map((row) => columns.map(([, cell]) => cell(row)));
+  const used = [...columns.keys()].filter((at) => cells.some((own) => own[at] != null && own[at] !== NOTHING));
+  const head = used.map((at) => html("th", { scope: "col", class: columns[at][2] }, columns[at][0]));
+  const cellOf = (own, at) =>
+    at ? html("td", { "data-label": columns[at][0], class: columns[at][2] }, own[at] ?? NOTHING) : html("th", { scope: "row" }, own[at]);
+  const body = cells.map((own, index) => html("tr", attributesOf(rows[index]), used.map((at) => cellOf(own, at))));
+  return html("table", { class: "figures" }, html("thead", null, html("tr", null, head)), html("tbody", null, body));
+}

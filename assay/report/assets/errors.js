@@ -4,13 +4,14 @@ const FULL_GAUGE_DB = 120;
 
 function errorSection(model, data) {
   if (!model.outputs) return null;
-  return html(
-    "section",
-    { id: "errors" },
-    html("h3", null, "Errors"),
+  const table = outputTable(model.outputs, data);
+  const isLong = model.outputs.length > 4 && model.outputs.every((one) => one.passed !== false);
+  return section(
+    "errors",
+    "Outputs",
     model.plot && elementCharts(model.plot, data),
-    html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": "Outputs" }, outputTable(model.outputs, data)),
-    model.unlisted && html("p", { class: "muted" }, `The run's Parquet file has ${whole(model.unlisted)} closer ones.`),
+    isLong ? html("details", null, html("summary", null, `${whole(model.outputs.length)} comparisons, none beyond a limit`), table) : table,
+    footnote(byId("sqnr-note").textContent, model.unlisted && ` The run's Parquet file has ${counted(model.unlisted, "closer output")}.`),
   );
 }
 
@@ -20,7 +21,7 @@ function elementCharts(plot, data) {
   const nonfinite = plot.nonfinite ? `, ${whole(plot.nonfinite)} by NaN or infinity` : "";
   const against = { history: data.against ? "the other run's" : "the accepted one" }[comparison] ?? `its ${comparison}`;
   return [
-    html("p", null, html("code", null, output), ` on ${example}, against ${against}: ${differing}${nonfinite}.`),
+    html("p", null, html("code", null, output), ` on ${exampleName(example)}, against ${against}: ${differing}${nonfinite}.`),
     html("div", { class: "pair" }, positionChart(plot, comparison), sizeChart(plot, comparison)),
   ];
 }
@@ -71,37 +72,24 @@ function sizeChart(plot, name) {
 }
 
 function outputTable(outputs, data) {
-  const metrics = [
-    ["Max error", "max_abs", decimal],
-    ["Cosine", "cosine", (value) => decimal(value, 6)],
-    ["Not close", "mismatch_fraction", percent],
-    ["Top-1", "top1_agreement", percent],
+  const metric = (title, name, format) => [title, (one) => format(figure(one.metrics[name])), "number"];
+  const least = (one) => figure(one.limits.find(([name]) => name === "sqnr_db")?.[1]);
+  const tone = (one) => ({ true: "good", false: "bad" })[one.passed];
+  const bound = ([name, limit]) =>
+    ({ sqnr_db: decibels(figure(limit)), mismatch_fraction: limit ? `${percent(limit)} not close` : "all close" })[name] ?? `${name} ${decimal(figure(limit), 6)}`;
+  const limit = (one) =>
+    tone(one)
+      ? [html("span", { class: `status ${tone(one)}` }, one.passed ? "met" : "broken"), html("div", { class: "muted" }, one.limits.map(bound).join(", "))]
+      : "none";
+  const columns = [
+    ["Output", ({ at: [example, output] }) => [output, html("div", { class: "muted" }, exampleName(example))]],
+    ["Against", (one) => comparisonName(one.at[2], data)],
+    ["Limit", limit],
+    ["SQNR", (one) => [decibels(figure(one.sqnr)), gauge(figure(one.sqnr) / FULL_GAUGE_DB, tone(one), least(one) && least(one) / FULL_GAUGE_DB)], "number"],
+    metric("Max error", "max_abs", decimal),
+    metric("Cosine", "cosine", (value) => decimal(value, 6)),
+    metric("Not close", "mismatch_fraction", percent),
+    metric("Top-1", "top1_agreement", percent),
   ];
-  const heading = (text, kind) => html("th", { scope: "col", class: kind }, text);
-  const head = [
-    ["Output", "Against", "Limit"].map((text) => heading(text)),
-    html("th", { scope: "col", colspan: 2 }, "SQNR"),
-    metrics.map(([text]) => heading(text, "number")),
-  ];
-  const rows = outputs.map((one) => {
-    const [example, output, comparison] = one.at;
-    const tone = { true: "good", false: "bad" }[one.passed];
-    return html(
-      "tr",
-      null,
-      html("th", { scope: "row" }, output, html("div", { class: "muted" }, example)),
-      html("td", null, comparisonName(comparison, data)),
-      html("td", null, tone ? html("span", { class: `status ${tone}` }, one.passed ? "met" : "broken") : "none"),
-      html("td", { class: tone }, gauge(figure(one.sqnr), figure(one.least))),
-      html("td", { class: "number" }, decibels(figure(one.sqnr))),
-      metrics.map(([, name, format]) => html("td", { class: "number" }, format(figure(one.metrics[name])))),
-    );
-  });
-  return html("table", { class: "outputs" }, html("thead", null, html("tr", null, head)), html("tbody", null, rows));
-}
-
-function gauge(value, least) {
-  const share = (level) => `${100 * Math.max(0, Math.min(1, level / FULL_GAUGE_DB))}%`;
-  const limit = least != null && html("i", { style: { left: share(least) }, title: `Limit: ${decibels(least)}` });
-  return html("span", { class: "gauge", "aria-hidden": true }, html("span", { style: { width: share(value) } }), limit);
+  return figureTable(columns, outputs);
 }

@@ -1,4 +1,4 @@
-// Figures and statuses, as a person reads them.
+// Figures and names, as a person reads them.
 
 const NONFINITE = { "+": Infinity, "-": -Infinity, nan: NaN };
 const NOTHING = "–";
@@ -29,9 +29,10 @@ function seconds(value) {
   return value >= 1e-3 ? `${decimal(value * 1e3)} ms` : `${decimal(value * 1e6)} µs`;
 }
 
-function mebibytes(value) {
+function bytes(value) {
   if (value == null) return NOTHING;
-  return value >= 1024 ? `${decimal(value / 1024)} GiB` : `${decimal(value, value < 1000 ? 3 : 4)} MiB`;
+  const power = Math.min(4, Math.max(0, Math.floor(Math.log10(value) / 3 + 1e-4)));
+  return `${decimal(value / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
 // Making a formatter costs far more than using one.
@@ -40,35 +41,23 @@ const day = (at) => DAYS.format(new Date(at));
 const clock = (at, length = 5) => new Date(at).toISOString().slice(11, 11 + length);
 const moment = (at) => `${day(at)}, ${clock(at)} UTC`;
 
-function comparisonName(comparison, data) {
-  return comparison === "history" ? (data.against ? "other run" : "accepted") : comparison;
+/** When a run began. One that the trends leave out has that in its id, as in 20260102T020000000Z-1a2b3c. */
+function momentOfRun(id, data) {
+  const stated = id.replace(/^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d).*/, "$1-$2-$3T$4:$5Z");
+  const at = data.nights.find((night) => night.id === id)?.at ?? stated;
+  return Number.isNaN(Date.parse(at)) ? id : moment(at);
 }
 
-const isOpen = (model) => Boolean(model.regression && !model.accepted);
+/** Outputs that are equal, or cannot be compared, are stored as 300 dB either way. */
+const unclamped = (value) => (Math.abs(value) >= 300 ? value * Infinity : value);
+
+const exampleName = (name) => name.replace(/^made-up(?= |$)/, "made-up inputs");
+
+function comparisonName(comparison, data) {
+  return { history: data.against ? "other run" : "accepted", invariance: "itself" }[comparison] ?? comparison;
+}
 
 /** A path breaks best after a slash. */
 const breakable = (path) => path.split(/(?<=\/)/).map((part) => [part, html("wbr")]);
 
-function badges(model) {
-  return html(
-    "span",
-    { class: "tags" },
-    isOpen(model) && model.status !== "regressed" && html("span", { class: "tag bad" }, "regressed"),
-    html("span", { class: "status", "data-status": model.status }, model.status),
-    model.accepted && html("span", { class: "tag" }, "accepted"),
-    model.unjudged && html("span", { class: "tag unknown" }, "not judged"),
-  );
-}
-
-/** A mark for each of the last `most` runs. One that passed is also lower, for those who cannot tell by colour. */
-function statusStrip(model, data, most = Infinity) {
-  const marks = [...data.nights.entries()].slice(-most).map(([index, night]) => {
-    const status = data.statuses[model.trend.status[index]] ?? "absent";
-    const regressed = model.trend.regressed.includes(index);
-    const title = `${moment(night.at)}: ${status}${regressed && status !== "regressed" ? ", regressed" : ""}`;
-    return { "data-status": regressed ? "regressed" : status, title };
-  });
-  const clean = marks.filter((mark) => mark["data-status"] === "pass").length;
-  const label = `Passed with no regression in ${clean} of ${counted(marks.length, "run")}`;
-  return html("div", { class: "strip", role: "img", "aria-label": label }, marks.map((mark) => html("span", mark)));
-}
+const modelLink = (id, text = id) => html("a", { href: `#model=${encodeURIComponent(id)}` }, breakable(text));

@@ -18,15 +18,8 @@ function locatedSection(model) {
     ["Changed weights", names(located.changed_weights)],
     ["Changed nodes", located.changed_nodes.some((name) => name !== located.node) && names(located.changed_nodes)],
     ["Costliest", located.costliest.length > 1 && located.costliest.map(costLine)],
-  ].filter(([, value]) => value);
-  const items = facts.map(([name, value]) => [html("dt", null, name), html("dd", null, value)]);
-  return html(
-    "section",
-    { id: "located" },
-    html("h3", null, "Where"),
-    located.points.length > 0 && depthChart(located),
-    html("dl", { class: "facts" }, items),
-  );
+  ];
+  return section("located", "Where", located.points.length > 0 && depthChart(located), factList(facts));
 }
 
 function costLine(one) {
