@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from assay import ExampleResult, Measurement, ModelResult, Provenance, Run, Status, StoredValue
+from assay import Cost, ExampleResult, Measurement, ModelResult, Provenance, Run, Status, StoredValue
 from assay.fidelity.history.regressions import judge_history, with_regressed_statuses
 from assay.protocol.hashing import digest_bytes
 from assay.protocol.tolerances import METRICS
@@ -86,6 +86,14 @@ def result_of(index: int, is_upgraded: bool, draws: random.Random) -> ModelResul
         ),
         latency_seconds=(index + 1) * 1e-4 * draws.uniform(1, 1.2),
         peak_memory_bytes=int((90 + index % 300) * 2**20 * draws.uniform(1, 1.02)),
+        cost=Cost(
+            load_seconds=(index + 1) * 1e-3 * draws.uniform(1, 1.2),
+            warm_seconds=(index + 1) * 1e-4,
+            spread_seconds=0.0,
+            busy_seconds=(index + 1) * 1e-4,
+            memory_bytes=int((1 + index % 300) * 2**20 * draws.uniform(1, 1.02)),
+            file_bytes=(1 + index % 300) * 2**20,
+        ),
     )
 
 

@@ -26,8 +26,8 @@ def test_every_form_says_regressed_until_it_is_accepted(shell, fleet, store, tmp
     assert (again["models"][0]["cached"], again["models"][0]["if_accepted"]["status"]) == (True, "pass")
     assert assay.load_run(store).models[0].status.is_bad
     page = (tmp_path / "page.html").read_text()
-    assert '<h1 id="headline">2 regressions</h1>' in page
-    assert '<li data-status="regressed" data-count="1">' in page
+    assert "<title>Assay: 2 regressions</title>" in page
+    assert '<li data-status="regressed" data-count="2">' in page
 
     rows = pq.read_table(store / "metrics", filters=[("run_id", "==", again["run_id"])]).to_pylist()
     assert {(row["model"][0], row["status"], row["regression_kind"]) for row in rows} == {

@@ -1,17 +1,29 @@
 """Markdown, JUnit and the webhook's message, read by parsers other than ours."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
-from assay import Unjudged
+from assay import FleetSummary, Unjudged
 from assay.cli.tables import show_report
 from assay.report.junit import render_junit
 from assay.report.markdown import render_markdown
 from assay.report.message import new_regressions_message
 from assay.report.records import report_of
-from tests.report.samples import EARLIER, HOSTILE, hostile_report, regression, result, run_of
+from tests.report.samples import (
+    EARLIER,
+    HOSTILE,
+    MIXED_HEADLINE,
+    MIXED_TOTALS,
+    TONIGHT,
+    hostile_report,
+    mixed_report,
+    regression,
+    result,
+    run_of,
+)
 
 CONTROLS = "a\x00\x1b[2J\n# b\u202e\uffff"
 SPELLED = r"a\x00\x1b[2J\n# b\u202e\uffff"
@@ -39,7 +51,8 @@ def test_users_text_stays_text(text, shown, capsys):
 
 def test_markdown_starts_no_link_and_mentions_nobody_and_leaves_plain_names_alone():
     markdown = render_markdown(hostile_report(f"{HOSTILE[2]} team/model_int8.onnx"))
-    assert [mark for mark in ("https://", "www.e", "@here") if mark in markdown] == []
+    prose = "\n".join(line for line in markdown.splitlines() if not line.startswith("    assay accept"))
+    assert [mark for mark in ("https://", "www.e", "@here") if mark in prose] == []
     assert "team/model_int8.onnx" in markdown
 
 
@@ -47,7 +60,7 @@ def test_forty_models_of_one_upgrade_are_one_row_and_a_long_list_is_cut():
     moved = [regression(f"m{index}", cause="runtime", event="the runtime changed") for index in range(40)]
     broken = [result(f"b{index}", "error", "It crashed.") for index in range(5000)]
     markdown = render_markdown(report_of(run_of(broken, moved)))
-    assert markdown.startswith("# Assay: 40 regressions and 5,000 bad models\n")
+    assert markdown.startswith("# Assay: 40 regressions and 5,000 other bad models\n")
     assert markdown.count("40 models, after the runtime changed") == 1
     assert "... and 4,970 more." in markdown
     assert len(markdown) < 5000
@@ -83,3 +96,30 @@ def test_the_message_has_only_what_is_new():
         "Assay: 1 new regression in /fleet",
         "• fresh: drift (cause: model). It moved.",
     ]
+
+
+def test_every_form_counts_each_model_once_and_names_the_same_commands(capsys):
+    report = mixed_report()
+    show_report(report)
+    terminal, markdown = capsys.readouterr().out, render_markdown(report)
+    for text in (terminal, markdown):
+        assert MIXED_HEADLINE in text
+        assert MIXED_TOTALS in text
+        assert "broke: worse status" in text or "| broke | worse status |" in text
+        assert "20 dB is an error of 10%" in text
+        assert re.findall(r"assay accept (\S+) --store /store --run", text) == ["broke", "drifted", "gone"]
+    assert re.search(r"missing, regressed +gone", terminal)
+    assert markdown.count("| broke |") == 1
+
+
+@pytest.mark.parametrize("text", [*HOSTILE, CONTROLS, "```\n# x"])
+def test_a_command_in_markdown_stays_one_block_of_code(text):
+    markdown = render_markdown(report_of(run_of([], [regression(text, "missing")]), store="/store"))
+    blocks = [token.content for token in MarkdownIt().parse(markdown) if token.type == "code_block"]
+    assert [len(block.splitlines()) for block in blocks] == [1]
+    assert blocks[0].endswith(f"--store /store --run {TONIGHT}\n")
+
+
+def test_another_fleets_model_counts_once_too():
+    other = FleetSummary(fleet="ads", run_id=EARLIER, verdict="bad", regressions=1, bad_models=1)
+    assert "The fleet ads has 1 regression." in render_markdown(report_of(run_of([]), other_fleets=(other,)))

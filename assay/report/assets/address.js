@@ -2,6 +2,8 @@
 // So a link can be shared, and a reload loses nothing.
 
 const VIEW_KEYS = ["q", "show", "sort", "model"];
+// A browser keeps only some dozens of steps.
+const MOST_STEPS = 20;
 
 function viewIn(hash) {
   const stated = new URLSearchParams(hash.slice(1));
@@ -28,27 +30,35 @@ function followAddress(render) {
 
   function change(changes, method = "replaceState") {
     view = { ...view, ...changes };
-    write(method);
+    if (!isClosing) write(method);
     render(view);
   }
 
   function open(model) {
+    if (isClosing || depth === MOST_STEPS) return change({ model });
     depth += 1;
     change({ model }, "pushState");
   }
 
   function close() {
-    if (!depth) return change({ model: null });
-    isClosing = true;
-    history.go(-depth);
+    if (isClosing) return change({ model: null });
+    isClosing = depth > 0;
+    change({ model: null });
+    if (isClosing) history.go(-depth);
   }
 
   addEventListener("popstate", ({ state }) => {
+    if (isClosing) {
+      // Going back takes a moment, in which the reader may have gone on.
+      const { model } = view;
+      [isClosing, depth, view] = [false, 0, { ...view, model: null }];
+      write("replaceState");
+      return model && open(model);
+    }
     view = viewIn(location.hash);
     // A step with no state is one that the reader has just typed.
     depth = state?.depth ?? (view.model ? depth + 1 : 0);
-    change(isClosing ? { model: null } : {});
-    isClosing = false;
+    change({});
   });
 
   return {
@@ -61,7 +71,7 @@ function followAddress(render) {
     noteRows(count) {
       if (count === rows) return;
       rows = count;
-      write("replaceState");
+      if (!isClosing) write("replaceState");
     },
   };
 }

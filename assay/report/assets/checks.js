@@ -6,9 +6,9 @@ const CHECKS = [
   { name: "baseline", word: "baseline", title: "Its baseline", lack: "Only a variant of a sound model has one." },
   { name: "history", word: "history", title: "Its accepted outputs", lack: "They start with its first good night." },
   { name: "device", word: "targets", title: "Other targets", lack: "Name an engine or a device in the settings." },
-  { name: "invariance", word: "itself", title: "Itself, on probes", lack: "No probe ran." },
+  { name: "invariance", word: "itself", title: "Itself", lack: "No probe ran." },
 ];
-const OUTCOME_TONES = { agrees: "good", differs: "bad", measured: "unknown" };
+const OUTCOME_TONES = { agrees: "good", differs: "bad", measured: "neutral", unchanged: "neutral" };
 
 const checksMade = (model) => CHECKS.filter((check) => model.held?.[check.name]);
 
@@ -28,7 +28,8 @@ function checkSection(model, data) {
     const outcome = model.held?.[name];
     const heading = html("strong", null, name === "history" && data.against ? "The other run's outputs" : title);
     const badge = html("span", { class: outcome ? `status ${OUTCOME_TONES[outcome]}` : "muted" }, outcome ?? "not compared");
-    const extent = outcome ? model.extents[name] : model.held && lack;
+    const isLent = name === "reference" && data.models[data.byId.get(model.baseline?.model)]?.held?.reference;
+    const extent = outcome ? model.extents[name] : isLent ? "Its baseline is held to those." : model.held && lack;
     return html("li", { class: outcome ? "made" : null, "data-check": name }, html("div", null, heading, badge), html("p", null, extent));
   });
   const isThin = model.group.startsWith("pass ");

@@ -2,7 +2,7 @@
 
 const capital = (name) => (["rmse", "mae", "kl"].includes(name) ? name.toUpperCase() : name[0].toUpperCase() + name.slice(1).replaceAll("_", " "));
 
-const metricFormat = (evaluation, name) => (evaluation.shares?.includes(name) ? (value) => (value == null ? NOTHING : `${decimal(100 * value, 4)}%`) : (value) => decimal(value, 4));
+const metricFormat = (evaluation, name) => (evaluation.shares?.includes(name) ? (value) => (value == null ? NOTHING : `${Number((100 * value).toFixed(2))}%`) : (value) => decimal(value, 4));
 
 /** A metric's differences are small beside its size, so its axis need not start at zero. */
 const metricScale = (values, format) => linearScale(values, format, Math.max(0, ...values.filter(Number.isFinite).map(Math.abs)) / 500, { fromZero: false });

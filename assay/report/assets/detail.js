@@ -32,15 +32,24 @@ function modelPanel(data, onClose) {
     const model = data.byId.has(id) && data.whole(id);
     const title = html("h2", { id: "detail-title" }, breakable(id));
     const close = html("button", { type: "button", onclick: () => dialog.close() }, "Close");
-    fill(
-      dialog,
-      html("div", { class: "detail-head" }, html("div", null, title, model && badges(model)), close),
-      html("div", { class: "detail-body" }, model ? SECTIONS.map((one) => one(model, data)) : unknownSection(id, data)),
-    );
+    const body = html("div", { class: "detail-body" }, model ? SECTIONS.map((one) => one(model, data)) : unknownSection(id, data));
+    fill(dialog, html("div", { class: "detail-head" }, html("div", null, title, model && badges(model)), close, model && contents(body)), body);
     if (dialog.open) close.focus();
     else dialog.showModal();
     dialog.scrollTop = 0;
   };
+}
+
+/** Buttons, since a link to a section would take the model out of the address. */
+function contents(body) {
+  function jumpTo(heading) {
+    const dialog = byId("detail");
+    dialog.scrollTop += heading.getBoundingClientRect().top - dialog.firstChild.getBoundingClientRect().bottom - 12;
+    heading.tabIndex = -1;
+    heading.focus({ preventScroll: true });
+  }
+  const buttons = [...body.querySelectorAll("h3")].map((heading) => html("button", { type: "button", onclick: () => jumpTo(heading) }, heading.textContent));
+  return buttons.length > 3 && html("nav", { "aria-label": "Sections" }, buttons);
 }
 
 function unknownSection(id, data) {

@@ -53,7 +53,7 @@ function figureTable(columns, rows, attributesOf = () => null) {
   const used = [...columns.keys()].filter((at) => cells.some((own) => own[at] != null && own[at] !== NOTHING));
   const head = used.map((at) => html("th", { scope: "col", class: columns[at][2] }, columns[at][0]));
   const cellOf = (own, at) =>
-    at ? html("td", { "data-label": columns[at][0], class: columns[at][2] }, own[at] ?? NOTHING) : html("th", { scope: "row" }, own[at]);
+    at ? html("td", { "data-label": columns[at][0], class: (own[at] ?? NOTHING) === NOTHING ? `blank ${columns[at][2] ?? ""}` : columns[at][2] }, own[at] ?? NOTHING) : html("th", { scope: "row" }, own[at]);
   const body = cells.map((own, index) => html("tr", attributesOf(rows[index]), used.map((at) => cellOf(own, at))));
   return html("table", { class: "figures" }, html("thead", null, html("tr", null, head)), html("tbody", null, body));
 }

@@ -1,17 +1,20 @@
 // How far a model's outputs are from what they were compared with, in this run.
 
 const FULL_GAUGE_DB = 120;
+const OUTPUTS_AT_FIRST = 4;
 
 function errorSection(model, data) {
   if (!model.outputs) return null;
-  const table = outputTable(model.outputs, data);
-  const isLong = model.outputs.length > 4 && model.outputs.every((one) => one.passed !== false);
+  const [first, rest] = [model.outputs.slice(0, OUTPUTS_AT_FIRST), model.outputs.slice(OUTPUTS_AT_FIRST)];
+  const broken = rest.filter((one) => one.passed === false).length;
+  const summary = `${counted(rest.length, "more comparison")}${broken ? `, ${whole(broken)} beyond a limit` : ""}`;
   return section(
     "errors",
     "Outputs",
     model.plot && elementCharts(model.plot, data),
-    isLong ? html("details", null, html("summary", null, `${whole(model.outputs.length)} comparisons, none beyond a limit`), table) : table,
-    footnote(byId("sqnr-note").textContent, model.unlisted && ` The run's Parquet file has ${counted(model.unlisted, "closer output")}.`),
+    outputTable(first, data),
+    rest.length > 0 && html("details", null, html("summary", null, summary), outputTable(rest, data)),
+    footnote(byId("sqnr-note").textContent, model.unlisted && ` The run's Parquet file has ${counted(model.unlisted, "more comparison")}.`),
   );
 }
 

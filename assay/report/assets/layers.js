@@ -3,7 +3,8 @@
 const MOST_LISTED_LAYERS = 6;
 const FULL_EXCESS_DB = 60;
 
-const signed = (value) => (Math.abs(value) >= 200 ? (value > 0 ? "far above" : "no error") : `${value > 0 ? "+" : ""}${value.toFixed(1)} dB`);
+const SIGNED = new Intl.NumberFormat("en-US", { signDisplay: "exceptZero", minimumFractionDigits: 1, maximumFractionDigits: 1 });
+const signed = (value) => (Math.abs(value) >= 200 ? (value > 0 ? "far above" : "no error") : `${SIGNED.format(value)} dB`);
 
 /** As a share of the layer's signal. */
 const amplitude = (level) => (level == null ? null : level <= -200 ? 0 : Math.min(FAR_APART, 10 ** (level / 20)));

@@ -26,7 +26,7 @@ function variantSection(model, data) {
   const unlisted = baseline.variants.length - variants.length;
   return section(
     "variants",
-    "The baseline and its variants",
+    "Variants",
     html("div", { class: "pair" }, costs.map((cost) => scatter(members, measure, cost))),
     variantTable(members, score),
     unlisted > 0 && footnote(`It has ${counted(unlisted, "more variant")}.`),

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from assay.fidelity.diffs import Check
+from assay.fidelity.evaluation.verdicts import decline_in
+from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Measurement, ModelResult, Status
 from assay.formats.values import PROBE
 from assay.text import counted, some
 
-Outcome = Literal["agrees", "differs", "measured"]
+Outcome = Literal["agrees", "differs", "measured", "unchanged"]
 
 
 class Held(NamedTuple):
@@ -18,16 +20,18 @@ class Held(NamedTuple):
     """How much evidence that was."""
 
 
-def checks_of(result: ModelResult, rows: Sequence[Measurement], *, has_history: bool) -> dict[Check, Held]:
+def checks_of(
+    result: ModelResult, rows: Sequence[Measurement], accepted: Accepted | None
+) -> dict[Check, Held]:
     """Only the comparisons that were made. The result says what it can where the rows are lost."""
     by_check = defaultdict[str | None, list[Measurement]](list)
     for row in rows:
         by_check[row.comparison].append(row)
     found: dict[Check, Held | None] = {
         "reference": _of_rows(by_check["reference"]),
-        "labels": _of_labels(result),
+        "labels": _of_labels(result, accepted),
         "baseline": _of_baseline(result, by_check["baseline"]),
-        "history": _of_history(result, by_check["history"], has_history),
+        "history": _of_history(result, by_check["history"], accepted),
         "device": _of_targets(result, by_check["device"]),
         "invariance": _of_itself(result, by_check["invariance"]),
     }
@@ -53,13 +57,14 @@ def _of_rows(rows: Sequence[Measurement]) -> Held | None:
     return Held(_outcome(rows), extent) if rows else None
 
 
-def _of_labels(result: ModelResult) -> Held | None:
+def _of_labels(result: ModelResult, accepted: Accepted | None) -> Held | None:
     if not (labelled := [one for one in result.evaluations if one.metric]):
         return None
     # With no baseline and no limit, a figure is only stated.
     statuses = [one.verdict.status for one in labelled if one.verdict]
     is_judged = any(one.baseline for one in labelled) or "fidelity" in result.provenance.settings
-    outcome = _outcome_of(statuses)
+    has_declined = accepted and decline_in(accepted.result.evaluations, result.evaluations)
+    outcome: Outcome = "differs" if has_declined else _outcome_of(statuses)
     rows = counted(sum(one.rows for one in labelled), "row")
     return Held(
         outcome if is_judged or outcome == "differs" else "measured",
@@ -85,14 +90,14 @@ def _of_baseline(result: ModelResult, rows: Sequence[Measurement]) -> Held | Non
     return Held("measured" if is_unjudged else "agrees" if is_by_layers else _outcome(rows), extent)
 
 
-def _of_history(result: ModelResult, rows: Sequence[Measurement], has_history: bool) -> Held | None:
+def _of_history(result: ModelResult, rows: Sequence[Measurement], accepted: Accepted | None) -> Held | None:
     held = _of_rows(rows)
     if result.drift:
         return Held("differs", held.extent if held else "")
     if held:  # With no drift, a broken limit was the model's own noise, or its labels excused it.
         return held._replace(outcome="measured") if held.outcome == "differs" else held
-    is_reused = has_history and result.cached and any(one.outputs for one in result.examples)
-    return Held("agrees", "Nothing has changed since, so it did not run again") if is_reused else None
+    is_reused = result.cached and accepted is not None and bool(accepted.result.examples)
+    return Held("unchanged", "Nothing has changed, so it did not run again") if is_reused else None
 
 
 def _of_targets(result: ModelResult, rows: Sequence[Measurement]) -> Held | None:
@@ -104,7 +109,7 @@ def _of_targets(result: ModelResult, rows: Sequence[Measurement]) -> Held | None
 
 
 def _of_itself(result: ModelResult, rows: Sequence[Measurement]) -> Held | None:
-    names = list(dict.fromkeys(row.example for row in rows))
+    names = list(dict.fromkeys(row.example.removeprefix("invariance(").removesuffix(")") for row in rows))
     probes = sum(one.probe is not None for one in result.examples)
     if not (names or probes or result.properties):
         return None

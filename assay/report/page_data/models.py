@@ -93,7 +93,7 @@ class PageData:
         }
         if result:
             rows = self._rows.get(model, ())
-            outputs, checks = worst_outputs(rows), checks_of(result, rows, has_history=model in self._history)
+            outputs, checks = worst_outputs(rows), checks_of(result, rows, self._history.get(model))
             row |= {
                 "held": {check: one.outcome for check, one in checks.items()},
                 "sqnr": worst_sqnr(outputs),

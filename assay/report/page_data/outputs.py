@@ -44,8 +44,11 @@ def worst_outputs(rows: Iterable[Measurement]) -> Outputs:
 
 
 def worst_sqnr(outputs: Outputs) -> Figure:
-    telling = (one for place, one in outputs.items() if not _is_aside(place) or _passed(one) is False)
-    return figure(min(map(_sqnr_db, telling), default=None))
+    """On its own examples. Probes give the figure if only they break a limit."""
+    own = [one for place, one in outputs.items() if not _is_aside(place)]
+    if all(_passed(one) is not False for one in own):
+        own += (one for place, one in outputs.items() if _is_aside(place) and _passed(one) is False)
+    return figure(min(map(_sqnr_db, own), default=None))
 
 
 def listed_outputs(outputs: Outputs) -> dict[str, Any]:
