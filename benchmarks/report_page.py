@@ -2,12 +2,14 @@
 
     python benchmarks/report_page.py
 
-The results are made up, as in `report_history.py`. Each time lasts until the next frame is drawn.
+The results are made up, as in `report_history.py`. Each time lasts until the next frame is drawn, and is
+given with the CPU time of the page's thread, which other work on the machine does not lengthen.
 It needs `make chromium`.
 """
 
-import runpy
+import importlib
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from report_history import build_store
 
 import assay
 
-INSTALLER = Path(__file__).parents[1] / "scripts" / "install_chromium.py"
+SCRIPTS = Path(__file__).resolve().parents[1] / "scripts"
 MODELS, RUNS, REPEATS = 10_000, 36, 7
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-gpu", "--no-proxy-server"]
 DRAWN = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
@@ -31,23 +33,32 @@ ACTIONS = {
 }
 
 
-def waits_for(browser: Browser, path: Path) -> dict[str, float]:
-    """In milliseconds."""
+def waits_for(browser: Browser, path: Path) -> dict[str, tuple[float, float]]:
+    """Milliseconds on the clock, and of CPU time."""
     page = browser.new_page()
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def cpu() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(float(one["value"]) for one in metrics if one["name"] == "ThreadTime")
+
     page.goto(path.as_uri())
-    waits = {"open the page": page.evaluate(f"async () => {{ {DRAWN}; return performance.now(); }}")}
-    if page.get_by_role("status").inner_text() != f"{MODELS:,} models":
+    waits = {"open the page": (page.evaluate(f"async () => {{ {DRAWN}; return performance.now(); }}"), cpu())}
+    if page.locator("#count").inner_text() != f"{MODELS:,} models":
         raise SystemExit("The page does not list every model.")
     for name, action in ACTIONS.items():
         timed = f"const start = performance.now(); {action}; {DRAWN}; return performance.now() - start;"
-        waits[name] = page.evaluate(f"async () => {{ {timed} }}")
+        before = cpu()
+        waits[name] = page.evaluate(f"async () => {{ {timed} }}"), cpu() - before
     page.close()
     return waits
 
 
 def main() -> None:
+    sys.path.append(str(SCRIPTS))
+    find_chromium = importlib.import_module("install_chromium").find_chromium
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        find_chromium = runpy.run_path(str(INSTALLER))["find_chromium"]
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=OFFLINE)
         store, path = Path(scratch, "store"), Path(scratch, "report.html")
         build_store(store, runs=RUNS, models=MODELS)
@@ -57,7 +68,8 @@ def main() -> None:
             f"{MODELS:,} models, {RUNS} runs: {path.stat().st_size / 1e6:.1f} MB, Chromium {browser.version}"
         )
         for name in trials[0]:
-            print(f"{name:20} {statistics.median(trial[name] for trial in trials):5.0f} ms")
+            wall, cpu = map(statistics.median, zip(*(trial[name] for trial in trials), strict=True))
+            print(f"{name:20} {wall:5.0f} ms, {cpu:4.0f} ms of CPU")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def offered(report, model, history=None):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, warm_sandboxes):
     """Gives the exit code of the line's last command, and what they printed."""
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setenv("ASSAY_PROBES", "false")

@@ -49,7 +49,7 @@ LEAST_CONTRAST = """root => {
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def demo(tmp_path_factory, warm_sandboxes):
     folder = tmp_path_factory.mktemp("demo")
     assay.demo(folder)
     return folder / "report.html"

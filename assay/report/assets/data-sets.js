@@ -10,7 +10,7 @@ const metricScale = (values, format) => linearScale(values, format, Math.max(0, 
 function dataSection(model, data) {
   const parts = model.evaluations?.map((one, index) => [
     html("p", null, one.summary),
-    html("div", { class: "pair" }, flipChart(one), metricChart(one, model.trend?.data?.[index], model, data)),
+    html("div", { class: "pair" }, flipChart(one), metricChart(one, seriesOf(model.trend.data[index]), model, data)),
     html("div", { class: "pair" }, subsetChart("Worst classes", one.classes, one, percent), subsetChart("Worst slices", one.slices, one, sliceFormat(one))),
     rowTable(one),
     metricTable(one),
@@ -30,7 +30,7 @@ function flipChart({ metrics = {}, rows }) {
 }
 
 function metricChart(evaluation, values, model, data) {
-  if (!values || values.filter((value) => value != null).length < 2) return null;
+  if (values.filter((value) => value != null).length < 2) return null;
   const format = metricFormat(evaluation, evaluation.metric);
   const series = [{ name: "metric", values }];
   return runChart(data, { title: `${capital(evaluation.metric)} by run`, series, scale: metricScale(values, format), shaded: model.regressedOn, height: 120, say: (index) => format(values[index]) });

@@ -5,6 +5,13 @@ const NOTHING = "–";
 
 /** The data spells infinities and NaN as text. */
 const figure = (value) => (typeof value === "string" ? NONFINITE[value] : (value ?? null));
+
+/** A series has commas between its figures. An empty one repeats the last, and "?" is none. */
+function seriesOf(text) {
+  let last = null;
+  return text.split(",").map((word) => (last = word === "" ? last : word === "?" ? null : (NONFINITE[word] ?? Number(word))));
+}
+
 const whole = new Intl.NumberFormat("en-US").format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -13,7 +13,8 @@ const COSTS = {
 function trendSection(model, data) {
   if (data.nights.length < 2) return section("trends", "Trends", html("p", { class: "muted" }, "They start with the second run."));
   const shaded = model.regressedOn ?? [];
-  const costs = Object.entries(model.trend.cost).map(([key, values]) => {
+  const costs = Object.entries(model.trend.cost).map(([key, text]) => {
+    const values = seriesOf(text);
     const [title, name, format] = COSTS[key];
     const options = { title, series: [{ name, values }], shaded, height: 130, say: (index) => format(values[index]) };
     return values.some((value) => value != null) && runChart(data, { ...options, scale: linearScale(values, format) });
@@ -42,7 +43,7 @@ function statusChart(model, data) {
 
 function agreementChart(model, data) {
   // Each night was compared with the accepted results, whatever this report compares its own run with.
-  const series = Object.entries(model.trend.sqnr ?? {}).map(([name, values]) => ({ name, label: comparisonName(name, {}), values: values.map(figure) }));
+  const series = Object.entries(model.trend.sqnr ?? {}).map(([name, text]) => ({ name, label: comparisonName(name, {}), values: seriesOf(text) }));
   if (!series.length) return null;
   return runChart(data, {
     title: "SQNR of the worst output (higher is closer)",

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from assay.fidelity.history.trends import RECENT_RUNS, THINNED_RUNS, ModelPoint, Night
 from assay.fidelity.results import Evaluation, ModelResult, Status
-from assay.report.page_data.figures import Figure, figure, present
+from assay.report.page_data.figures import present, series
 from assay.report.records import Report
 
 _COMPARISONS = ("reference", "history", "baseline", "device", "source")
@@ -46,33 +46,30 @@ class Trends:
         costs = [point and point.cost for point in points]
         names, records = (_OF_COST, costs) if any(costs) else (_WITHOUT_COST, points)
         sqnr = {
-            one: [figure(night.sqnr_db.get((model, one))) for night in self._nights]
+            one: series((night.sqnr_db.get((model, one)) for night in self._nights), 4)
             for one in _COMPARISONS
             if (model, one) in self._compared
         }
         return present(
             {
                 "cost": {
-                    name: [_short(getattr(one, name) if one else None) for one in records] for name in names
+                    name: series((getattr(one, name) if one else None for one in records), 3)
+                    for name in names
                 },
                 "sqnr": sqnr,
                 "data": [
-                    list(map(_metric_on(one), points)) for one in (result.evaluations if result else ())
+                    series(map(_metric_on(one), points), 4) for one in (result.evaluations if result else ())
                 ],
             }
         )
 
 
-def _short(value: float | None) -> Figure:
-    return value if isinstance(value, int) else figure(value, 3)
-
-
-def _metric_on(evaluation: Evaluation) -> Callable[[ModelPoint | None], Figure]:
+def _metric_on(evaluation: Evaluation) -> Callable[[ModelPoint | None], float | None]:
     """A night with another version of the data set has no figure, since the two would not compare."""
 
-    def of_point(point: ModelPoint | None) -> Figure:
+    def of_point(point: ModelPoint | None) -> float | None:
         same = (one for one in (point.evaluations if point else ()) if one.digest == evaluation.digest)
-        return figure(next((one.metrics.get(evaluation.metric or "") for one in same), None))
+        return next((one.metrics.get(evaluation.metric or "") for one in same), None)
 
     return of_point
 
