@@ -42,8 +42,13 @@ def figures_against_baseline(
     past = accepted.result.baseline if accepted else None
     known = past.agreements if past and past.model == result.baseline.model else ()
     before = next((one.value for one in known if key_of(one) == key_of(now)), None)
+    # With no accepted figure, a run takes the limit from tonight's own, which then says nothing.
     row = row_of[now]
-    return Figures(now.example, now.output, now.metric, now.value, before, row.limit if row else None)
+    is_telling = row and (
+        before is not None or row.passed is False or "fidelity" in result.provenance.settings
+    )
+    limit = row.limit if row and is_telling else None
+    return Figures(now.example, now.output, now.metric, now.value, before, limit)
 
 
 def _worst_first(one: Agreement) -> tuple[bool, float]:

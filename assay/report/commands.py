@@ -31,7 +31,9 @@ class Command(NamedTuple):
     action: str
     line: str
     note: str
-    """What it does, and what it needs."""
+    """What it does."""
+    needs: str = ""
+    """What the reader has to supply for it to judge as the run did."""
 
 
 def accept_command(report: Report, models: Sequence[str]) -> str | None:
@@ -135,7 +137,7 @@ class Commands:
         else:
             action, note = "Test a fix", "Once its files change, judges it by the accepted results."
         line = command_line("assay", *words, *self._flags(result))
-        yield Command(action, line, f"{note} It stores nothing.{_note_on_settings(result)}")
+        yield Command(action, line, f"{note} It stores nothing.", _needs_of(result))
 
     def _bisection(self, result: ModelResult) -> Iterator[Command]:
         regression, accepted = self._regressions.get(result.model), self._history.get(result.model)
@@ -160,7 +162,7 @@ class Commands:
             download = ["download", manifest, "--store", self._report.store, "--out", self._root or ""]
             line = f"{command_line('assay', *download)} && {line}"
             note += " The upload is first restored into the current folder."
-        return Command(action, line, note + _note_on_settings(result, *passed_settings))
+        return Command(action, line, note, _needs_of(result, *passed_settings))
 
     def _flags(self, result: ModelResult) -> list[str]:
         flags = ["--device", "cuda"] if self._report.device == "cuda" else []
@@ -215,13 +217,13 @@ def _effect_of_accepting(result: ModelResult | None) -> str:
     return "Later nights hold this model, and no other, to this run's results. Add --reason to say why."
 
 
-def _note_on_settings(result: ModelResult, *passed: str) -> str:
+def _needs_of(result: ModelResult, *passed: str) -> str:
     """A run records the settings of each model, and not the file that they came from."""
     known = (*passed, "timeout", *_SETTINGS_OF_THE_MACHINE)
     is_off = {"allow_inline_source": "False", "fetch_urls": "False"}
     keys = [key for key, value in result.provenance.settings.items() if is_off.get(key) != value]
     keys = [key for key in keys if key not in known] + ["targets"] * bool(result.targets)
-    return f" Set ASSAY_CONFIG to the run's settings file, for its {some(keys)}." if keys else ""
+    return f"Set ASSAY_CONFIG to the run's settings file, for its {some(keys)}." if keys else ""
 
 
 def _is_absolute(location: str) -> bool:

@@ -154,3 +154,14 @@ def test_a_gate_on_another_runtime_is_reproduced_on_that_runtime():
     report = report_of(run_of([result("m.onnx", "error")], fleet="prod"), store="/store", gate=gate)
     line = "assay gate /fleet --store /store --only m.onnx --fleet prod --runtime 1.32.0"
     assert offered(report, "m.onnx") == {"Reproduce": line}
+
+
+def test_a_command_carries_the_runs_limit_and_asks_for_the_settings_that_it_cannot():
+    stated = assay.Provenance(settings={"timeout": "30", "fidelity": "cosine >= 0.99", "rtol": "0.1"})
+    variant = result("b.onnx", "fail", baseline=assay.BaselineResult(model="a.onnx"), provenance=stated)
+    (command,) = Commands(report_of(run_of([result("a.onnx"), variant])), {}, {}).of_model("b.onnx")
+    line = "assay compare /fleet/a.onnx /fleet/b.onnx --limit 'cosine >= 0.99' --locate --timeout 30"
+    assert (command.line, command.needs) == (
+        line,
+        "Set ASSAY_CONFIG to the run's settings file, for its rtol.",
+    )

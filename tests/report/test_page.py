@@ -401,7 +401,7 @@ def test_each_layer_stands_beside_its_prediction_and_each_target_has_its_figure(
     target = assay.TargetResult(
         name="edge",
         status=assay.Status.PASS,
-        device="cpu",
+        device="npu",
         runtime="OpenVINO",
         precision="bfloat16",
         agreements=(figure,),
@@ -421,7 +421,7 @@ def test_each_layer_stands_beside_its_prediction_and_each_target_has_its_figure(
     sound, faulty = (bar.bounding_box() for bar in page.locator("#layers .bar-mark").all())
     predicted = page.locator("#layers [data-series=predicted] path").bounding_box()
     assert faulty["y"] + 10 < sound["y"] == pytest.approx(predicted["y"], abs=5)
-    expect(page.locator("#targets tbody td")).to_have_text(["pass", "OpenVINOcpu", "bfloat16", "41.2 dB"])
+    expect(page.locator("#targets tbody td")).to_have_text(["pass", "OpenVINOnpu", "bfloat16", "41.2 dB"])
     expect(page.locator("#errors")).to_have_count(0)
 
 

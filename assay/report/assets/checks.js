@@ -3,7 +3,7 @@
 const CHECKS = [
   { name: "reference", word: "references", title: "Reference outputs", lack: "Add samples with their expected outputs." },
   { name: "labels", word: "labels", title: "Labelled rows", lack: "Put a data set with labels beside it." },
-  { name: "baseline", word: "baseline", title: "Its baseline", lack: "Only a variant of a sound model has one." },
+  { name: "baseline", word: "baseline", title: "Its baseline", lack: "It has none that is sound." },
   { name: "history", word: "history", title: "Its accepted outputs", lack: "They start with its first good night." },
   { name: "device", word: "targets", title: "Other targets", lack: "Name an engine or a device in the settings." },
   { name: "invariance", word: "itself", title: "Itself", lack: "No probe ran." },
@@ -41,7 +41,7 @@ function targetSection(model) {
   const columns = [
     ["Target", (one) => [one.name, one.why && html("div", { class: "muted" }, one.why)]],
     ["Status", (one) => statusBadge(one.status)],
-    ["Engine", (one) => [one.engine, html("div", { class: "muted" }, one.device)]],
+    ["Engine", (one) => [one.engine, one.device && html("div", { class: "muted" }, one.device)]],
     ["Precision", (one) => one.precision],
     ["Against the CPU", (one) => one.figure, "number"],
     ["Limit", (one) => one.limits],

@@ -26,7 +26,7 @@ function addCopyButton(command) {
 }
 
 function commandSection(model) {
-  const item = ([action, line, note]) =>
-    addCopyButton(html("li", { class: "command" }, html("span", { class: "action" }, action), html("code", null, line), footnote(note)));
+  const item = ([action, line, note, needs]) =>
+    addCopyButton(html("li", { class: "command" }, html("span", { class: "action" }, action), html("code", null, line), footnote(note, " ", needs)));
   return model.commands && section("commands", "What to do", html("ul", { class: "commands" }, model.commands.map(item)));
 }

@@ -61,7 +61,7 @@ const unclamped = (value) => (Math.abs(value) >= 300 ? value * Infinity : value)
 const exampleName = (name) => name.replace(/^made-up(?= |$)/, "made-up inputs");
 
 function comparisonName(comparison, data) {
-  return { history: data.against ? "other run" : "accepted", invariance: "itself" }[comparison] ?? comparison;
+  return { history: data.against ? "other run" : "accepted", invariance: "itself", device: "targets" }[comparison] ?? comparison;
 }
 
 /** A path breaks best after a slash. */

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from assay.fidelity.diffs import Check
+from assay.fidelity.diffs import OF_PRECISION, Check
 from assay.fidelity.evaluation.verdicts import decline_in
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Measurement, ModelResult, Status
@@ -84,10 +84,14 @@ def _of_baseline(result: ModelResult, rows: Sequence[Measurement]) -> Held | Non
         return Held("differs", extent)
     if baseline.without_limits:
         return Held(_outcome_of([baseline.without_limits.status]), extent)
-    # A variant with fewer bits is judged by its layers, and may honestly break an output's tolerance.
-    is_by_layers = baseline.layers and "fidelity" not in result.provenance.settings
-    is_unjudged = baseline.is_earlier_version and "fidelity" not in result.provenance.settings
-    return Held("measured" if is_unjudged else "agrees" if is_by_layers else _outcome(rows), extent)
+    if "fidelity" in result.provenance.settings:
+        return Held(_outcome([row for row in rows if row.metric not in OF_PRECISION]), extent)
+    # Fewer bits are judged by their layers. Labels or noise may have excused a difference at full precision.
+    unequal = [
+        row.value for row in rows if row.metric == "mismatch_fraction" and not row.example.startswith(PROBE)
+    ]
+    agrees = baseline.layers or (unequal and not any(unequal))
+    return Held("agrees" if agrees and not baseline.is_earlier_version else "measured", extent)
 
 
 def _of_history(result: ModelResult, rows: Sequence[Measurement], accepted: Accepted | None) -> Held | None:

@@ -128,7 +128,7 @@ def _facts_of(result: ModelResult) -> Fields:
     return {
         "warnings": result.warnings,
         "evaluations": list(map(evaluated, result.evaluations)),
-        "targets": list(map(_target, result.targets)),
+        "targets": [_target(one, result.provenance.device) for one in result.targets],
         "firstCall": figure(result.latency_seconds),
         "load": result.cost and figure(result.cost.load_seconds),
         "size": result.cost and result.cost.file_bytes,
@@ -141,13 +141,13 @@ def _facts_of(result: ModelResult) -> Fields:
     }
 
 
-def _target(target: TargetResult) -> Fields:
+def _target(target: TargetResult, own_device: str | None) -> Fields:
     return present(
         {
             "name": target.name,
             "status": Status.REGRESSED if target.decline and not target.status.is_bad else target.status,
             "engine": target.runtime or target.settings.get("provider"),
-            "device": target.device,
+            "device": None if own_device and target.device.startswith(own_device) else target.device,
             "precision": target.precision,
             "figure": wording.figure_of(target) if target.agreements else None,
             "limits": target.limits,
