@@ -2,24 +2,20 @@
 
 import glob
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Measurement, ModelResult, Status
-from assay.formats.archives import is_archive
 from assay.protocol.bundle_layout import REQUEST_FILE
 from assay.report.baseline_figures import figures_against_baseline
+from assay.report.places import Places, store_of
 from assay.report.records import Report
 from assay.report.shell import command_line, operand, option
 from assay.settings import Settings
 from assay.text import some
 
-# A run stores the bytes of a path that are not UTF-8 like this, and no file has that name.
-_UNDECODABLE = re.compile(r"\\udc[89a-f][0-9a-f]")
 _RELEASE = re.compile(r"(?:ONNX Runtime )?(\d+\.\d+\.\d+)")
 # Linux allows 128 KiB for the one argument of `sh -c`.
 _MOST_BYTES = 100_000
@@ -39,7 +35,7 @@ class Command(NamedTuple):
 def accept_command(report: Report, models: Sequence[str]) -> str | None:
     """For those models alone. None unless the store has this very report's regressions to accept."""
     is_as_stored = not (report.gate or report.against or report.rejudged or report.unread_runs)
-    if not (is_as_stored and _is_absolute(report.store)):
+    if not (is_as_stored and store_of(report)):
         return None
     line = command_line(
         "assay", "accept", *map(operand, models), "--store", report.store, "--run", report.run_id
@@ -54,6 +50,7 @@ class Commands:
         self, report: Report, rows: Mapping[str, Sequence[Measurement]], history: Mapping[str, Accepted]
     ) -> None:
         self._report, self._rows, self._history = report, rows, history
+        self._places = Places(report)
         self._results = {one.model: one for one in report.models}
         self._regressions = {one.model: one for one in report.regressions}
 
@@ -81,7 +78,9 @@ class Commands:
         direct = list(self._of_pair(result)) if is_of_pair else []
         is_own = not is_of_pair or any(one.status.is_bad for one in result.examples)
         if is_own and own_status is not Status.PASS and (paths := self._paths(result.model)):
-            stored = ["--store", self._report.store] if _is_bundle(result.model) and self._has_store else []
+            stored = (
+                ["--store", self._report.store] if _is_bundle(result.model) and self._places.store else []
+            )
             note = "Runs the model as it is now, and stores nothing."
             direct.insert(0, self._on_files("Reproduce", ["run", *paths, *stored], note, result))
         if self._is_on_another_runtime:  # The others would run on the runtime that is installed.
@@ -116,15 +115,14 @@ class Commands:
         """The data set that it fails on, if that is a file of the fleet. Those are named from its root."""
         failed = [one.data for one in result.evaluations if one.verdict and one.verdict.status.is_bad]
         is_elsewhere = any("data" in one.provenance.settings for one in (result, baseline))
-        if not failed or is_elsewhere or _archive_of(failed[0]) or _UNDECODABLE.search(failed[0]):
-            return []
-        return ["--data", f"{self._root}/{failed[0]}"]
+        path = self._places.of_file(failed[0]) if failed and not is_elsewhere else None
+        return ["--data", path] if path else []
 
     def _by_the_gate(self, result: ModelResult) -> Iterator[Command]:
         """Only the store has the accepted outputs, and only the gate reads it without writing."""
         report, runtime = self._report, _release_in(self._report.runtime_version)
-        source = report.source if report.upload_manifest or _is_absolute(report.source) else None
-        if not (source and self._has_store) or report.against or report.unread_runs:
+        source = self._places.source
+        if not (source and self._places.store) or report.against or report.unread_runs:
             return
         words = ["gate", source, "--store", report.store, "--only", operand(glob.escape(result.model))]
         words += option("--fleet", report.fleet) if report.fleet else []
@@ -158,9 +156,8 @@ class Commands:
         is_on_device: bool = True,
     ) -> Command:
         line = command_line("assay", *words, *(self._flags(result) if is_on_device else ()))
-        if manifest := self._report.upload_manifest:
-            download = ["download", manifest, "--store", self._report.store, "--out", self._root or ""]
-            line = f"{command_line('assay', *download)} && {line}"
+        if self._places.download:
+            line = f"{self._places.download} && {line}"
             note += " The upload is first restored into the current folder."
         return Command(action, line, note, _needs_of(result, *passed_settings))
 
@@ -170,30 +167,9 @@ class Commands:
         return flags if timeout == _DEFAULT_TIMEOUT else [*flags, "--timeout", timeout]
 
     def _paths(self, *models: str) -> list[str]:
-        """Empty unless each can be named. A model in an archive has no path, unless it is the only one."""
-        paths = []
-        for model in models:
-            archive = _archive_of(model)
-            is_part = self._report.gate and self._report.gate.only
-            if archive and (is_part or self._models_by_archive[archive] > 1):
-                return []
-            paths.append(f"{self._root}/{archive or model}")
-        return paths if self._root is not None and not any(map(_UNDECODABLE.search, paths)) else []
-
-    @cached_property
-    def _root(self) -> str | None:
-        """Where the fleet's files are."""
-        if manifest := self._report.upload_manifest:
-            return f"upload-{manifest.partition(':')[2][:12]}" if self._has_store else None
-        return self._report.source.rstrip("/") if _is_absolute(self._report.source) else None
-
-    @cached_property
-    def _models_by_archive(self) -> Counter[str | None]:
-        return Counter(map(_archive_of, self._results))
-
-    @property
-    def _has_store(self) -> bool:
-        return _is_absolute(self._report.store)
+        """Empty unless each has one."""
+        paths = list(filter(None, map(self._places.of_model, models)))
+        return paths if len(paths) == len(models) else []
 
     @property
     def _is_on_another_runtime(self) -> bool:
@@ -226,18 +202,8 @@ def _needs_of(result: ModelResult, *passed: str) -> str:
     return f"Set ASSAY_CONFIG to the run's settings file, for its {some(keys)}." if keys else ""
 
 
-def _is_absolute(location: str) -> bool:
-    return location.startswith(("/", "s3://")) and not _UNDECODABLE.search(location)
-
-
 def _is_bundle(model: str) -> bool:
     return PurePosixPath(model).name == REQUEST_FILE
-
-
-def _archive_of(model: str) -> str | None:
-    """The outermost that holds it."""
-    folders = model.split("/")[:-1]
-    return next(("/".join(folders[: at + 1]) for at, name in enumerate(folders) if is_archive(name)), None)
 
 
 def _release_in(runtime: str | None) -> str | None:
