@@ -181,8 +181,12 @@ def _is_about_its_baseline(result: ModelResult, own_status: Status) -> bool:
     if (baseline := result.baseline) is None or baseline.is_earlier_version:
         return False
     others = [*(one.status for one in result.examples), *(one.status for one in result.targets)]
-    is_unexplained = own_status is not Status.PASS and own_status not in others
-    return bool(baseline.fault or baseline.decline or is_unexplained)
+    is_by_limit = "fidelity" in result.provenance.settings and own_status not in (Status.PASS, *others)
+    on_data = (one.verdict for one in result.evaluations if one.baseline)
+    is_short = any(one and one.status is own_status for one in (baseline.without_limits, *on_data))
+    return bool(
+        baseline.fault or baseline.decline or is_by_limit or (is_short and own_status is not Status.PASS)
+    )
 
 
 def _effect_of_accepting(result: ModelResult | None) -> str:

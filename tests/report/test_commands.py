@@ -165,3 +165,12 @@ def test_a_command_carries_the_runs_limit_and_asks_for_the_settings_that_it_cann
         line,
         "Set ASSAY_CONFIG to the run's settings file, for its rtol.",
     )
+
+
+def test_a_variant_that_agrees_with_its_baseline_is_offered_no_repair():
+    slow = result(
+        "b.onnx", "fail", "A call takes 2 s.", baseline=assay.BaselineResult(model="a.onnx", layers=3)
+    )
+    assert offered(report_of(run_of([result("a.onnx"), slow])), "b.onnx") == {
+        "Reproduce": "assay run /fleet/b.onnx"
+    }

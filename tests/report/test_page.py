@@ -272,7 +272,8 @@ def test_the_chart_of_runs_agrees_with_the_headline_and_the_words_are_plain(demo
 def test_a_panel_says_since_when_and_how_far_from_its_baseline(demo, visit):
     def moment(night):
         at = assay.load_run(demo.parent / "store", runs[night - 1]).started_at
-        return f"{at:%b} {at.day}, {at:%H:%M} UTC"
+        year = "" if at.year == assay.load_run(demo.parent / "store").started_at.year else f"{at.year}, "
+        return f"{at:%b} {at.day}, {year}{at:%H:%M} UTC"
 
     runs = sorted(path.stem for path in demo.parent.glob("store/runs/*.json"))
     page = visit(demo, INT8)

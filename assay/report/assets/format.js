@@ -46,13 +46,18 @@ function bytes(value) {
 const DAYS = new Intl.DateTimeFormat("en-US", { month: "short", day: "numeric", timeZone: "UTC" });
 const day = (at) => DAYS.format(new Date(at));
 const clock = (at, length = 5) => new Date(at).toISOString().slice(11, 11 + length);
-const moment = (at) => `${day(at)}, ${clock(at)} UTC`;
+
+/** With its year, if that is not the last run's. */
+function moment(at, data) {
+  const [year, latest] = [at, data.nights.at(-1)?.at].map((one) => new Date(one).getUTCFullYear());
+  return `${day(at)}, ${year === latest ? "" : `${year}, `}${clock(at)} UTC`;
+}
 
 /** When a run began. One that the trends leave out has that in its id, as in 20260102T020000000Z-1a2b3c. */
 function momentOfRun(id, data) {
   const stated = id.replace(/^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d).*/, "$1-$2-$3T$4:$5Z");
   const at = data.nights.find((night) => night.id === id)?.at ?? stated;
-  return Number.isNaN(Date.parse(at)) ? id : moment(at);
+  return Number.isNaN(Date.parse(at)) ? id : moment(at, data);
 }
 
 /** Outputs that are equal, or cannot be compared, are stored as 300 dB either way. */

@@ -6,7 +6,7 @@ const THEME_KEY = "assay-theme";
 function readData() {
   const lines = byId("data").textContent.split("\n");
   const data = JSON.parse(lines[0]);
-  for (const night of data.nights) night.moment = moment(night.at);
+  for (const night of data.nights) night.moment = moment(night.at, data);
   data.byId = new Map(data.models.map((model, index) => [model.id, index]));
   data.whole = (id) => ({ ...data.models[data.byId.get(id)], ...JSON.parse(lines[data.byId.get(id) + 1]) });
   return data;
