@@ -3,7 +3,7 @@
 const CHECKS = [
   { name: "reference", word: "references", title: "Reference outputs", lack: "Add samples with their expected outputs." },
   { name: "labels", word: "labels", title: "Labelled rows", lack: "Put a data set with labels beside it." },
-  { name: "baseline", word: "baseline", title: "Its baseline", lack: "It has none that is sound." },
+  { name: "baseline", word: "baseline", title: "Its baseline", lack: "It is not a variant, or its baseline is bad." },
   { name: "history", word: "history", title: "Its accepted outputs", lack: "They start with its first good night." },
   { name: "device", word: "targets", title: "Other targets", lack: "Name an engine or a device in the settings." },
   { name: "invariance", word: "itself", title: "Itself", lack: "No probe ran." },
