@@ -123,6 +123,7 @@ BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "cost_alarms": list,
     "sketch_misses": list,
     "report_history": list,
+    "report_page": list,
     "round_trips": lambda: [operators(), real_fleet()],
     "import_memory": list,
     "trace_agreement": lambda: [operators()],

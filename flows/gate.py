@@ -42,6 +42,7 @@ def gate(
     *,
     settings: Settings | None = None,
     only: Sequence[str] = (),
+    full: bool = False,
     runtime: str | None = None,
     python: PathLike | None = None,
     html: PathLike | None = None,
@@ -51,8 +52,8 @@ def gate(
 ) -> Report:
     """Judge the models under `source` as a nightly would, and write the files that are named.
 
-    Only those run that differ from the fleet's last night, and their variants. The verdict is bad for what
-    that made worse. `only` has ids, folders or globs. `store` is only read.
+    Only those run that differ from the fleet's last night, and their variants, unless `full` is true. The
+    verdict is bad for what got worse. `only` has ids, folders or globs. `store` is only read.
     With `runtime`, a release of ONNX Runtime, or an environment's `python`, all run on that.
     """
     if runtime is not None and python is not None:
@@ -71,7 +72,13 @@ def gate(
         # The stages store and read back what a nightly's would, and all of it goes with the scratch folder.
         copy = Store(OverlayBackend(original.backend, LocalBackend(str(scratch))))
         job = Job(
-            run_id=run_id, started_at=started_at, source=backend, settings=settings, history=copy, sink=copy
+            run_id=run_id,
+            started_at=started_at,
+            source=backend,
+            settings=settings,
+            history=copy,
+            sink=copy,
+            full=full,
         )
 
         def body(track: Track) -> Report:

@@ -20,7 +20,10 @@ Mismatch = Literal[
 ]
 """A difference that has no size. It is "lost" when the store no longer has the other side."""
 
-OF_PRECISION = ("layer_excess_db", "weight_excess_db", "collapsed_fraction", "half_sqnr_db")
+OF_PRECISION = (
+    *("layer_excess_db", "weight_excess_db", "collapsed_fraction", "half_sqnr_db"),
+    *("layer_error_db", "layer_predicted_db"),
+)
 """The metrics by which a variant is held to its precision. Their rows are about no one call's output."""
 
 Rerun = Literal["new session", "threads", "nudge", "step", "optimizer", "redraw"]

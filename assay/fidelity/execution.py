@@ -9,7 +9,7 @@ from assay.errors import AssayError, RunError
 from assay.fidelity.blobs import Outbox
 from assay.fidelity.diffs import OutputDiff
 from assay.fidelity.flaws import Flaw
-from assay.fidelity.messages import ASK_FOR_SAMPLES
+from assay.fidelity.messages import ASK_FOR_SAMPLES, on_example
 from assay.fidelity.results import Cost, ExampleResult, Measurement, Status, Verdict, verdict_for
 from assay.formats.values import Example, LeftOut, Outputs
 from assay.runtime.models.base import Model
@@ -90,7 +90,7 @@ def verdict_on_failure(example: Example, error: AssayError) -> Verdict:
     if example.made_up and isinstance(error, RunError):
         return Verdict(Status.SKIPPED, f"On made-up inputs, {error} {ASK_FOR_SAMPLES}")
     verdict = verdict_for(error)
-    return Verdict(verdict.status, f"{example.name}: {verdict.message}")
+    return Verdict(verdict.status, f"{on_example(example.name)} {verdict.message}")
 
 
 def verdict_on_crash(fault: SandboxError) -> Verdict:

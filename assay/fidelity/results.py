@@ -18,8 +18,8 @@ from assay.protocol.hashing import digest_bytes
 RegressionKind = Literal["missing", "status", "drift", "fidelity", "cost"]
 Cause = Literal["model", "samples", "runtime", "device", "settings", "unknown"]
 Against = Literal["baseline", "accepted", "unoptimized", "cpu"]
-Reason = Literal["new", "model", "samples", "baseline", "settings", "runtime"]
-"""What has changed, for which the gate runs a model."""
+Reason = Literal["new", "model", "samples", "baseline", "settings", "runtime", "full"]
+"""Why the gate runs a model: what has changed, or that all were to run."""
 
 
 class Status(StrEnum):

@@ -131,11 +131,12 @@ class Commands:
                 return
             words += ["--runtime", runtime]
         if report.gate and result.model in report.gate.worse:
-            action, note = "Reproduce", "Runs the gate on this model and its variants alone."
+            note = "Runs the gate on this model and its variants alone."
         else:
-            action, note = "Test a fix", "Once its files change, judges it by the accepted results."
+            words += ["--full"]
+            note = "Judges it by the accepted results again, so it also tests a fix."
         line = command_line("assay", *words, *self._flags(result))
-        yield Command(action, line, f"{note} It stores nothing.", _needs_of(result))
+        yield Command("Reproduce", line, f"{note} It stores nothing.", _needs_of(result))
 
     def _bisection(self, result: ModelResult) -> Iterator[Command]:
         regression, accepted = self._regressions.get(result.model), self._history.get(result.model)
@@ -174,7 +175,7 @@ class Commands:
     @property
     def _is_on_another_runtime(self) -> bool:
         gate = self._report.gate
-        return gate is not None and gate.last_runtime_version != self._report.runtime_version
+        return gate is not None and gate.is_runtime
 
 
 def _is_about_its_baseline(result: ModelResult, own_status: Status) -> bool:

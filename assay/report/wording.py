@@ -51,6 +51,7 @@ _REASONS: dict[Reason, str] = {
     "baseline": "its baseline changed",
     "settings": "its settings changed",
     "runtime": "another runtime",
+    "full": "--full",
 }
 
 
@@ -94,8 +95,7 @@ def _headline_of_run(report: Report) -> list[Phrase]:
 
 
 def _headline_of_gate(report: Report, gate: Gate) -> list[Phrase]:
-    is_runtime = report.runtime_version != gate.last_runtime_version
-    subject = f"ONNX Runtime {report.runtime_version}" if is_runtime else "This change"
+    subject = f"ONNX Runtime {report.runtime_version}" if gate.is_runtime else "This change"
     if gate.worse:
         return [
             Phrase(f"{subject} makes "),
@@ -109,7 +109,7 @@ def _headline_of_gate(report: Report, gate: Gate) -> list[Phrase]:
 def _lines_of_gate(report: Report, gate: Gate) -> list[str]:
     ran = f"{len(gate.changes):,} of {counted(len(groups.groups_of(report)), 'model')} ran"
     lines = [f"{ran}, against the accepted results of the fleet {report.fleet}. The store is as it was."]
-    if report.runtime_version != gate.last_runtime_version:
+    if gate.is_runtime:
         unmoved = counted(len(gate.changes) - len(change_rows(report)), "model")
         lines.append(
             f"Its last night ran on ONNX Runtime {gate.last_runtime_version}. "

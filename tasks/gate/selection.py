@@ -73,6 +73,7 @@ def select(
         )
     contents = read([models[one] for one in sorted(wanted)])
     reasons = {one: reason for one in sorted(wanted) if (reason := fleet.reason_for(contents[one]))}
+    reasons = {one: reasons.get(one, "full") for one in sorted(wanted)} if job.full else reasons
     if {"new", "model"} & {
         *reasons.values()
     }:  # Any of those may be the baseline that a bundle names by digests.

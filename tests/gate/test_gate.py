@@ -89,6 +89,12 @@ def test_every_file_that_a_result_rests_on_is_seen(gate, checkout):
     assert worse(report) >= {*expected, "bundle/workload.json"}
 
 
+def test_a_full_run_finds_what_the_last_night_did(gate):
+    report = gate(full=True, only=["drifted", "failing", "pair"])
+    assert ran(report) == dict.fromkeys(["drifted", "failing", "pair", "pair/model_int8.onnx"], "full")
+    assert (worse(report), already_bad(report)) == (set(), {"drifted": "regressed", "failing": "fail"})
+
+
 def test_other_labels_are_a_change(gate, checkout):
     rows = dict(np.load(checkout / "labelled/test.npz"))
     np.savez(checkout / "labelled/test.npz", x=rows["x"][:-1], labels=rows["labels"][:-1])

@@ -74,7 +74,7 @@ def test_each_finding_has_commands_that_act_on_it_alone(tmp_path, run):
     assert [list(one) for one in (variant, archived, drifted)] == [
         ["Reproduce", "Repair"],
         ["Reproduce"],
-        ["Test a fix", "Accept"],
+        ["Reproduce", "Accept"],
     ]
     assert offered(report, "net/model.onnx") == {}
     code, out = run(variant["Reproduce"])
@@ -85,7 +85,7 @@ def test_each_finding_has_commands_that_act_on_it_alone(tmp_path, run):
     assert (code, out.splitlines()[-1].split()[0]) == (1, "invalid")
 
     write(fleet / ODD, networks.dense(WEIGHTS[0], WEIGHTS[0][0]))
-    code, out = run(drifted["Test a fix"])
+    code, out = run(drifted["Reproduce"])
     assert (code, "1 of 1 model ran" in out) == (0, True)
     assert run(drifted["Accept"])[0] == 0
     assert [one.model for one in assay.make_report(store).regressions] == [LOOKALIKE]
@@ -146,11 +146,11 @@ def test_only_a_stored_runs_own_regression_can_be_accepted(more):
 def test_a_model_with_no_path_of_its_own_is_left_to_the_gate():
     names = ["two.zip/a.onnx", "two.zip/b.onnx", "caf\\udce9.onnx"]
     report = report_of(run_of([result(name, "fail") for name in names]), store="/store")
-    assert [list(offered(report, name)) for name in names] == [["Test a fix"]] * 3
+    assert [list(offered(report, name)) for name in names] == [["Reproduce"]] * 3
 
 
 def test_a_gate_on_another_runtime_is_reproduced_on_that_runtime():
-    gate = assay.Gate(worse=("m.onnx",), last_runtime_version="1.31.0")
+    gate = assay.Gate(worse=("m.onnx",), last_runtime_version="1.31.0", is_runtime=True)
     report = report_of(run_of([result("m.onnx", "error")], fleet="prod"), store="/store", gate=gate)
     line = "assay gate /fleet --store /store --only m.onnx --fleet prod --runtime 1.32.0"
     assert offered(report, "m.onnx") == {"Reproduce": line}

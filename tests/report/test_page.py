@@ -312,6 +312,7 @@ def test_a_panel_shows_the_evidence_the_variants_and_the_data(demo, visit):
     )
     assert a["x"] > b["x"] > c["x"]
     assert a["y"] < b["y"] < c["y"]
+    expect(page.locator("#layers .bar-mark")).to_have_count(4)
     expect(page.locator("#layers tbody tr").first).to_contain_text(
         re.compile(r"layer3at fault.*\+3\d\.\d dB")
     )

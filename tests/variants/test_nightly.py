@@ -72,11 +72,11 @@ def test_an_unchanged_pair_is_not_run_again(nights):
     assert not second.regressions
 
 
-@pytest.mark.parametrize("flags", [[], ["--markdown", "-"]])
-def test_summaries_show_the_baseline_and_the_figure(nights, capsys, flags):
-    assert main(["report", "--store", str(nights[0] / "store"), *flags]) == 1
-    lines = capsys.readouterr().out.replace("\\", "").splitlines()
-    assert any("net/model_int8.onnx" in one and "net/model.onnx" in one and " dB" in one for one in lines)
+def test_summaries_show_the_baseline_and_the_figure(nights, capsys, tmp_path):
+    assert main(["report", "--store", str(nights[0] / "store"), "--markdown", str(tmp_path / "a.md")]) == 1
+    for text in (capsys.readouterr().out, (tmp_path / "a.md").read_text()):
+        lines = text.replace("\\", "").splitlines()
+        assert any("net/model_int8.onnx" in one and "net/model.onnx" in one and " dB" in one for one in lines)
 
 
 def test_a_variant_with_no_samples_is_judged_on_those_of_its_baseline(tmp_path):

@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--runtime", metavar="VERSION", help="run every model on this release of ONNX Runtime, or on latest"
     )
     parser.add_argument("--python", metavar="PATH", help="or on the ONNX Runtime of this interpreter")
+    parser.add_argument("--full", action="store_true", help="run the models that have not changed too")
     flags.add_fleet(parser)
     flags.add_report_files(parser)
     flags.add_running(parser, probes=True)
@@ -42,6 +43,7 @@ def run(arguments: Namespace) -> bool:
                 store,
                 settings=settings,
                 only=arguments.only or (),
+                full=arguments.full,
                 runtime=arguments.runtime,
                 python=arguments.python,
                 html=arguments.html,

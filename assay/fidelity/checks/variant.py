@@ -241,7 +241,8 @@ class _Judging:
         if isinstance(rounding, str):
             judged.overall = self._unjudged(rounding)
         else:
-            judged.faults, judged.measurements = [], []
+            judged.faults = []
+            judged.measurements = list(_rows_of_layers(rounding)) if self._pair.is_in_a_fleet else []
             judged.layers = 0 if rounding.has_other_weights else rounding.layers
             self._note([] if rounding.has_other_weights else check.findings_of(rounding))
             is_stale = rounding.has_other_weights and not self._has_limits  # That says more than a collapse.
@@ -334,6 +335,13 @@ class _Judging:
         measured = list(measured)
         self._judged.faults += verdicts_on(measured)
         self._judged.measurements += (row for diff, _ in measured for row in diff.rows())
+
+
+def _rows_of_layers(rounding: Rounding) -> Iterator[Measurement]:
+    """For the report to draw. Nothing judges them."""
+    for node, gap in rounding.gaps.items():
+        yield Measurement("each layer", node, "baseline", "layer_error_db", -gap.sqnr_db)
+        yield Measurement("each layer", node, "baseline", "layer_predicted_db", gap.predicted_db)
 
 
 def _softened(verdict: Verdict) -> Verdict:

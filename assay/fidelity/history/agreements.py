@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from assay.fidelity.diffs import OutputDiff
+from assay.fidelity.messages import on_example
 from assay.fidelity.results import Agreement, Measurement
 from assay.protocol.tolerances import Limit
 
@@ -72,8 +73,8 @@ def decline_of(baseline: str, agreements: Iterable[Agreement], accepted: Iterabl
     for new, old, limit in history_limits(agreements, accepted):
         if not limit.allows(new.value):
             return (
-                f"{new.example}: against {baseline}, the {new.metric} of the output {new.output!r} went from "
-                f"{_shown(old.value)} to {_shown(new.value)}."
+                f"{on_example(new.example)} against {baseline}, the {new.metric} of the output "
+                f"{new.output!r} went from {_shown(old.value)} to {_shown(new.value)}."
             )
     return ""
 

@@ -38,7 +38,7 @@ def held_to(target: TargetResult, accepted: Iterable[TargetResult]) -> TargetRes
     past = target_named(target.name, accepted)
     known = past.agreements if past and not target.limits else ()
     decline = decline_of("the CPU", target.unexplained, known)
-    return replace(target, decline=decline and f"On the target {target.name!r}, {decline}")
+    return replace(target, decline=decline and f"On the target {target.name!r}: {decline}")
 
 
 def is_vouched_for(agreement: Agreement, past: TargetResult | None) -> bool:

@@ -31,6 +31,11 @@ class Gap:
         return decibels(self.error, max(self.predicted, LEAST_PREDICTED * self.signal))
 
     @property
+    def predicted_db(self) -> float:
+        """The prediction over the signal."""
+        return decibels(max(self.predicted, LEAST_PREDICTED * self.signal), self.signal)
+
+    @property
     def sqnr_db(self) -> float:
         return -decibels(self.error, self.signal)
 

@@ -10,6 +10,7 @@ from assay.errors import AssayError
 from assay.fidelity.rounding.clipping import Clipping, clipped
 from assay.fidelity.rounding.findings import Finding, findings_in, weight_gaps
 from assay.fidelity.rounding.folding import folded_like
+from assay.fidelity.rounding.gaps import Gap
 from assay.fidelity.rounding.layers import Tracing
 from assay.fidelity.rounding.lowering import stated_name
 from assay.fidelity.rounding.records import Known, Recording
@@ -52,6 +53,8 @@ class Rounding:
     """The first quantizer that the first example meets clips much of it."""
     unjudged: Sequence[str]
     """The operators whose rounding could not be predicted."""
+    gaps: Mapping[str, Gap]
+    """By node, in the order of the run: each layer that has weights or is wrong, on its worst example."""
 
 
 def measure_rounding(
@@ -86,7 +89,16 @@ def measure_rounding(
         has_ranges=bool(firsts),
         is_out_of_range=bool(firsts) and firsts[0].is_severe,
         unjudged=sorted(unjudged),
+        gaps=_worst_gaps(layers),
     )
+
+
+def _worst_gaps(layers: Sequence[Layer]) -> dict[str, Gap]:
+    gaps: dict[str, Gap] = {}
+    for layer in (one for one in layers if one.weights or one.fate == "wrong"):
+        name = label(layer.node)
+        gaps[name] = max(gaps.get(name, layer.gap), layer.gap, key=lambda gap: gap.excess_db)
+    return gaps
 
 
 def _has_other_weights(layers: Sequence[Layer], gaps: Mapping[str, WeightGap]) -> bool:
