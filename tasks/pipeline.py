@@ -24,6 +24,7 @@ from assay.tasks.publish.workloads import Publisher
 from assay.tasks.records import Baseline, FleetModel, Job, Outcome
 from assay.tasks.validate import validate
 from assay.tasks.worker.local_model import LocalModel
+from assay.tasks.worker.prefetch import prefetching
 from assay.tasks.worker.workspace import workspace_of
 
 _log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ def check_batch(job: Job, batch: list[Due], needed: list[Outcome]) -> list[Outco
     """Each model's outcome, with all its files durable. `needed` has the baselines from other tasks."""
     known = {outcome.model.id: outcome for outcome in needed}
     publisher = Publisher(job, job.sink) if job.sink else None
-    outcomes = {due.model.id: _check(job, due, known, publisher) for due in batch}
+    with prefetching(job, [due.model for due in batch]):
+        outcomes = {due.model.id: _check(job, due, known, publisher) for due in batch}
     if publisher:
         outcomes = publisher.finish(outcomes)
         known |= {baseline.name: baseline.outcome for _, baseline in batch if baseline and baseline.outcome}

@@ -159,6 +159,8 @@ class Outcome:
     measurements: tuple[Measurement, ...] = ()
     is_judged: bool = False
     """Until then, the result's status only says that no stage reached a verdict."""
+    verdicts: tuple[Verdict, ...] = ()
+    """Those that have its status. Its message is the first, with a count of the others."""
     has_workload: bool = False
     is_transient: bool = False
     """Something that may not happen again shaped it, such as a time limit."""
@@ -221,8 +223,8 @@ class Outcome:
 
     def judged(self, *verdicts: Verdict) -> Self:
         """Its status is the worst of these and of all before them."""
-        earlier = [self.verdict] if self.is_judged else []
-        return self._with(worst([*earlier, *verdicts])) if verdicts else self
+        earlier = self.verdicts or ((self.verdict,) if self.is_judged else ())
+        return self._with(*earlier, *verdicts) if verdicts else self
 
     def ended_by(self, cause: AssayError | Problem) -> Self:
         """An outside fault leaves the model unjudged, unless it has been found bad already."""
@@ -237,9 +239,11 @@ class Outcome:
         )
         return replace(bare, measurements=(), has_workload=False)._with(problem.verdict)
 
-    def _with(self, verdict: Verdict) -> Self:
+    def _with(self, *verdicts: Verdict) -> Self:
+        verdict = worst(verdicts)
+        alike = tuple(dict.fromkeys(one for one in verdicts if one.status is verdict.status))
         result = structs.replace(self.result, status=verdict.status, message=storable(verdict.message))
-        return replace(self, result=result, is_judged=True)
+        return replace(self, result=result, is_judged=True, verdicts=alike)
 
 
 @dataclass(frozen=True)

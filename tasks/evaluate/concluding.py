@@ -17,7 +17,7 @@ from assay.fidelity.evaluation.verdicts import (
     verdicts_on,
 )
 from assay.fidelity.history.accepted import Accepted
-from assay.fidelity.results import Evaluation, Status, worst
+from assay.fidelity.results import Evaluation, Status
 from assay.tasks.evaluate.planning import ended_by
 from assay.tasks.evaluate.shards import evaluate
 from assay.tasks.records import Job, Outcome
@@ -66,8 +66,7 @@ def _concluded(
     outcome = outcome.noting(evaluations=tuple(evaluations)).measured(rows_of(evaluations, limits))
     if any(one.metric for one in evaluations):
         outcome = outcome.noting(compared=True)
-    if verdicts and (verdict := worst(verdicts)).status is not Status.PASS:
-        outcome = outcome.judged(verdict)
+    outcome = outcome.judged(*(one for one in verdicts if one.status is not Status.PASS))
     for trial, result in zip(trials, results, strict=True):
         outcome = ended_by(outcome, trial.source, result) if isinstance(result, AssayError) else outcome
     return _with_drift_judged(outcome, accepted) if accepted and outcome.may_be_retrained else outcome

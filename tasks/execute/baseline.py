@@ -139,8 +139,9 @@ def _noted(
     # When an earlier version changes, that is a regression of its own.
     accepted = () if relation == "version" else accepted
     problems = (_of_problem(one, baseline.model) for one in judged.compared.problems)
-    fault = worst([Verdict(Status.PASS), *problems, *(() if limits else judged.unfit), *judged.faults])
-    rest = worst([Verdict(Status.PASS), *(verdict for _, verdict in judged.outputs), *judged.overall])
+    faults = [Verdict(Status.PASS), *problems, *(() if limits else judged.unfit), *judged.faults]
+    others = [Verdict(Status.PASS), *(verdict for _, verdict in judged.outputs), *judged.overall]
+    fault, rest = worst(faults), worst(others)
     result = BaselineResult(
         model=baseline.model,
         model_digest=baseline.provenance.model,
@@ -157,7 +158,7 @@ def _noted(
     outcome = outcome.noting(baseline=result, compared=compared).measured([*rows, *judged.measurements])
     if outcome.trials and result.without_limits and judged.is_retrained and not result.fault:
         return replace(outcome, held_back=rest, moved=judged.moved)
-    return outcome.judged(fault if fault.status.rank <= rest.status.rank and result.fault else rest)
+    return outcome.judged(*(faults if fault.status.rank <= rest.status.rank and result.fault else others))
 
 
 def _of_problem(problem: Verdict, baseline: str) -> Verdict:

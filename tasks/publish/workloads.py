@@ -10,6 +10,7 @@ from assay.errors import AssayError, DamagedError, InvalidModelError, OutsideFau
 from assay.outside_faults import as_outside_fault
 from assay.protocol.canonical import canonical_json
 from assay.protocol.hashing import digest_bytes
+from assay.storage.backends.parallel import REQUESTS_AT_ONCE, all_of, each
 from assay.storage.revisions import Revision, claim_all
 from assay.storage.store import MARKER, Store
 from assay.tasks.publish.fidelity_evidence import with_fidelity_evidence
@@ -25,9 +26,9 @@ class Publisher:
     """Writes for one batch of models, so that small files share their flushes."""
 
     def __init__(self, job: Job, store: Store) -> None:
-        self._job, self.store = job, store
+        self._job, self.store, self._is_local = job, store, store.backend.local_path(MARKER) is not None
         # Reading a blob back costs little on a disk, and a request on S3.
-        self.blobs = store.batch(reread=job.full or store.backend.local_path(MARKER) is not None)
+        self.blobs = store.batch(reread=job.full or self._is_local)
         self._unversioned: dict[str, tuple[dict[str, Any], str]] = {}
 
     def add(self, local: LocalModel, outcome: Outcome) -> Outcome:
@@ -57,8 +58,9 @@ class Publisher:
         named, due = dict(unnamed), list(self._unversioned)
         while True:
             claims: dict[str, Revision] = {}
-            for model in due:
-                named[model] = self._versioned(unnamed[model], claims)
+            versions = all_of(each(self._version_of, due, threads=1 if self._is_local else REQUESTS_AT_ONCE))
+            for model, version in zip(due, versions, strict=True):
+                named[model] = self._versioned(unnamed[model], version, claims)
             self.blobs.flush()  # No revision may name a blob that is not there.
             taken = claim_all(self.store, list(claims.values()))
             # Where another nightly took that version just now, the model tries again.
@@ -75,13 +77,22 @@ class Publisher:
             withheld |= private_reference_files(request, outcome.result.examples)
         return request, {name: self.blobs.add(objects[name]) for name in objects if name not in withheld}
 
-    def _versioned(self, outcome: Outcome, claims: dict[str, Revision]) -> Outcome:
-        """A version that is new joins `claims`."""
-        request, digest = self._unversioned[outcome.model.id]
+    def _version_of(self, model: str) -> tuple[Revision, bool] | OutsideFaultError:
         try:
-            revision, is_new = version_for(self._job, self.store, request, digest)
+            return version_for(self._job, self.store, *self._unversioned[model])
         except (AssayError, OSError) as error:
-            return outcome.ended_by(as_outside_fault(error))
+            return as_outside_fault(error)
+
+    def _versioned(
+        self,
+        outcome: Outcome,
+        version: tuple[Revision, bool] | OutsideFaultError,
+        claims: dict[str, Revision],
+    ) -> Outcome:
+        """A version that is new joins `claims`."""
+        if isinstance(version, OutsideFaultError):
+            return outcome.ended_by(version)
+        request, (revision, is_new) = self._unversioned[outcome.model.id][0], version
         claims |= {outcome.model.id: revision} if is_new else {}
         request = request | {"version": revision.version, "previous": revision.previous}
         return self._named(outcome, revision, request, self.blobs.add(canonical_json(request)))
