@@ -16,6 +16,7 @@ from assay.protocol.tensor_types import ELEMENT_BITS
 
 _BITS = ELEMENT_BITS | {"float6e2m3": 6, "float6e3m2": 6}
 """ONNX has these two types beside those of the protocol."""
+_CACHED_REPOSITORY = re.compile(r"[a-z]+--.+")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def slice_of(tensor: onnx.TensorProto) -> Slice:
 def locate(model: Path, location: str) -> Path:
     """The file at a location. A link may lead only to where the model itself really lies.
 
-    A Hugging Face cache links a model and its data into one folder of blobs; ONNX Runtime has the same rule.
+    For a model in a Hugging Face cache, that is any of its folders of blobs. ONNX Runtime has the same rule.
     """
     path = model.parent / location
     try:
@@ -80,9 +81,31 @@ def locate(model: Path, location: str) -> Path:
         raise InvalidModelError(
             f"The external data file {location} is missing. Copy it to the model's folder, under that name."
         )
-    if not any(target.is_relative_to(home) for home in (model.parent.resolve(), model.resolve().parent)):
+    folder, real_model = model.parent.resolve(), model.resolve()
+    is_beside = target.is_relative_to(folder) or target.is_relative_to(real_model.parent)
+    if not is_beside and not _are_blobs_of_snapshot(folder, real_model, target):
         raise InvalidModelError(
             f"The external data file {location} is a link to outside the model's folder, so it is refused. "
             "Copy the file there instead."
         )
     return path
+
+
+def _are_blobs_of_snapshot(folder: Path, *files: Path) -> bool:
+    """Whether `folder` is in a snapshot of a Hugging Face cache, and the files are where its links may lead.
+
+    The cache keeps a file in REPOSITORY/blobs, or in blobs/XX, which all its repositories share.
+    """
+    for snapshots in folder.parents:
+        repository = snapshots.parent
+        if snapshots.name == "snapshots" and _CACHED_REPOSITORY.fullmatch(repository.name):
+            own, shared = repository / "blobs", repository.parent / "blobs"
+            return all(
+                file.parent == own or (file.parent.parent == shared and _is_shared_blob(file))
+                for file in files
+            )
+    return False
+
+
+def _is_shared_blob(file: Path) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{64}", file.name)) and file.parent.name == file.name[:2]
