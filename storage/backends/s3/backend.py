@@ -22,7 +22,7 @@ from assay.storage.backends.base import Backend, Entry, Unfinished, require_plai
 from assay.storage.backends.disk import replacing, shown
 from assay.storage.backends.parallel import all_of, each
 from assay.storage.backends.payload import OnBytes, open_payload, uncounted
-from assay.storage.backends.s3.client import BRIEF, FULL, Client, Patience, connect, request
+from assay.storage.backends.s3.client import BRIEF, FULL, Client, Patience, connect, head, request
 from assay.storage.backends.s3.direct import direct_to
 from assay.storage.backends.s3.errors import NOT_S3, SILENT, failure, is_missing, is_passing, status_of
 from assay.storage.backends.s3.integrity import Reading
@@ -91,9 +91,9 @@ class S3Backend(Backend):
             tokens_seen.add(token)
 
     def stat(self, key: str) -> Entry | None:
-        def head(client: Client) -> Entry | None:
+        def look(client: Client) -> Entry | None:
             try:
-                found = client.head_object(Bucket=self._bucket, Key=self._root + key)
+                found = head(client, self._bucket, self._root + key)
             except ClientError as error:
                 if is_missing(error):
                     return None
@@ -102,7 +102,7 @@ class S3Backend(Backend):
 
         if not key or key.endswith(_FOLDER_MARKERS):
             return None
-        return request("read", self._url(key), head)
+        return request("read", self._url(key), look)
 
     def sizes(self, keys: Collection[str]) -> dict[str, int]:
         wanted, found, done = sorted(keys), dict[str, int](), 0

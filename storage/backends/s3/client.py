@@ -14,13 +14,14 @@ import botocore.session
 from botocore.awsrequest import AWSPreparedRequest
 from botocore.config import Config
 from botocore.credentials import Credentials
-from botocore.exceptions import NoCredentialsError
+from botocore.exceptions import ClientError, NoCredentialsError
 from botocore.httpsession import get_cert_path
 
-from assay.storage.backends.s3.errors import REQUEST_FAULTS, is_passing, request_error, setup_error
+from assay.storage.backends.s3.errors import REQUEST_FAULTS, is_passing, request_error, setup_error, status_of
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+    from mypy_boto3_s3.type_defs import HeadObjectOutputTypeDef
 
 Client: TypeAlias = "S3Client"
 T = TypeVar("T")
@@ -128,6 +129,24 @@ def request(action: str, url: str, send: Callable[[Client], T], patience: Patien
                 raise request_error(error, action, url, client.meta.endpoint_url) from None
         pause(attempt)
         attempt += 1
+
+
+def head(client: Client, bucket: str, key: str) -> "HeadObjectOutputTypeDef":
+    """`head_object`, with the cause of a refusal.
+
+    The answer to a HEAD request has no body, so an expired token is a bare 400. A GET request is told why.
+    """
+    try:
+        return client.head_object(Bucket=bucket, Key=key)
+    except ClientError as bare:
+        if status_of(bare) not in (400, 403):
+            raise
+        try:
+            client.get_object(Bucket=bucket, Key=key, Range="bytes=0-0")["Body"].close()
+        except ClientError as explained:
+            if status_of(explained) == status_of(bare) or is_passing(explained):
+                raise
+    return client.head_object(Bucket=bucket, Key=key)  # The credentials may have been renewed since.
 
 
 def pause(attempt: int) -> None:

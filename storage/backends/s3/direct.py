@@ -18,7 +18,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.utils import get_environ_proxies
 
-from assay.storage.backends.s3.client import READ_TIMEOUT_S, Access, access, last_head, request
+from assay.storage.backends.s3.client import READ_TIMEOUT_S, Access, access, head, last_head, request
 from assay.storage.backends.s3.errors import status_of
 
 _SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^ ,]+/\d{8}/([^/]*)/s3/aws4_request")
@@ -74,7 +74,7 @@ def direct_to(bucket: str, root: str) -> Direct | None:
 def _direct_to(granted: Access, bucket: str, root: str) -> Direct | None:
     def probe(_: object) -> None:
         try:
-            granted.client.head_object(Bucket=bucket, Key=root + _PROBE)
+            head(granted.client, bucket, root + _PROBE)
         except ClientError as error:
             if status_of(error) not in (403, 404):
                 raise

@@ -33,8 +33,19 @@ _MALFORMED_ENDPOINT = (
 )
 _DENIED = (
     "access is denied. Use credentials that allow s3:ListBucket and s3:GetObject there, and for a store "
-    "s3:PutObject too, and for `assay store gc` s3:DeleteObject"
+    "s3:PutObject too, and for `assay store gc` s3:DeleteObject. A bucket with SSE-KMS also needs "
+    "kms:Decrypt and kms:GenerateDataKey on its key"
 )
+_KMS_DENIED = (
+    "these credentials may not use the KMS key that encrypts it. Allow them kms:Decrypt, and for a store "
+    "kms:GenerateDataKey too, in their own policy and in the key's"
+)
+_KMS_UNUSABLE = (
+    "the KMS key that encrypts it cannot be used ({code}). Check that the key exists in the bucket's region, "
+    "is enabled, and is not about to be deleted"
+)
+# S3 passes a denial of KMS's on under its own code, so only the message tells the two apart.
+_NAMES_KMS = re.compile(r"perform: kms:|ciphertext refers to a customer master key")
 _FULL = "the server's disk or the bucket's quota is full. Free some space and run again"
 _BAD_TOKEN = "the session token is wrong or has expired. Sign in again, or unset AWS_SESSION_TOKEN"
 _WRONG_REGION = "the bucket is in another region. Set AWS_DEFAULT_REGION to it"
@@ -46,6 +57,8 @@ _CAUSES = {
     "ExpiredToken": _BAD_TOKEN,
     "InvalidToken": _BAD_TOKEN,
     "InvalidTokenId": _BAD_TOKEN,
+    "TokenRefreshRequired": _BAD_TOKEN,
+    "KMS.AccessDeniedException": _KMS_DENIED,
     "AccessDenied": _DENIED,
     "AllAccessDisabled": _DENIED,
     "403": _DENIED,
@@ -63,6 +76,7 @@ _CAUSES = {
 _PASSING_STATUSES = frozenset({408, 409, 429, 500, 502, 503, 504})
 _PASSING_CODES = frozenset(
     {"BadDigest", "IncompleteBody", "InternalError", "MalformedXML", "RequestTimeout", "SlowDown"}
+    | {"KMS.ThrottlingException", "ThrottlingException"}
 )
 # Servers do not check the list of parts that completes an upload against a checksum. Assay's lists are
 # well-formed, so one that is refused in these ways was spoiled on its way.
@@ -119,6 +133,9 @@ def setup_error(error: Exception) -> UsageError:
 
 def _refusal(error: boto.ClientError) -> str:
     code, status = code_of(error), status_of(error)
+    message = " ".join(str(error.response.get("Error", {}).get("Message") or "").split())
+    if code == "AccessDenied" and _NAMES_KMS.search(message):
+        return _KMS_DENIED
     if code in _CAUSES:
         return _CAUSES[code]
     # botocore reports a 200 whose body is not XML as a 500.
@@ -128,7 +145,9 @@ def _refusal(error: boto.ClientError) -> str:
         return f"{{endpoint}} keeps failing with HTTP {status}. Check the server and run again"
     if code.isdigit():
         return f"the answer was HTTP {status}; {NOT_S3}"
-    message = _TOKEN.sub("...", " ".join(str(error.response.get("Error", {}).get("Message") or "").split()))
+    if code.startswith("KMS."):
+        return _KMS_UNUSABLE.format(code=shown(code[:60]))
+    message = _TOKEN.sub("...", message)
     return (
         f"{{endpoint}} refused with {shown(code[:60])} ({shown(message[:200].rstrip('.'))}). "
         "Check the location and the server's settings"

@@ -16,7 +16,7 @@ from botocore.exceptions import ClientError
 from assay.errors import AssayError, ChangedError, StorageError
 from assay.storage.backends.disk import shown
 from assay.storage.backends.payload import OnBytes, Payload
-from assay.storage.backends.s3.client import BRIEF, FULL, Client, Patience, pause, request
+from assay.storage.backends.s3.client import BRIEF, FULL, Client, Patience, head, pause, request
 from assay.storage.backends.s3.errors import code_of, is_missing, status_of
 from assay.storage.backends.s3.unfinished import finished_parts, unfinished_of
 
@@ -204,7 +204,7 @@ class Upload:
 
     def _stored_by(self, client: Client) -> str | None:
         try:
-            return client.head_object(Bucket=self.bucket, Key=self.key).get("Metadata", {}).get(_WRITER, "")
+            return head(client, self.bucket, self.key).get("Metadata", {}).get(_WRITER, "")
         except ClientError as error:
             if is_missing(error):
                 return None

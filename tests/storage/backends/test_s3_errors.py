@@ -1,9 +1,11 @@
 """Each wrong setting is one line that names its cause and holds no secret."""
 
 import json
+import re
 import socket
 import sys
 import traceback
+from pathlib import Path
 
 import pytest
 
@@ -187,3 +189,82 @@ def test_a_refusal_is_not_retried(impostor):
 def test_an_unknown_refusal_is_quoted_without_its_tokens(impostor):
     impostor.answer = lambda _: refusal(400, "OddError", f"Token {SECRET * 5}\nis unwelcome.")
     assert "OddError (Token ... is unwelcome)" in complaint()
+
+
+EXPIRED = refusal(400, "ExpiredToken", "The provided token has expired.")
+KEY = "arn:aws:kms:us-east-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab"
+NO_KEY = (
+    "The ciphertext refers to a customer master key that does not exist, does not exist in this region, "
+    "or you are not allowed to access."
+)
+
+
+def kms_denial(action):
+    return refusal(
+        403,
+        "AccessDenied",
+        f"User: arn:aws:sts::111122223333:assumed-role/nightly/{SECRET} is not authorized to perform: "
+        f"{action} on resource: {KEY} because no identity-based policy allows the {action} action",
+    )
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda backend: backend.stat("a"),
+        lambda backend: backend.sizes(["a", "b"]),
+        lambda backend: backend.create("a", b""),
+    ],
+    ids=["stat", "sizes", "create"],
+)
+def test_a_token_that_expires_is_named_though_head_gets_no_body(impostor, use):
+    impostor.answer = lambda _: EXPIRED
+    with pytest.raises(StorageError, match="session token is wrong or has expired") as raised:
+        use(open_backend("s3://bucket/store"))
+    assert impostor.requests[0].method == "HEAD"
+    assert "AWS_ENDPOINT_URL" not in str(raised.value)
+
+
+def test_a_wrong_secret_is_named_on_head_too(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    with pytest.raises(StorageError, match="the secret key in these credentials is wrong"):
+        open_backend(bucket).stat("a")
+
+
+@pytest.mark.parametrize(("key", "size"), [("empty", 0), ("full", 3), ("absent", None)])
+def test_a_head_that_is_refused_only_once_gives_the_true_answer(bucket, proxy, key, size):
+    backend = open_backend(bucket)
+    backend.create_many({"empty": b"", "full": b"abc"})
+    refused = proxy.disturb(lambda request: request.method == "HEAD", lambda _: Reply(403))
+    assert (getattr(backend.stat(key), "size", None), len(refused)) == (size, 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (kms_denial("kms:Decrypt"), "may not use the KMS key"),
+        (kms_denial("kms:GenerateDataKey"), "may not use the KMS key"),
+        (refusal(403, "AccessDenied", NO_KEY), "may not use the KMS key"),
+        (refusal(400, "KMS.DisabledException", f"{KEY} is disabled."), r"KMS key .*KMS\.DisabledException"),
+    ],
+)
+def test_a_refusal_of_kms_gets_no_advice_on_s3_rights(impostor, reply, cause):
+    impostor.answer = lambda _: reply
+    assert re.search(cause, said := complaint())
+    assert "s3:GetObject" not in said
+
+
+@pytest.mark.parametrize("reply", [kms_denial("kms:Decrypt"), refusal(403, "AccessDenied", "Access Denied")])
+def test_the_kms_rights_that_a_denial_asks_for_are_those_of_the_shipped_policy(impostor, reply):
+    policy = json.loads((Path(__file__).resolve().parents[3] / "infra/policies/kms.json").read_text())
+    impostor.answer = lambda _: reply
+    allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
+    assert set(re.findall(r"kms:\w+", complaint())) == allowed
+
+
+def test_throttling_by_kms_is_waited_out(bucket, proxy):
+    backend = open_backend(bucket)
+    backend.create("a", b"abc")
+    slow = refusal(400, "KMS.ThrottlingException", "Rate exceeded")
+    refused = proxy.disturb(lambda request: request.method == "GET", lambda _: slow, 2)
+    assert (backend.read("a"), len(refused)) == (b"abc", 2)
