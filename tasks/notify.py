@@ -2,6 +2,7 @@
 
 import time
 import urllib.request
+from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -14,6 +15,16 @@ from assay.report.message import new_regressions_message
 _SECONDS_OF_SILENCE = 10
 # Tomorrow these regressions are no longer new, so a passing fault is worth another try.
 _PAUSES = (0.5, 2.0)
+# The statuses with which a service refuses the body itself. Google Chat does for any field that it lacks.
+_BODY_REFUSED = frozenset({400, 413, 422})
+
+
+@dataclass(frozen=True)
+class _Fault:
+    cause: str
+    may_pass: bool
+    """Another try could go better."""
+    status: int | None = None
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -29,17 +40,25 @@ def notify(url: str, run: Run) -> list[str]:
         return ["The webhook is told nothing, since its URL does not start with https:// or http://."]
     if (message := new_regressions_message(run)) is None:
         return []
+    fault = _deliver(url, message)
+    if fault and fault.status in _BODY_REFUSED:
+        fault = _deliver(url, {"text": message["text"]})
+    return (
+        [f"The webhook was not told of the new regressions: {fault.cause}. Check its URL."] if fault else []
+    )
+
+
+def _deliver(url: str, message: dict[str, Any]) -> _Fault | None:
     body = msgspec.json.encode(message)
-    fault, may_pass = _post(url, body)
+    fault = _post(url, body)
     for pause in _PAUSES:
-        if may_pass:
+        if fault and fault.may_pass:
             time.sleep(pause)
-            fault, may_pass = _post(url, body)
-    return [f"The webhook was not told of the new regressions: {fault}. Check its URL."] if fault else []
+            fault = _post(url, body)
+    return fault
 
 
-def _post(url: str, body: bytes) -> tuple[str, bool]:
-    """The fault, if any, and whether another try could go better."""
+def _post(url: str, body: bytes) -> _Fault | None:
     try:
         request = urllib.request.Request(
             url, body, {"Content-Type": "application/json", "User-Agent": "assay"}
@@ -47,9 +66,9 @@ def _post(url: str, body: bytes) -> tuple[str, bool]:
         urllib.request.build_opener(_NoRedirects).open(request, timeout=_SECONDS_OF_SILENCE).close()
     except HTTPError as error:
         error.close()
-        return f"it answered {error.code}", error.code == 429 or error.code >= 500
+        return _Fault(f"it answered {error.code}", error.code == 429 or error.code >= 500, error.code)
     except (OSError, HTTPException, ValueError) as error:
         # Only the kind of fault is safe to tell: its text can hold the host or the path.
         kind = type(reason if isinstance(reason := getattr(error, "reason", None), OSError) else error)
-        return f"it could not be reached ({kind.__name__})", issubclass(kind, ConnectionError)
-    return "", False
+        return _Fault(f"it could not be reached ({kind.__name__})", issubclass(kind, ConnectionError))
+    return None

@@ -33,6 +33,22 @@ class Hook(BaseHTTPRequestHandler):
         pass
 
 
+class GoogleChat(Hook):
+    """It takes only the fields of its own Message, and refuses any other as the real service does."""
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        faults = [
+            f"Invalid JSON payload received. Unknown name \"{name}\" at 'message': Cannot find field."
+            for name in sorted(message.keys() - {"text", "cardsV2", "thread"})
+        ]
+        self.server.heard += [] if faults else [message]
+        error = {"error": {"code": 400, "message": "\n".join(faults), "status": "INVALID_ARGUMENT"}}
+        self.send_response(400 if faults else 200)
+        self.end_headers()
+        self.wfile.write(json.dumps(error if faults else message).encode())
+
+
 @pytest.fixture
 def hook(monkeypatch):
     monkeypatch.setattr("assay.tasks.notify._PAUSES", (0, 0))
@@ -81,6 +97,21 @@ def test_only_a_passing_fault_is_tried_again(hook, answers, tries, fault):
     warnings = notify(hook.url, NEWS)
     assert (len(hook.heard), len(warnings)) == (tries, bool(fault))
     assert fault in "".join(warnings)
+
+
+def test_google_chat_gets_the_text_once(hook):
+    hook.RequestHandlerClass = GoogleChat
+    assert notify(hook.url, NEWS) == []
+    (message,) = hook.heard
+    assert message["text"].startswith("Assay: 1 new regression")
+
+
+@pytest.mark.parametrize(("answers", "warnings"), [([413, 429], 0), ([400, 400], 1)])
+def test_a_refused_body_is_followed_by_the_text_alone(hook, answers, warnings):
+    hook.answers = list(answers)
+    assert len(notify(hook.url, NEWS)) == warnings
+    whole, *others = [message for _, message in hook.heard]
+    assert others == (2 - warnings) * [{"text": whole["text"]}]
 
 
 @pytest.mark.parametrize(
