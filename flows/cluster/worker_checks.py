@@ -15,6 +15,7 @@ from assay.flows.cluster import resources
 from assay.log import to_dask_worker
 from assay.runtime.engines.ort.wheels import WHEELS, installed_version
 from assay.runtime.machine import describe_device
+from assay.runtime.sandbox.container import usable_memory
 from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import MARKER, Store
@@ -22,7 +23,7 @@ from assay.tasks.cache.keys import LIBRARIES, software_stamp
 from assay.tasks.worker.devices import probe_device, probe_targets
 from assay.tasks.worker.workspace import close_workspace
 
-MEMORY = MEMORY_LIMIT * 3 // 4
+MEMORY = min(MEMORY_LIMIT, usable_memory()) * 3 // 4
 """The bytes that the models on this machine may take together."""
 SILENCE_SECONDS = 300.0
 """A run whose coordinator says nothing for this long was killed, and the worker clears up after it."""

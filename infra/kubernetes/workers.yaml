@@ -1,4 +1,4 @@
-# A worker takes its slots and its memory from its container's limits.
+# A worker takes its slots and its memory from its container's limits, and keeps its models inside them.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -4,16 +4,15 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
-
 from assay.errors import UsageError
+from assay.runtime.sandbox.container import usable_memory
 from assay.runtime.sandbox.parent import Limits, Sandbox
 from assay.scratch import ScratchFolder
 from assay.settings import ModelSettings
@@ -22,7 +21,6 @@ Result = TypeVar("Result")
 
 # Assay's own work on a model is not what a short --timeout is meant to cut.
 _LEAST_OWN_SECONDS = 120.0
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass
@@ -155,8 +153,4 @@ def limits_for(settings: ModelSettings) -> Limits:
 
 @cache
 def _default_memory() -> int:
-    available = psutil.virtual_memory().total
-    for name in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # No such file, or "max".
-            available = min(available, int(Path(name).read_text()))
-    return int(available * 3 // 4)
+    return usable_memory() * 3 // 4

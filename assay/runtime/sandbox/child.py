@@ -18,7 +18,9 @@ from typing import Any
 from assay.errors import AssayError, OutsideFaultError
 from assay.outside_faults import machine_fault_in
 from assay.runtime.sandbox.checkpoint import CheckpointBuffer
+from assay.runtime.sandbox.container import Container
 from assay.runtime.sandbox.heap import trim_heap
+from assay.runtime.sandbox.turns import IDLE_POLL_SECONDS, is_wanted_alone
 
 # Python's own 700 spends a tenth of a small model's time on looking for cycles.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -26,6 +28,7 @@ _LARGE_WORK_SECONDS = 0.5
 
 _parent: Connection | None = None
 _buffer: CheckpointBuffer | None = None
+_container: Container | None = None
 
 
 def checkpoint(value: Any) -> None:
@@ -55,7 +58,7 @@ def serve(connection: Connection, buffer: CheckpointBuffer) -> None:
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with suppress(EOFError):
-        while True:
+        while _awaits_work(connection):
             request, started = connection.recv_bytes(), time.monotonic()
             # Only bytes are kept: an error's traceback would hold the model, and have it frozen below.
             reply = pickle.dumps(_outcome(buffer, request), pickle.HIGHEST_PROTOCOL)
@@ -66,9 +69,18 @@ def serve(connection: Connection, buffer: CheckpointBuffer) -> None:
             connection.send_bytes(reply)
 
 
+def _awaits_work(connection: Connection) -> bool:
+    """False if other work needs the memory that this idle process holds. The parent then starts another."""
+    while _container and not connection.poll(IDLE_POLL_SECONDS):
+        if is_wanted_alone(_container):
+            return False
+    return True
+
+
 def _outcome(buffer: CheckpointBuffer, request: bytes) -> tuple[str, Any]:
+    global _container
     try:
-        function, arguments, tempfile.tempdir = pickle.loads(request)
+        function, arguments, tempfile.tempdir, _container = pickle.loads(request)
     except ImportError as error:
         return "raised", OutsideFaultError(f"Assay's installation is broken: {error}. Install it again.")
     buffer.clear(time.monotonic())

@@ -23,7 +23,9 @@ import psutil
 
 from assay.errors import AssayError, OutsideFaultError, UsageError
 from assay.outside_faults import machine_fault_in, raise_if_machine_fault, scratch_fault
+from assay.runtime.sandbox import turns
 from assay.runtime.sandbox.checkpoint import CheckpointBuffer, new_checkpoint_file
+from assay.runtime.sandbox.container import Container, own_container
 
 Result = TypeVar("Result")
 
@@ -62,6 +64,10 @@ class _StartError(OutsideFaultError):
     """The child ended before it began the work, which is therefore not to blame."""
 
 
+class _FullError(SandboxError):
+    """The work was stopped because the container was about to reach its memory limit."""
+
+
 class Sandbox(AbstractContextManager["Sandbox"]):
     """One child, kept from call to call and replaced after a fault. For one thread at a time."""
 
@@ -78,15 +84,19 @@ class Sandbox(AbstractContextManager["Sandbox"]):
         """`function(*arguments)` in the child. What the function raises is raised here.
 
         A fault of the machine, and a child that does not start, raise `OutsideFaultError`.
+        Work that is stopped because its container is nearly full is done again, with no other beside it.
         """
-        was_used = self._child is not None
-        try:
-            return self._attempt(limits, function, arguments)
-        except (SandboxError, _StartError) as fault:
-            if not (was_used and (isinstance(fault, _StartError) or fault.crashed)):
+        if (container := own_container()) is None:
+            return self._call(limits, function, arguments)
+        with suppress(_FullError), turns.beside_others(container, self._require_open):
+            return self._call(limits, function, arguments)
+        with turns.alone(container, self._require_open):
+            try:
+                return self._call(limits, function, arguments)
+            except _FullError:
+                if (held := container.used()) > container.limit // 2:  # The child is gone by now.
+                    raise _crowded_out(held, container) from None
                 raise
-        # An earlier model may have damaged the heap. Only a crash in a fresh child is this work's own.
-        return self._attempt(limits, function, arguments)
 
     def close(self) -> None:
         """End the child for good. Another thread may call this to stop work in progress."""
@@ -99,9 +109,22 @@ class Sandbox(AbstractContextManager["Sandbox"]):
         if child:
             child.end()
 
-    def _attempt(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    def _call(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        was_used = self._child is not None
+        try:
+            return self._attempt(limits, function, arguments)
+        except (SandboxError, _StartError) as fault:
+            if not (was_used and (isinstance(fault, _StartError) or fault.crashed)):
+                raise
+        # An earlier model may have damaged the heap. Only a crash in a fresh child is this work's own.
+        return self._attempt(limits, function, arguments)
+
+    def _require_open(self) -> None:
         if self._closed:
             raise UsageError("The run was stopped.")
+
+    def _attempt(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        self._require_open()
         try:
             child = self._child = self._child or (_spares.pop() if _spares else _Child())
             succeeded, outcome = child.run(limits, (function, arguments, self._scratch))
@@ -164,7 +187,10 @@ class _Child:
 
     def run(self, limits: Limits, request: tuple[Any, ...]) -> tuple[bool, Any]:
         """Whether the function returned, and what it returned or raised."""
-        large_checkpoint, sent = b"", time.monotonic()
+        large_checkpoint, sent, container = b"", time.monotonic(), own_container()
+
+        def last_checkpoint() -> Any:
+            return pickle.loads(data) if (data := self._buffer.read() or large_checkpoint) else None
 
         def fault(cause: str, advice: str, **kind: bool) -> AssayError:
             self.end()  # Only then can the child no longer write its checkpoint.
@@ -172,12 +198,11 @@ class _Child:
                 return scratch_fault(os.strerror(errno.EFBIG))
             if not self._buffer.started:
                 return _cannot_start(cause if kind.get("crashed") else f"took more than {_START_SECONDS:g} s")
-            data = self._buffer.read() or large_checkpoint
-            return SandboxError(cause, advice, pickle.loads(data) if data else None, **kind)
+            return SandboxError(cause, advice, last_checkpoint(), **kind)
 
         try:
             self._buffer.clear()
-            self._connection.send_bytes(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
+            self._connection.send_bytes(pickle.dumps((*request, container), pickle.HIGHEST_PROTOCOL))
             while True:
                 if self._arrivals.poll(_POLL_SECONDS * 1000):
                     kind, content = self._connection.recv()
@@ -201,6 +226,11 @@ class _Child:
                 if started and self.resident_bytes() > limits.memory:
                     cause = f"went over its memory limit of {limits.memory / 1e9:.3g} GB"
                     raise fault(cause, "Use smaller samples, or raise memory_limit.")
+                if container and container.is_nearly_full():
+                    self.end()
+                    cause = f"needed more memory than its container's {container.limit / 1e9:.3g} GB allow"
+                    advice = "Use smaller samples, or give the container more memory."
+                    raise _FullError(cause, advice, last_checkpoint())
         except (EOFError, OSError) as error:
             raise_if_machine_fault(error)
             raise fault(*self._death(), crashed=True) from None
@@ -239,6 +269,13 @@ def _cannot_start(cause: str) -> _StartError:
     return _StartError(
         f"The process that runs models {cause} as it started. Check this machine's limits and its memory, "
         "and run `assay doctor`."
+    )
+
+
+def _crowded_out(held: int, container: Container) -> OutsideFaultError:
+    return OutsideFaultError(
+        f"This container is out of memory: {held / 1e9:.3g} GB of its {container.limit / 1e9:.3g} GB "
+        "are in use with no model running. Give it more memory, or run less else in it."
     )
 
 
