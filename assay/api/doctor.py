@@ -3,6 +3,7 @@
 Each check imports what it examines, so that a broken ONNX Runtime is a finding and not a crash.
 """
 
+import locale
 import os
 import shutil
 from collections.abc import Callable
@@ -16,14 +17,17 @@ from assay.flows.prefect.tracking import api_is_configured
 from assay.runtime.engines.ort.wheels import WHEELS, installed_wheels
 from assay.runtime.sandbox.parent import Limits, Sandbox, SandboxError
 from assay.settings import Settings
-from assay.storage.backends.guarantees import try_guarantees
+from assay.storage.backends.guarantees import may_delete, try_guarantees
 from assay.storage.backends.locations import open_backend
+from assay.storage.leases import LEASES
 from assay.storage.store import MARKER, Store
 from assay.text import counted
 
 Health = Literal["ok", "warning", "fault", "skipped"]
 
 _LIMITS = Limits(seconds=120, memory=16 * 2**30)
+_DEFAULT_LOCALE = "en_US.UTF-8"
+"""ONNX Runtime's, for a StringNormalizer that names none."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ _Found = tuple[Health, str, str]
 
 
 def doctor(store: str | os.PathLike[str] | None = None, *, settings: Settings | None = None) -> Diagnosis:
-    """Check ONNX Runtime's wheels, CUDA, the named targets, the store, the scheduler and Prefect.
+    """Check ONNX Runtime's wheels, CUDA, the named targets, the store, the scheduler, Prefect and the locale.
 
     It writes one small file to the store, and removes it. A fault is a finding, not an exception.
     """
@@ -60,9 +64,12 @@ def doctor(store: str | os.PathLike[str] | None = None, *, settings: Settings | 
         else _checked(name, partial(check, settings))
         for name, check in on_runtime.items()
     ]
-    return Diagnosis(
-        (runtime, *later, _checked("store", partial(_store, store)), _checked("prefect", _prefect))
-    )
+    others: dict[str, Callable[[], _Found]] = {
+        "store": partial(_store, store),
+        "prefect": _prefect,
+        "locale": partial(_locale, settings),
+    }
+    return Diagnosis((runtime, *later, *(_checked(name, check) for name, check in others.items())))
 
 
 def _checked(name: str, check: Callable[[], _Found]) -> Checkup:
@@ -161,7 +168,15 @@ def _store(location: str | os.PathLike[str] | None) -> _Found:
         kind = "is a store"
     except NotFoundError:
         kind = "is not a store yet"
-    if not try_guarantees(backend):
+    # The policies of a nightly allow deleting among the leases, where gc also clears what a kill leaves.
+    folder = f"doctor-{uuid4().hex}" if marker else f"{LEASES}/doctor-{uuid4().hex}"
+    if not may_delete(backend, folder):
+        lack = (
+            f"{backend.location} {kind} and takes writes, but these credentials may not delete in {LEASES}/. "
+            "Its guarantees were not tried, since that would leave a file behind."
+        )
+        return "warning", lack, f"Allow s3:DeleteObject in {LEASES}/ and progress/."
+    if not try_guarantees(backend, folder):
         lack = f"{backend.location} ignores conditional writes, so two writers can both create one key."
         return "warning", lack, "Upgrade the server, or run one nightly, upload or gc at a time."
     return "ok", f"{backend.location} {kind}. New files are read and listed at once, and never replaced.", ""
@@ -172,7 +187,32 @@ def _prefect() -> _Found:
         return "skipped", "No API is configured, so flows run untracked.", ""
     from prefect.settings import get_current_settings
 
-    from assay.flows.prefect.tracked import require_answer
+    from assay.flows.prefect.server import LEASES_ON_DISK
+    from assay.flows.prefect.tracked import keeps_leases_in_memory, require_answer
 
     require_answer(get_current_settings().api.url or "", "to run untracked")
+    if keeps_leases_in_memory():
+        risk = (
+            "Its server keeps concurrency leases in memory. If it restarts during a run of `assay serve`, "
+            "every later run of that flow can wait for ever."
+        )
+        return "warning", risk, f"Start the server with {'='.join(LEASES_ON_DISK)}."
     return "ok", "Its API answers.", ""
+
+
+def _locale(settings: Settings) -> _Found:
+    if settings.scheduler:
+        return "skipped", "Models run on the workers.", ""
+    with Sandbox() as sandbox:  # A locale is the whole process's, so it is not tried in the caller's.
+        if sandbox.call(_LIMITS, _has_locale, _DEFAULT_LOCALE):
+            return "ok", f"{_DEFAULT_LOCALE} is installed.", ""
+    lack = f"This machine lacks {_DEFAULT_LOCALE}, so a model with a StringNormalizer node is unsupported."
+    return "warning", lack, "If you have such models, install that locale. Debian has it in locales-all."
+
+
+def _has_locale(name: str) -> bool:
+    try:
+        locale.setlocale(locale.LC_ALL, name)
+    except locale.Error:
+        return False
+    return True

@@ -15,6 +15,16 @@ from pathlib import Path
 
 from assay.errors import UsageError
 
+LEASES_ON_DISK = (
+    "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE",
+    "prefect.server.concurrency.lease_storage.filesystem",
+)
+"""A variable of the server's, and its value.
+
+Prefect counts a deployment's runs in its database, and frees the slot of a dead run when its lease expires.
+By default the leases are in memory, so a slot that is taken when the server dies stays taken for ever.
+"""
+
 _HOST = "127.0.0.1"
 # The first start migrates the database.
 _START_SECONDS = 300
@@ -34,7 +44,8 @@ def prefect_server(port: int, home: Path) -> Iterator[str]:
     home.mkdir(parents=True, exist_ok=True)
     url, log = f"http://{_HOST}:{port}/api", home / "assay-server.log"
     # Prefect would unpack its pages into its own package, which may be read-only.
-    environment = {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"), **os.environ, "PREFECT_API_URL": url}
+    defaults = dict([("PREFECT_UI_STATIC_DIRECTORY", str(home / "ui")), LEASES_ON_DISK])
+    environment = {**defaults, **os.environ, "PREFECT_API_URL": url}
     with log.open("w") as output:
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, "server", "start", "--host", _HOST, "--port", str(port)],

@@ -28,7 +28,7 @@ from assay.log import forwarding, to_stderr
 
 Result = TypeVar("Result")
 
-_ANSWER_SECONDS = 5
+_ONE_TRY: dict[Any, Any] = {"client.max_retries": 0, "api.request_timeout": 5}
 # The embedded server migrates its database on first start, which takes longer than Prefect waits.
 _EMBEDDED_START_SECONDS = 180
 _RECORDING_SECONDS = 60
@@ -148,9 +148,8 @@ def _wait_until_recorded(tasks: list[UUID]) -> None:
 
 def require_answer(url: str, otherwise: str) -> None:
     """Prefect itself would retry for a minute or more, and then show a traceback."""
-    patience: dict[Any, Any] = {"client.max_retries": 0, "api.request_timeout": _ANSWER_SECONDS}
     try:
-        with temporary_settings(patience), get_client(sync_client=True) as client:
+        with temporary_settings(_ONE_TRY), get_client(sync_client=True) as client:
             client.read_flows(limit=1)
     except Exception as error:
         host = urlsplit(url).netloc.rpartition("@")[2] or "PREFECT_API_URL"
@@ -158,6 +157,14 @@ def require_answer(url: str, otherwise: str) -> None:
             f"The Prefect API at {host} does not answer or refuses access ({type(error).__name__}). "
             f"Start it, or unset PREFECT_API_URL {otherwise}."
         ) from None
+
+
+def keeps_leases_in_memory() -> bool:
+    """False for an API that does not show its settings, such as Prefect Cloud."""
+    with suppress(Exception), temporary_settings(_ONE_TRY), get_client(sync_client=True) as client:
+        storage = client.request("GET", "/admin/settings").json()["server"]["concurrency"]["lease_storage"]
+        return bool(storage == "prefect.server.concurrency.lease_storage.memory")
+    return False
 
 
 def _start_embedded_server(stack: ExitStack) -> None:

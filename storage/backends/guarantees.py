@@ -1,18 +1,30 @@
 """Try out, on a few small files, what Assay counts on a folder or a bucket to do."""
 
-from uuid import uuid4
-
-from assay.errors import StorageError
+from assay.errors import OutageError, StorageError
 from assay.storage.backends.base import Backend
 from assay.storage.backends.parallel import all_of
 
 _FIRST, _SECOND = b"first", b"second"
+_PROBE = "probe.0"
 
 
-def try_guarantees(backend: Backend) -> bool:
-    """Whether the server itself refuses a second write of a key. Any other lack raises `StorageError`."""
-    folder = f"doctor-{uuid4().hex}"
-    key = f"{folder}/probe"
+def may_delete(backend: Backend, folder: str) -> bool:
+    """S3 refuses credentials that lack the right even where there is nothing to delete."""
+    try:
+        backend.delete([f"{folder}/{_PROBE}"])
+    except OutageError:
+        raise
+    except StorageError:
+        return False
+    return True
+
+
+def try_guarantees(backend: Backend, folder: str) -> bool:
+    """Whether the server itself refuses a second write of a key. Any other lack raises `StorageError`.
+
+    It works in `folder`, which must be new, and leaves nothing there.
+    """
+    key = f"{folder}/{_PROBE}"
 
     def require(is_met: bool, lack: str) -> None:
         if not is_met:

@@ -28,6 +28,7 @@ def test_a_sound_machine_exits_0_and_leaves_the_store_as_it_was(tmp_path, capsys
     before = files_of(tmp_path), sorted(tmp_path.iterdir())
     assert main(["doctor", "--store", str(tmp_path), "--device", "cpu", "--json"]) == 0
     healths = {check["name"]: check["health"] for check in json.loads(capsys.readouterr().out)["checks"]}
+    assert healths.pop("locale") in ("ok", "warning")
     assert healths == {"runtime": "ok", "store": "ok"} | dict.fromkeys(
         ["cuda", "targets", "scheduler", "prefect"], "skipped"
     )
@@ -43,6 +44,7 @@ def test_every_fault_is_found_in_one_go_and_has_a_repair(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     settings = Settings(device="cuda", targets={"t": TargetSettings(provider="Nothing")})
     faults = {check.name: check for check in assay.doctor(tmp_path, settings=settings).checks if check.repair}
+    faults.pop("locale", None)  # That warning depends on the machine.
     assert {name: check.health for name, check in faults.items()} == dict.fromkeys(
         ["cuda", "targets", "store"], "fault"
     )

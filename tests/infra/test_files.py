@@ -51,12 +51,14 @@ def act_as(minio, bucket, monkeypatch):
     store = bucket.removeprefix("s3://")
     minio.client.create_bucket(Bucket=f"{store}-models")
 
-    def act(policy):
+    def act(policy, without=None):
         text = (INFRA / f"policies/{policy}.json").read_text()
         text = text.replace(":::models", f":::{store}-models").replace(":::assay", f":::{store}")
+        document = json.loads(text)
+        document["Statement"] = [one for one in document["Statement"] if without not in one["Action"]]
         sts = boto3.Session(ACCESS_KEY, SECRET_KEY).client("sts", "us-east-1", endpoint_url=minio.endpoint)
         role = {"RoleArn": "arn:aws:iam::000000000000:role/unused", "RoleSessionName": policy}
-        granted = sts.assume_role(Policy=json.dumps(json.loads(text)), **role)["Credentials"]
+        granted = sts.assume_role(Policy=json.dumps(document), **role)["Credentials"]
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", granted["AccessKeyId"])
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", granted["SecretAccessKey"])
         monkeypatch.setenv("AWS_SESSION_TOKEN", granted["SessionToken"])
@@ -93,3 +95,14 @@ def test_the_policies_allow_the_work_and_no_more(minio, bucket, act_as, tmp_path
     assert minio.client.list_objects_v2(Bucket=name, Prefix=stray)["KeyCount"] == 0
     with pytest.raises(ClientError, match="AccessDenied"):
         client.put_object(Bucket=name, Key="store/runs/other.json", Body=b"")
+
+
+@pytest.mark.parametrize(("without", "health"), [(None, "ok"), ("s3:DeleteObject", "warning")])
+def test_doctor_leaves_nothing_behind_under_the_nightlys_policy(minio, bucket, act_as, without, health):
+    act_as("nightly", without)
+    diagnosis = assay.doctor(f"{bucket}/store", settings=assay.Settings(device="cpu"))
+    (found,) = [check for check in diagnosis.checks if check.name == "store"]
+    assert (found.health, without is None or without in found.repair) == (health, True), found.message
+    name = bucket.removeprefix("s3://")
+    assert minio.client.list_objects_v2(Bucket=name)["KeyCount"] == 0
+    assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=name)

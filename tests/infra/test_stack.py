@@ -8,8 +8,8 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import boto3
@@ -20,9 +20,11 @@ import pytest
 from distributed import Client
 
 import assay
+from assay.flows.prefect.server import prefect_server
 from tests.fleets import ENDLESS, X, files_of, model, save, write
 from tests.minio import find_minio, free_port
 from tests.runtime.faults import ends
+from tests.storage.proxy import running_proxy
 
 SCRIPT = Path(__file__).resolve().parents[2] / "infra/local_stack.py"
 CRASHING = "(int32[1] a, int32[1] b) => (int32[1] y) { y = Div(a, b) }"
@@ -49,6 +51,8 @@ class Stack:
     processes: dict
     prefect: httpx.Client
     dask: Client
+    exits: ExitStack
+    """It closes after the stack has stopped."""
 
     def put(self, folder, prefix):
         keys = [self.variables[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
@@ -118,7 +122,10 @@ def stack(tmp_path_factory):
     # Leap days, so that no scheduled run comes between.
     serving = ["--config", folder / "settings.toml", "--cron=0 2 29 2 *", "--report-cron=0 7 29 2 *"]
     command = [sys.executable, SCRIPT, folder, *ports, "--", *serving, "--retries=1", "--retry-seconds=0"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as script:
+    with (
+        ExitStack() as exits,
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as script,
+    ):
         try:
             processes = {}
             while started := re.match(r"(\S+) runs as process (\d+)", script.stdout.readline()):
@@ -129,7 +136,7 @@ def stack(tmp_path_factory):
                 httpx.Client(base_url=variables["PREFECT_API_URL"], timeout=60) as prefect,
                 Client(variables["ASSAY_SCHEDULER"], set_as_default=False) as dask,
             ):
-                yield Stack(folder, variables, processes, prefect, dask)
+                yield Stack(folder, variables, processes, prefect, dask, exits)
             everything = psutil.Process(script.pid).children(recursive=True)
         finally:
             script.terminate()
@@ -148,6 +155,26 @@ def test_the_flows_are_deployed_with_their_schedules_and_one_run_at_a_time(stack
     assert crons == {"nightly": ["0 2 29 2 *"], "report": ["0 7 29 2 *"], "upload": []}
     assert found["nightly"]["global_concurrency_limit"]["limit"] == 1
     assert stack.variables["AWS_SECRET_ACCESS_KEY"] not in json.dumps(found)
+
+
+def test_doctor_warns_of_a_prefect_server_that_keeps_its_leases_in_memory(stack, monkeypatch):
+    from prefect.settings import temporary_settings
+
+    def health():
+        return next(check.health for check in assay.doctor(settings=on_cpu).checks if check.name == "prefect")
+
+    def as_by_default(request):
+        """The spaces keep the body's length."""
+        reply = proxy.forward(replace(request, headers=request.headers | {"Accept-Encoding": "identity"}))
+        return replace(reply, body=reply.body.replace(b'storage.filesystem"', b'storage.memory"    '))
+
+    on_cpu = assay.Settings(device="cpu")
+    with running_proxy(stack.prefect.base_url.port) as proxy:
+        monkeypatch.setenv("PREFECT_API_URL", url := f"{proxy.endpoint}/api")
+        with temporary_settings({"api.url": url}):
+            assert health() == "ok"
+            proxy.answer = as_by_default
+            assert health() == "warning"
 
 
 def test_a_gpu_worker_is_pinned_and_device_cuda_names_it_when_cuda_fails_there(stack, tmp_path):
@@ -194,7 +221,7 @@ def enter(stack, monkeypatch):
 
 
 def test_the_deployed_nightly_loses_a_worker_and_agrees_with_a_local_run(stack, tmp_path, monkeypatch):
-    """It kills a worker for good, so it comes last."""
+    """It kills a worker for good, so it comes after the other tests that need workers."""
     fleet, source = tmp_path / "fleet", "s3://models/prod"
     for number in range(12):
         save(fleet / f"good-{number:02}", x=X + number, y=2 * (X + number))
@@ -238,3 +265,32 @@ def test_the_deployed_nightly_loses_a_worker_and_agrees_with_a_local_run(stack, 
     assert "1 regression" in artifact["data"]
     retried = until(lambda: stack.ended(doomed))
     assert (retried["state_name"], retried["run_count"]) == ("Failed", 2)
+
+
+def test_a_slot_that_was_taken_when_the_server_was_killed_is_freed(stack, monkeypatch):
+    home, port = stack.folder / "prefect", stack.prefect.base_url.port
+    create = f"/deployments/{stack.deployment('report')['id']}/create_flow_run"
+
+    def claims_the_slot():
+        """As the runner does before it starts a process. This run is not due, so it starts none."""
+        later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+        run = stack.ask(create, {"state": later})["id"]
+        return stack.ask(f"/flow_runs/{run}/set_state", {"state": {"type": "PENDING"}})["status"] == "ACCEPT"
+
+    assert claims_the_slot()
+    (server,) = [one for one in stack.processes["serve"].children() if "start" in one.cmdline()]
+    server.kill()
+    assert ends(server)
+    # In place of the five minutes that the lease has left.
+    for file in (home / "concurrency_leases").glob("*.json"):
+        file.write_text(re.sub(r'"\d{4}-\d\d-\d\dT', '"2000-01-01T', file.read_text()))
+
+    for name, value in {
+        "HOME": home,
+        "UI_ENABLED": "false",
+        "SERVER_SERVICES_REPOSSESSOR_LOOP_SECONDS": 1,
+    }.items():
+        monkeypatch.setenv(f"PREFECT_{name}", str(value))
+    stack.exits.enter_context(prefect_server(port, home))
+    until(lambda: stack.deployment("report")["global_concurrency_limit"]["active_slots"] == 0)
+    assert claims_the_slot()
