@@ -5,9 +5,9 @@
 
 name: assay
 
+# No service names an image. Compose builds them all at once, and two builds of one tag can fail each other.
+# Each gets its own tag, and they share every layer.
 x-assay: &assay
-  image: assay:cpu
-  pull_policy: never
   build: { context: .., dockerfile: infra/Dockerfile, target: cpu }
   init: true
   restart: unless-stopped
@@ -30,7 +30,7 @@ x-worker: &worker
 
 services:
   minio:
-    image: minio/minio:RELEASE.2025-04-22T22-12-26Z
+    build: &minio { context: .., dockerfile: infra/Dockerfile, target: minio }
     command: [server, /data]
     restart: unless-stopped
     environment:
@@ -40,10 +40,13 @@ services:
       MINIO_UPDATE: "off"
     ports: ["127.0.0.1:9000:9000"]
     volumes: ["minio:/data"]
-    healthcheck: { test: [CMD, mc, ready, local], interval: 2s, retries: 30 }
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9000/minio/health/cluster')"]
+      interval: 2s
+      retries: 30
 
   buckets:
-    image: minio/minio:RELEASE.2025-04-22T22-12-26Z
+    build: *minio
     entrypoint: [sh, /infra/buckets.sh]
     environment:
       MINIO_URL: http://minio:9000
@@ -58,6 +61,8 @@ services:
     <<: *assay
     command: [prefect, server, start, --host, prefect, --port, "4200"]
     environment:
+      # With its leases in memory, a server that restarts during a run would never free that run's slot.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_UI_STATIC_DIRECTORY: /state/ui
     ports: ["127.0.0.1:4200:4200"]
@@ -86,7 +91,6 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    image: assay:cuda
     build: { context: .., dockerfile: infra/Dockerfile, target: cuda }
     command: [sh, -c, 'exec assay worker --device cuda --host "$$(hostname)"']
     deploy:

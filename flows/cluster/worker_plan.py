@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from assay.errors import UsageError
 from assay.settings import Device
@@ -12,6 +13,8 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 # A slot's share of the work that is not sandboxed holds the interpreter's lock.
 _SLOTS_PER_PROCESS = 8
 _QUERY_SECONDS = 30
+# Google Kubernetes Engine mounts the driver here, and leaves the search paths to the image.
+_MOUNTED_DRIVER = Path("/usr/local/nvidia")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,11 @@ def _visible_gpus() -> tuple[list[str], str]:
     try:
         answer = subprocess.run(query, capture_output=True, errors="replace", timeout=_QUERY_SECONDS)
     except FileNotFoundError:
+        if (_MOUNTED_DRIVER / "bin/nvidia-smi").exists():
+            return [], (
+                f"the NVIDIA driver is in {_MOUNTED_DRIVER}, but its bin is not on the PATH "
+                "(its lib64 must be on LD_LIBRARY_PATH too)"
+            )
         return [], "nvidia-smi is not on the PATH, so this machine or container has no NVIDIA driver"
     except (OSError, subprocess.TimeoutExpired):
         return [], "nvidia-smi does not answer"
