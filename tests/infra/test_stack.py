@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -267,6 +268,12 @@ def test_the_deployed_nightly_loses_a_worker_and_agrees_with_a_local_run(stack, 
     assert (retried["state_name"], retried["run_count"]) == ("Failed", 2)
 
 
+def is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
 def test_a_slot_that_was_taken_when_the_server_was_killed_is_freed(stack, monkeypatch):
     home, port = stack.folder / "prefect", stack.prefect.base_url.port
     create = f"/deployments/{stack.deployment('report')['id']}/create_flow_run"
@@ -280,7 +287,7 @@ def test_a_slot_that_was_taken_when_the_server_was_killed_is_freed(stack, monkey
     assert claims_the_slot()
     (server,) = [one for one in stack.processes["serve"].children() if "start" in one.cmdline()]
     server.kill()
-    assert ends(server)
+    until(lambda: is_free(port))
     # In place of the five minutes that the lease has left.
     for file in (home / "concurrency_leases").glob("*.json"):
         file.write_text(re.sub(r'"\d{4}-\d\d-\d\dT', '"2000-01-01T', file.read_text()))
