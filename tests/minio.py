@@ -49,11 +49,15 @@ def plain_client(port):
     import boto3
     from botocore.config import Config
 
-    return boto3.Session(ACCESS_KEY, SECRET_KEY).client(
+    from assay.storage.backends.s3.client import expect_nothing_if_empty
+
+    client = boto3.Session(ACCESS_KEY, SECRET_KEY).client(
         "s3",
         endpoint_url=f"http://127.0.0.1:{port}",
         config=Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 1}),
     )
+    client.meta.events.register("before-send.s3.PutObject", expect_nothing_if_empty)
+    return client
 
 
 def became_ready(process, client):

@@ -111,8 +111,18 @@ def _access_for(circumstances: object) -> Access:
         # The credential chain reads users' files and runs their programs, and fails in any type.
         raise setup_error(error) from None
     client.meta.events.register("before-send.s3.HeadObject", last_head.note)
+    client.meta.events.register("before-send.s3.PutObject", expect_nothing_if_empty)
     ca_file = core.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     return Access(client, credentials, ca_file or str(get_cert_path(True)))
+
+
+def expect_nothing_if_empty(request: AWSPreparedRequest, **_: object) -> None:
+    """MinIO answers an empty PUT without the "100 Continue" that botocore asks for.
+
+    Older releases of botocore, such as 1.41, then misread the next answer on that connection, and time out.
+    """
+    if request.headers.get("Content-Length") == "0" and "Expect" in request.headers:
+        del request.headers["Expect"]
 
 
 def request(action: str, url: str, send: Callable[[Client], T], patience: Patience = FULL) -> T:

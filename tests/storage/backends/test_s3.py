@@ -224,3 +224,10 @@ def test_a_weak_etag_from_a_gateway_is_the_same_version(backend, place, proxy, t
 def test_parts_keep_within_the_limits_of_s3(size):
     assert 5 * MIB <= s3_upload.part_size(size) <= 5 << 30
     assert s3_upload.part_size(size) * 10_000 >= size
+
+
+def test_an_empty_file_is_sent_without_waiting_for_100_continue(bucket, proxy):
+    backend = open_backend(bucket)
+    assert backend.create("empty", b"")
+    (put,) = [request for request in proxy.requests if request.method == "PUT"]
+    assert ("Expect" in put.headers, backend.read("empty")) == (False, b"")
