@@ -73,7 +73,7 @@ $(LOWEST)/installed: pyproject.toml setup.py | $(UV)
 
 test-lowest: $(LOWEST)/installed
 	@$(LOWEST)/bin/python scripts/install_minio.py
-	$(LOWEST)/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(LOWEST)/bin/python -m pytest -p tests.oldest_runtime --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 bench: install minio
 	$(BIN)/python benchmarks/run_all.py $(ARGS)
