@@ -3,9 +3,10 @@
 Each check imports what it examines, so that a broken ONNX Runtime is a finding and not a crash.
 """
 
-import locale
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -203,16 +204,9 @@ def _prefect() -> _Found:
 def _locale(settings: Settings) -> _Found:
     if settings.scheduler:
         return "skipped", "Models run on the workers.", ""
-    with Sandbox() as sandbox:  # A locale is the whole process's, so it is not tried in the caller's.
-        if sandbox.call(_LIMITS, _has_locale, _DEFAULT_LOCALE):
-            return "ok", f"{_DEFAULT_LOCALE} is installed.", ""
+    # A locale is the whole process's, so it is not tried in the caller's.
+    trial = f"import locale; locale.setlocale(locale.LC_ALL, {_DEFAULT_LOCALE!r})"
+    if subprocess.run([sys.executable, "-I", "-S", "-c", trial], capture_output=True).returncode == 0:
+        return "ok", f"{_DEFAULT_LOCALE} is installed.", ""
     lack = f"This machine lacks {_DEFAULT_LOCALE}, so a model with a StringNormalizer node is unsupported."
     return "warning", lack, "If you have such models, install that locale. Debian has it in locales-all."
-
-
-def _has_locale(name: str) -> bool:
-    try:
-        locale.setlocale(locale.LC_ALL, name)
-    except locale.Error:
-        return False
-    return True

@@ -98,10 +98,11 @@ def test_the_policies_allow_the_work_and_no_more(minio, bucket, act_as, tmp_path
 
 
 @pytest.mark.parametrize(("without", "health"), [(None, "ok"), ("s3:DeleteObject", "warning")])
-def test_doctor_leaves_nothing_behind_under_the_nightlys_policy(minio, bucket, act_as, without, health):
+def test_doctor_leaves_nothing_behind_under_the_nightlys_policy(
+    minio, bucket, act_as, checkup, without, health
+):
     act_as("nightly", without)
-    diagnosis = assay.doctor(f"{bucket}/store", settings=assay.Settings(device="cpu"))
-    (found,) = [check for check in diagnosis.checks if check.name == "store"]
+    found = checkup("store", f"{bucket}/store")
     assert (found.health, without is None or without in found.repair) == (health, True), found.message
     name = bucket.removeprefix("s3://")
     assert minio.client.list_objects_v2(Bucket=name)["KeyCount"] == 0

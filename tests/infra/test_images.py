@@ -90,17 +90,13 @@ def test_the_images_have_the_locales(stage):
     assert any("locales-all" in words for words in instructions(stage, "RUN"))
 
 
-def test_the_locale_that_doctor_asks_for_is_the_one_that_a_string_normalizer_needs(tmp_path, monkeypatch):
+def test_doctor_asks_for_the_locale_that_a_string_normalizer_needs(tmp_path, checkup, monkeypatch):
     built_in = Path("/usr/lib/locale/C.utf8")
     if not built_in.is_dir() or built_in.with_name("en_US.utf8").exists():
         pytest.skip("this machine's locales cannot be hidden or stood in for")
     path = save(tmp_path, model(LOWERING), x=np.array(["A", "b"]), y=np.array(["a", "b"]))
     monkeypatch.setenv("LOCPATH", str(tmp_path))  # It also hides the machine's archive of locales.
 
-    def found():
-        checks = assay.doctor(settings=assay.Settings(device="cpu")).checks
-        return [check.health for check in checks if check.name == "locale"], assay.run(path).status
-
-    assert found() == (["warning"], "unsupported")
+    assert (checkup("locale").health, assay.run(path).status) == ("warning", "unsupported")
     (tmp_path / "en_US.UTF-8").symlink_to(built_in)
-    assert found() == (["ok"], "pass")
+    assert (checkup("locale").health, assay.run(path).status) == ("ok", "pass")

@@ -158,24 +158,20 @@ def test_the_flows_are_deployed_with_their_schedules_and_one_run_at_a_time(stack
     assert stack.variables["AWS_SECRET_ACCESS_KEY"] not in json.dumps(found)
 
 
-def test_doctor_warns_of_a_prefect_server_that_keeps_its_leases_in_memory(stack, monkeypatch):
+def test_doctor_warns_of_a_prefect_server_that_keeps_its_leases_in_memory(stack, checkup, monkeypatch):
     from prefect.settings import temporary_settings
-
-    def health():
-        return next(check.health for check in assay.doctor(settings=on_cpu).checks if check.name == "prefect")
 
     def as_by_default(request):
         """The spaces keep the body's length."""
         reply = proxy.forward(replace(request, headers=request.headers | {"Accept-Encoding": "identity"}))
         return replace(reply, body=reply.body.replace(b'storage.filesystem"', b'storage.memory"    '))
 
-    on_cpu = assay.Settings(device="cpu")
     with running_proxy(stack.prefect.base_url.port) as proxy:
         monkeypatch.setenv("PREFECT_API_URL", url := f"{proxy.endpoint}/api")
         with temporary_settings({"api.url": url}):
-            assert health() == "ok"
+            assert checkup("prefect").health == "ok"
             proxy.answer = as_by_default
-            assert health() == "warning"
+            assert checkup("prefect").health == "warning"
 
 
 def test_a_gpu_worker_is_pinned_and_device_cuda_names_it_when_cuda_fails_there(stack, tmp_path):
