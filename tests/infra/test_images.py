@@ -11,9 +11,12 @@ import pytest
 import yaml
 
 import assay
+from assay.errors import UnsupportedModelError
 from assay.flows.cluster import worker_plan
 from assay.flows.prefect.server import LEASES_ON_DISK
-from tests.fleets import model, save, write
+from assay.runtime.engines import load
+from assay.runtime.target import Target
+from tests.fleets import model, write
 
 INFRA = Path(__file__).resolve().parents[2] / "infra"
 SERVICES = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]
@@ -94,9 +97,13 @@ def test_doctor_asks_for_the_locale_that_a_string_normalizer_needs(tmp_path, che
     built_in = Path("/usr/lib/locale/C.utf8")
     if not built_in.is_dir() or built_in.with_name("en_US.utf8").exists():
         pytest.skip("this machine's locales cannot be hidden or stood in for")
-    path = save(tmp_path, model(LOWERING), x=np.array(["A", "b"]), y=np.array(["a", "b"]))
-    monkeypatch.setenv("LOCPATH", str(tmp_path))  # It also hides the machine's archive of locales.
+    lowering = model(LOWERING).SerializeToString()
+    monkeypatch.setenv("LOCPATH", str(tmp_path / "none"))  # It also hides the machine's archive of locales.
+    assert checkup("locale").health == "warning"
+    with pytest.raises(UnsupportedModelError, match=r"en_US\.UTF-8"):
+        load(lowering, Target())
 
-    assert (checkup("locale").health, assay.run(path).status) == ("warning", "unsupported")
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
     (tmp_path / "en_US.UTF-8").symlink_to(built_in)
-    assert (checkup("locale").health, assay.run(path).status) == ("ok", "pass")
+    assert checkup("locale").health == "ok"
+    assert load(lowering, Target()).run({"x": np.array(["A", "b"], object)})["y"].tolist() == ["a", "b"]

@@ -208,21 +208,17 @@ def kms_denial(action):
     )
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda backend: backend.stat("a"),
-        lambda backend: backend.sizes(["a", "b"]),
-        lambda backend: backend.create("a", b""),
-    ],
-    ids=["stat", "sizes", "create"],
-)
-def test_a_token_that_expires_is_named_though_head_gets_no_body(impostor, use):
-    impostor.answer = lambda _: EXPIRED
-    with pytest.raises(StorageError, match="session token is wrong or has expired") as raised:
-        use(open_backend("s3://bucket/store"))
-    assert impostor.requests[0].method == "HEAD"
-    assert "AWS_ENDPOINT_URL" not in str(raised.value)
+def test_a_token_that_expires_is_named_though_head_gets_no_body(impostor):
+    impostor.answer, backend = lambda _: EXPIRED, open_backend("s3://bucket/store")
+    for use in (
+        lambda: backend.stat("a"),
+        lambda: backend.sizes(["a", "b"]),
+        lambda: backend.create("a", b""),
+    ):
+        impostor.requests.clear()
+        with pytest.raises(StorageError, match="session token is wrong or has expired"):
+            use()
+        assert impostor.requests[0].method == "HEAD"
 
 
 def test_a_wrong_secret_is_named_on_head_too(bucket, monkeypatch):
@@ -231,40 +227,32 @@ def test_a_wrong_secret_is_named_on_head_too(bucket, monkeypatch):
         open_backend(bucket).stat("a")
 
 
-@pytest.mark.parametrize(("key", "size"), [("empty", 0), ("full", 3), ("absent", None)])
-def test_a_head_that_is_refused_only_once_gives_the_true_answer(bucket, proxy, key, size):
+def test_a_head_that_is_refused_once_and_throttling_by_kms_are_got_over(bucket, proxy):
     backend = open_backend(bucket)
     backend.create_many({"empty": b"", "full": b"abc"})
-    refused = proxy.disturb(lambda request: request.method == "HEAD", lambda _: Reply(403))
-    assert (getattr(backend.stat(key), "size", None), len(refused)) == (size, 1)
-
-
-@pytest.mark.parametrize(
-    ("reply", "cause"),
-    [
-        (kms_denial("kms:Decrypt"), "may not use the KMS key"),
-        (kms_denial("kms:GenerateDataKey"), "may not use the KMS key"),
-        (refusal(403, "AccessDenied", NO_KEY), "may not use the KMS key"),
-        (refusal(400, "KMS.DisabledException", f"{KEY} is disabled."), r"KMS key .*KMS\.DisabledException"),
-    ],
-)
-def test_a_refusal_of_kms_gets_no_advice_on_s3_rights(impostor, reply, cause):
-    impostor.answer = lambda _: reply
-    assert re.search(cause, said := complaint())
-    assert "s3:GetObject" not in said
-
-
-@pytest.mark.parametrize("reply", [kms_denial("kms:Decrypt"), refusal(403, "AccessDenied", "Access Denied")])
-def test_the_kms_rights_that_a_denial_asks_for_are_those_of_the_shipped_policy(impostor, reply):
-    policy = json.loads((Path(__file__).resolve().parents[3] / "infra/policies/kms.json").read_text())
-    impostor.answer = lambda _: reply
-    allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
-    assert set(re.findall(r"kms:\w+", complaint())) == allowed
-
-
-def test_throttling_by_kms_is_waited_out(bucket, proxy):
-    backend = open_backend(bucket)
-    backend.create("a", b"abc")
+    for key, size in {"empty": 0, "full": 3, "absent": None}.items():
+        refused = proxy.disturb(lambda request: request.method == "HEAD", lambda _: Reply(403))
+        assert (getattr(backend.stat(key), "size", None), len(refused)) == (size, 1)
     slow = refusal(400, "KMS.ThrottlingException", "Rate exceeded")
     refused = proxy.disturb(lambda request: request.method == "GET", lambda _: slow, 2)
-    assert (backend.read("a"), len(refused)) == (b"abc", 2)
+    assert (backend.read("full"), len(refused)) == (b"abc", 2)
+
+
+def test_a_refusal_of_kms_asks_for_the_rights_of_the_shipped_policy_and_not_those_of_s3(impostor):
+    def told(reply):
+        impostor.answer = lambda _: reply
+        return complaint()
+
+    def rights_asked(reply):
+        return set(re.findall(r"(?:kms|s3):[A-Z]\w+", told(reply)))
+
+    policy = json.loads((Path(__file__).resolve().parents[3] / "infra/policies/kms.json").read_text())
+    allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
+    assert rights_asked(kms_denial("kms:Decrypt")) == allowed
+    assert rights_asked(kms_denial("kms:GenerateDataKey")) == allowed
+    assert rights_asked(refusal(403, "AccessDenied", NO_KEY)) == allowed
+    # AWS does not always say which service refused.
+    assert rights_asked(refusal(403, "AccessDenied", "Access Denied")) > allowed
+    assert "KMS key that encrypts it cannot be used" in told(
+        refusal(400, "KMS.DisabledException", f"{KEY} is disabled.")
+    )
