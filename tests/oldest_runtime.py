@@ -18,11 +18,18 @@ EXPECTED_FAILURES = {
         "test_a_fused_operators_mask_is_open_and_covers_its_cache[int32[b,m]-com.microsoft.MultiHead",
         "test_a_fused_operators_mask_is_open_and_covers_its_cache[bool[n,m]-Attention",
         "test_a_model_that_does_not_load_is_invalid_or_unsupported[(bfloat16",
+        "test_a_static_value_is_rounded_and_saturated_as_onnx_defines[",
+        "test_a_weight_is_its_codes_less_the_zero_point_times_the_scale[",
     ],
     "it cannot pass a type that numpy lacks": [
         "test_every_kind_of_value_goes_there_and_comes_back",
         "test_strings_and_sequences_can_feed_a_model_that_returns_bfloat16",
         "test_the_tracer_agrees_with_a_whole_graph_run[bfloat16]",
+        "test_a_value_of_any_float_type_is_divided_in_that_type[bfloat16",
+    ],
+    "it cannot add int16 values": ["test_the_first_night_pairs_and_judges[add_int16/"],
+    "its 4-bit quantizer writes scales in a shape that the test cannot spoil": [
+        "test_each_kind_of_planted_fault_is_caught_and_named[dense-4 bits]"
     ],
     "it does not say where it places nodes": ["test_nodes_that_fall_back_to_the_cpu_are_recorded"],
     "it calls the wrong overload of a function": ["test_overloads_and_reference_attributes_come_back"],
