@@ -3,8 +3,10 @@
 Assay validates on whichever release a team ships, so it allows releases with faults of their own.
 """
 
+import logging
 import sys
 from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 
@@ -46,7 +48,8 @@ EXPECTED_FAILURES = {
 
 def pytest_configure():
     """The tests import the 4-bit quantizer by the name that it has from 1.22."""
-    quantizer = import_module("onnxruntime.quantization.matmul_4bits_quantizer")
+    with patch.object(logging, "basicConfig"):  # The import would switch every logger's INFO lines on.
+        quantizer = import_module("onnxruntime.quantization.matmul_4bits_quantizer")
     quantizer.MatMulNBitsQuantizer = quantizer.MatMul4BitsQuantizer
     sys.modules["onnxruntime.quantization.matmul_nbits_quantizer"] = quantizer
 

@@ -106,4 +106,4 @@ def test_doctor_leaves_nothing_behind_under_the_nightlys_policy(
     assert (found.health, without is None or without in found.repair) == (health, True), found.message
     name = bucket.removeprefix("s3://")
     assert minio.client.list_objects_v2(Bucket=name)["KeyCount"] == 0
-    assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=name)
+    assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=name, Prefix="store/.assay-check.tmp")

@@ -168,7 +168,9 @@ def _breakdown(error: Exception) -> str:
         )
     if isinstance(error, _BROKEN_CONNECTION):
         return "the connection to {endpoint} keeps breaking. Check AWS_ENDPOINT_URL and the network"
-    if isinstance(error, ResponseParserError | RecursionError):
+    # botocore wraps the error if the recursion happens to end while a request is being sent.
+    wrapped = error.kwargs.get("error") if isinstance(error, boto.HTTPClientError) else None
+    if isinstance(wrapped or error, ResponseParserError | RecursionError):
         return NOT_S3
     if isinstance(error, UnicodeError) or "Invalid header value" in str(error):
         return "the name or the credentials hold a stray character, such as a line break. " + _KEYS

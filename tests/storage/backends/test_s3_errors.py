@@ -8,10 +8,12 @@ import traceback
 from pathlib import Path
 
 import pytest
+from botocore.exceptions import HTTPClientError
 
 from assay.errors import NotFoundError, StorageError, UsageError
 from assay.storage.backends.locations import open_backend
 from assay.storage.backends.s3 import backend as s3
+from assay.storage.backends.s3.errors import request_error
 from assay.storage.store import Store
 from tests.minio import ACCESS_KEY, SECRET_KEY, free_port
 from tests.storage.proxy import Reply, refusal
@@ -169,6 +171,11 @@ def test_https_to_a_plain_server(bucket, minio, monkeypatch):
 def test_a_web_server_that_is_not_s3(impostor, reply):
     impostor.answer = lambda _: reply
     assert "does not answer as S3 does" in complaint()
+
+
+def test_endless_redirects_are_told_wherever_the_recursion_ends():
+    told = request_error(HTTPClientError(error=RecursionError()), "list", "s3://bucket", "http://127.0.0.1:9")
+    assert "does not answer as S3 does" in str(told)
 
 
 def test_credentials_that_may_only_read(bucket, proxy):
