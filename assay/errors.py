@@ -48,6 +48,10 @@ class UnsupportedModelError(AssayError):
     """A model is well-formed, and this runtime cannot run it."""
 
 
+class UnsupportedHereError(UnsupportedModelError):
+    """What the model lacks can be mended on this machine, so the result is not reused."""
+
+
 class RunError(AssayError):
     """The runtime loaded a model and then failed to run it."""
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from msgspec import structs
 
-from assay.errors import AssayError
+from assay.errors import AssayError, UnsupportedHereError
 from assay.fidelity.evaluation.plans import Plan
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Measurement, ModelResult, Status, Verdict, verdict_for, worst
@@ -57,7 +57,9 @@ class Problem:
     def of(cls, error: AssayError) -> Self:
         if fault := outside_fault_in(error):
             return cls(Verdict(Status.SKIPPED, str(fault)), is_outside_fault=True, is_transient=True)
-        return cls(verdict := verdict_for(error), is_transient=verdict.status is Status.ERROR)
+        verdict = verdict_for(error)
+        is_transient = verdict.status is Status.ERROR or isinstance(error, UnsupportedHereError)
+        return cls(verdict, is_transient=is_transient)
 
 
 @dataclass(frozen=True)

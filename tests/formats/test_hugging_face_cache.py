@@ -5,11 +5,15 @@ import os
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from packaging.version import Version
 
 import assay
-from assay.errors import InvalidModelError
+from assay.errors import InvalidModelError, UnsupportedModelError
 from assay.formats.onnx_file import open_model
+from assay.runtime.engines import load
+from assay.runtime.target import Target
 from tests.fleets import X, files_of, model, save_with_data, write
 
 WEIGHT = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -77,3 +81,11 @@ def test_a_path_in_the_model_may_not_climb_even_to_its_own_blob(tmp_path):
     location.value = os.path.relpath(path.with_name(DATA).resolve(), path.parent)
     with pytest.raises(InvalidModelError, match=r"is at '\.\./.*outside the model's folder"):
         open_model(write(path, proto))
+
+
+def test_a_runtime_that_does_not_know_the_shared_blobs_does_not_condemn_the_model(tmp_path):
+    """ONNX Runtime 1.24 to 1.31 refuse those as later ones refuse any other link out of the folder."""
+    if Version(onnxruntime.__version__) < Version("1.24"):
+        pytest.skip("this ONNX Runtime follows every link")
+    with pytest.raises(UnsupportedModelError, match="does not follow the link"):
+        load(cached(tmp_path, [DATA], repository="models"), Target())

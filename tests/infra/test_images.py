@@ -16,6 +16,7 @@ from assay.flows.cluster import worker_plan
 from assay.flows.prefect.server import LEASES_ON_DISK
 from assay.runtime.engines import load
 from assay.runtime.target import Target
+from assay.tasks.records import Problem
 from tests.fleets import model, write
 
 INFRA = Path(__file__).resolve().parents[2] / "infra"
@@ -100,8 +101,9 @@ def test_doctor_asks_for_the_locale_that_a_string_normalizer_needs(tmp_path, che
     lowering = model(LOWERING).SerializeToString()
     monkeypatch.setenv("LOCPATH", str(tmp_path / "none"))  # It also hides the machine's archive of locales.
     assert checkup("locale").health == "warning"
-    with pytest.raises(UnsupportedModelError, match=r"en_US\.UTF-8"):
+    with pytest.raises(UnsupportedModelError, match=r"en_US\.UTF-8") as lacking:
         load(lowering, Target())
+    assert Problem.of(lacking.value).is_transient
 
     monkeypatch.setenv("LOCPATH", str(tmp_path))
     (tmp_path / "en_US.UTF-8").symlink_to(built_in)

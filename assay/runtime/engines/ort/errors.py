@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
+from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedHereError, UnsupportedModelError
 from assay.formats.values import Value, tensors_of
 from assay.outside_faults import memory_limit_fault
 
@@ -24,7 +24,7 @@ _NOISE = [
 ]
 _LACKS = re.compile(
     r"NOT_IMPLEMENTED|not (?:yet |currently )?(?:supported|implemented)|not currently registered"
-    r"|Failed to find kernel|Failed to construct locale",
+    r"|Failed to find kernel",
     re.IGNORECASE,
 )
 _OUT_OF_MEMORY = re.compile(
@@ -80,6 +80,16 @@ def load_failure(error: Exception, version: str) -> AssayError:
         )
     if operator := _UNKNOWN_OPERATOR.search(text):
         return _unknown_operator(operator, runtime)
+    if locale := re.search(r"Failed to construct locale with name:([^:]*):", text):
+        return UnsupportedHereError(
+            f"The model's StringNormalizer needs the locale {locale[1]}, which this machine lacks. "
+            "Install it; Debian has every locale in locales-all."
+        )
+    if re.search(r"escapes (?:both )?model directory", text):  # Assay has accepted the place by now.
+        return UnsupportedHereError(
+            f"{runtime} does not follow the link to the model's external data. Copy the files into one "
+            "folder, or use ONNX Runtime 1.32 or later, which reads a Hugging Face cache's shared blobs."
+        )
     if _LACKS.search(text):
         return _unsupported(reason, runtime)
     return InvalidModelError(f"{runtime} refuses the model: {reason} Mend the export.")

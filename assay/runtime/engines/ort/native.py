@@ -137,12 +137,19 @@ class Runtime:
         results = self._session.run(names, {name: _native(feed) for name, feed in feeds.items()})
         if not all(one is None or isinstance(one, (np.ndarray, list, dict)) for one in results):
             raise NotImplementedError("Assay cannot read a sparse output. Make it dense.")
-        return list(results)
+        return [_owned(one) for one in results]
 
     def run_raw(self, names: list[str], feeds: dict[str, Any]) -> list[Any]:
         """`run` for outputs of types that numpy lacks. Each comes as its element type, shape and bytes."""
         native = {name: _native(feed) for name, feed in feeds.items()}
         return [_raw(value) for value in self._session.run_with_ort_values(names, native)]
+
+
+def _owned(result: Any) -> Any:
+    """An older ONNX Runtime puts an input's memory into a sequence, and does not keep that input alive."""
+    if not isinstance(result, list):
+        return result
+    return [one.copy() if isinstance(one, np.ndarray) else one for one in result]
 
 
 def _native(feed: Any) -> Any:
