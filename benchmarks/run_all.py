@@ -117,6 +117,7 @@ BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "speed": lambda: ["--polygraphy", rivals() / "python", "--real", real_fleet()],
     "coordinator": list,
     "regressions": lambda: [real_fleet(), "--old-runtime", "1.20.1"],
+    "gate": list,
     "export_faults": lambda: [fault_models(), "--polygraphy", rivals() / "python"],
     "variant_faults": lambda: [variants()],
     "data_speed": list,

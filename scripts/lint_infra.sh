@@ -15,4 +15,6 @@ MINIO_ROOT_PASSWORD=unused STORE_SECRET_KEY=unused \
 
 kustomize build infra/kubernetes >"$work/manifests.yaml"
 kubernetes-validate --strict --quiet "$work/manifests.yaml"
+actionlint infra/ci/github-gate.yml
+check-jsonschema --quiet --builtin-schema vendor.gitlab-ci infra/ci/gitlab-gate.yml
 echo "infra/ passes its linters."

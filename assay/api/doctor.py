@@ -123,7 +123,7 @@ def _cuda(settings: Settings) -> _Found:
     with Sandbox() as sandbox:
         obstacle = sandbox.call(_LIMITS, obstacle_to, Target.of(settings, "cuda"))
     if obstacle is None:
-        return "ok", f"A trial convolution ran on {describe_device('cuda')}.", ""
+        return "ok", f"A trial model ran on {describe_device('cuda')}.", ""
     if settings.device == "cuda" and not settings.scheduler:
         return "fault", *obstacle
     if shutil.which("nvidia-smi") or WHEELS["cuda"] in installed_wheels():
@@ -142,7 +142,7 @@ def _targets(settings: Settings) -> _Found:
         probe_targets(run_id, settings)
     finally:
         close_workspace(run_id)
-    return "ok", f"A trial convolution ran on {', '.join(settings.targets)}.", ""
+    return "ok", f"A trial model ran on {', '.join(settings.targets)}.", ""
 
 
 def _scheduler(settings: Settings) -> _Found:

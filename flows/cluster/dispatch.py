@@ -56,8 +56,6 @@ class Cluster:
     client: Any
     membership: Membership
     run_id: str
-    threads: int
-    """The threads that ONNX Runtime gets for one model."""
     is_local: bool
     unreadable_files: dict[str, str] = field(default_factory=dict)
     finished_items: int = 0
@@ -90,7 +88,7 @@ def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) ->
     with ExitStack() as stack:
         if settings.scheduler:
             client = stack.enter_context(connect(settings.scheduler, settings.worker_wait))
-            membership, threads = Membership(client, run_id, settings.worker_wait), 1
+            membership = Membership(client, run_id, settings.worker_wait)
             stack.enter_context(membership.watching(needs or Needs()))
         else:
             slots = settings.workers or CPU_COUNT
@@ -98,8 +96,7 @@ def open_cluster(settings: Settings, run_id: str, needs: Needs | None = None) ->
             client = stack.enter_context(local_client(slots, offer))
             stack.callback(close_workspace, run_id)
             membership = Membership(client, run_id, 0, Member("local", offer))
-            threads = max(1, CPU_COUNT // slots)
-        yield Cluster(client, membership, run_id, threads, is_local=not settings.scheduler)
+        yield Cluster(client, membership, run_id, is_local=not settings.scheduler)
 
 
 @dataclass(frozen=True, eq=False)

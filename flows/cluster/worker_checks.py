@@ -40,8 +40,6 @@ class Needs:
     store: Store | None = None
     settings: Settings | None = None
     """They name the device and the targets. None when no model runs."""
-    writes: bool = True
-    """Whether the run writes to the store."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +126,7 @@ def _require_access(needs: Needs) -> None:
     if needs.store:
         if needs.store.backend.stat(MARKER) is None:
             raise StorageError(f"It finds no store at {needs.store.location}. Use one that all machines see.")
-        needs.store.backend.check(write=needs.writes)
+        needs.store.backend.check(write=True)
 
 
 def _with_devices(member: Member, run_id: str, needs: Needs) -> Member:

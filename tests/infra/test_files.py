@@ -1,6 +1,7 @@
 """What can be checked of infra/ without Docker or Kubernetes."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from botocore.exceptions import ClientError
 import assay
 from assay.cli.arguments import parse_arguments
 from tests.fleets import X, save, upload
+from tests.history.nights import plant
 from tests.minio import ACCESS_KEY, SECRET_KEY
 
 INFRA = Path(__file__).resolve().parents[2] / "infra"
@@ -107,3 +109,22 @@ def test_doctor_leaves_nothing_behind_under_the_nightlys_policy(
     name = bucket.removeprefix("s3://")
     assert minio.client.list_objects_v2(Bucket=name)["KeyCount"] == 0
     assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=name, Prefix="store/.assay-check.tmp")
+
+
+def test_the_gate_needs_only_its_own_policy_and_changes_no_object(minio, bucket, act_as, tmp_path):
+    name, store, settings = bucket.removeprefix("s3://"), f"{bucket}/store", assay.Settings(workers=1)
+    assay.nightly(plant(tmp_path / "fleet"), store, settings=settings)
+    before = minio.client.list_objects_v2(Bucket=name)["Contents"]
+    client = act_as("gate")
+    report = assay.gate(plant(tmp_path / "checkout", broken="b"), store, html=tmp_path / "page.html")
+    assert [one.model for one in report.models if not one.cached] == [*report.gate.worse] == ["b/model.onnx"]
+    assert minio.client.list_objects_v2(Bucket=name)["Contents"] == before
+    with pytest.raises(ClientError, match="AccessDenied"):
+        client.put_object(Bucket=name, Key="store/leases/writer", Body=b"")
+
+
+@pytest.mark.parametrize("path", sorted(INFRA.glob("ci/*.yml")), ids=lambda path: path.name)
+def test_the_gates_command_line_parses_in_each_ci_job(path):
+    (line,) = re.findall(r'"(assay gate [^"]*)"', json.dumps(yaml.safe_load(path.read_text())))
+    arguments = parse_arguments(shlex.split(line)[1:])
+    assert (arguments.command, arguments.store) == ("gate", "s3://assay/store")
