@@ -17,6 +17,7 @@ from .api.inspect import (
     PortSummary as PortSummary,
     inspect as inspect,
 )
+from .api.repair import Repair as Repair, RepairStep as RepairStep, repair as repair
 from .api.run import ModelRun as ModelRun, run as run
 from .api.session import Session as Session
 from .api.store import collect_garbage as collect_garbage, verify_store as verify_store

@@ -17,6 +17,7 @@ _COMMANDS = {
     "accept": "Accept regressions, so that later runs are compared with these results.",
     "run": "Run one model and show its metrics. Nothing is stored.",
     "compare": "Compare two models on the same inputs, and name the node where they part.",
+    "repair": "Restore as little of a variant to full precision as makes it meet a limit.",
     "inspect": "Show a model's interface, operators, weights and dimensions. Nothing runs.",
     "bisect": "Find the release of ONNX Runtime, and the optimization, that changed a model's outputs.",
     "trace": "Run one model node by node: its slowest nodes, and its first NaN or infinity.",

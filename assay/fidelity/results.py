@@ -281,6 +281,7 @@ class NodeCost(Struct, frozen=True, kw_only=True):
     added: float
     cost: float
     """As much of the added error as can be followed to an output."""
+    baseline_node: str | None = None
 
 
 class Located(Struct, frozen=True, kw_only=True):

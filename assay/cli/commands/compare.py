@@ -99,7 +99,7 @@ def _lines(comparison: "assay.Comparison", has_looked: bool) -> Iterator[str]:
         if located.costliest:
             yield "   Cost    Added  Node"
         for cost in located.costliest:
-            yield f"{cost.cost:7.2g}  {cost.added:7.2g}  {cost.node} ({cost.op_type})"
+            yield f"{cost.cost:7.2g}  {cost.added:7.2g}  {cost.baseline_node or cost.node} ({cost.op_type})"
     elif has_looked and comparison.status == "pass" and not comparison.warnings:
         yield "No node adds more than a rounding error."
     elif not has_looked and comparison.metrics and comparison.status not in ("pass", "error"):
