@@ -109,6 +109,12 @@ def variants() -> Path:
     return made("variants", lambda folder: call(quantizers() / "python", script, folder, fault_models()))
 
 
+def repair_cases() -> Path:
+    peers = layered("repairers", "nncf==3.4.0", "onnxconverter-common==1.16.0", "tokenizers", "torch==2.13.0")
+    script = ROOT / "benchmarks" / "repair_peers.py"
+    return made("repair-cases", lambda folder: call(peers / "python", script, folder))
+
+
 def operators() -> Path:
     return made("operators", operator_cases)
 
@@ -120,6 +126,7 @@ BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "gate": list,
     "export_faults": lambda: [fault_models(), "--polygraphy", rivals() / "python"],
     "variant_faults": lambda: [variants()],
+    "repair": lambda: [repair_cases()],
     "data_speed": list,
     "cost_alarms": list,
     "sketch_misses": list,

@@ -7,10 +7,11 @@ from msgspec import structs
 
 from assay.api.one_model import Converted
 from assay.errors import AssayError, InvalidModelError, UsageError
+from assay.fidelity.checks.labels import judged_on_data
 from assay.fidelity.checks.variant import Judged
 from assay.fidelity.evaluation import messages as say
-from assay.fidelity.evaluation.verdicts import covers, judged_outputs, rows_of, verdicts_on
-from assay.fidelity.results import Evaluation, Measurement, Status, Verdict, verdict_for, worst
+from assay.fidelity.evaluation.verdicts import rows_of
+from assay.fidelity.results import Evaluation, Measurement, Verdict, verdict_for
 from assay.fidelity.side_by_side import Call, Role
 from assay.settings import ModelSettings
 from assay.tasks.evaluate.files import data_at
@@ -27,7 +28,7 @@ class DataComparison:
         self, theirs: Converted, ours: Converted, stated: ModelSettings, data: str | os.PathLike[str] | None
     ) -> None:
         self._sides: dict[Role, Converted] = {"baseline": theirs, "candidate": ours}
-        self._trials, self._verdicts, self._warnings = list[Trial](), list[Verdict](), list[str]()
+        self.trials, self.problems, self.warnings = list[Trial](), list[Verdict](), list[str]()
         self.rows: Call | None = None
         self.evaluations: tuple[Evaluation, ...] = ()
         self.measurements: list[Measurement] = []
@@ -37,35 +38,26 @@ class DataComparison:
             )
         if not any(one.outcome.is_judged or one.local.model.kind == "bundle" for one in (theirs, ours)):
             self._plan(stated, data)
-        self.settings, self._limits = stated.split_limits(any(one.has_errors for one in self._trials))
-        if self._limits and not (
-            self._trials or self._verdicts or theirs.outcome.is_judged or ours.outcome.is_judged
+        self.settings, self.limits = stated.split_limits(any(one.has_errors for one in self.trials))
+        if self.limits and not (
+            self.trials or self.problems or theirs.outcome.is_judged or ours.outcome.is_judged
         ):
-            raise UsageError(say.unapplied(self._limits[0], ()))
+            raise UsageError(say.unapplied(self.limits[0], ()))
 
     def run(self, judged: Judged) -> Judged:
-        """What the rows say replaces the verdicts on distance, where the candidate differs everywhere."""
-        if self._trials and not judged.compared.problems and not judged.unfit:
+        if self.trials and not judged.compared.problems and not judged.unfit:
             self._evaluate()
-        evaluations, limits = self.evaluations, self._limits if self.evaluations else ()
+        evaluations, limits = self.evaluations, self.limits if self.evaluations else ()
         for limit in (one for one in limits if not any(one.metric in it.metrics for it in evaluations)):
             raise UsageError(say.unapplied(limit, evaluations))
-        is_vouched_for = worst([Verdict(Status.PASS), *judged.verdicts]).status is Status.PASS
-        if (
-            not (is_vouched_for or self.settings.fidelity)
-            and judged.is_retrained
-            and covers(judged_outputs(evaluations, limits), judged.moved)
-        ):
-            judged = replace(
-                judged, outputs=[(diff, Verdict(Status.PASS)) for diff, _ in judged.outputs], overall=[]
-            )
-        verdicts = list(verdicts_on(evaluations, limits, is_vouched_for=is_vouched_for))
+        judged = judged_on_data(judged, evaluations, limits, has_output_limits=bool(self.settings.fidelity))
+        verdicts = judged.on_data
         self.evaluations = tuple(
             structs.replace(one, verdict=own) for one, own in zip(evaluations, verdicts, strict=True)
         )
         self.measurements = list(rows_of(evaluations, limits))
         return replace(
-            judged, on_data=[*self._verdicts, *verdicts], warnings=[*judged.warnings, *self._warnings]
+            judged, on_data=[*self.problems, *verdicts], warnings=[*judged.warnings, *self.warnings]
         )
 
     def _plan(self, stated: ModelSettings, data: str | os.PathLike[str] | None) -> None:
@@ -85,7 +77,7 @@ class DataComparison:
             except AssayError as error:
                 self._note(source, error)
             else:
-                self._trials.append(replace(trial, models=models, owner=owner, jobs=jobs))
+                self.trials.append(replace(trial, models=models, owner=owner, jobs=jobs))
                 self.rows = self.rows or Call(example.name, example, owner)
 
     def _evaluate(self) -> None:
@@ -96,25 +88,25 @@ class DataComparison:
             job = replace(job, run_id=f"{job.run_id}-data", settings=replace(job.settings, webhook=None))
             trials = [
                 replace(one, jobs={role: _without_secrets(it) for role, it in one.jobs.items()})
-                for one in self._trials
+                for one in self.trials
             ]
             with Workers(job.settings, job.run_id, job.source) as workers:
                 results = evaluate(job, workers.spread_for("data"), trials)
         else:
-            results = evaluate(job, here, self._trials, is_cut=False)
+            results = evaluate(job, here, self.trials, is_cut=False)
         self.evaluations = tuple(one for one in results if isinstance(one, Evaluation))
-        for trial, result in zip(self._trials, results, strict=True):
+        for trial, result in zip(self.trials, results, strict=True):
             if isinstance(result, AssayError):
                 self._note(trial.source, result)
 
     def _note(self, source: DataSource, error: AssayError) -> None:
         """A data set that is unusable keeps the command from doing its job."""
         if not isinstance(error, InvalidModelError):
-            self._verdicts.append(verdict_for(error))
+            self.problems.append(verdict_for(error))
         elif source.is_meant:
             raise UsageError(str(error)) from None
         else:
-            self._warnings.append(f"{error} So it is not used as a data set.")
+            self.warnings.append(f"{error} So it is not used as a data set.")
 
 
 def _without_secrets(job: Job) -> Job:

@@ -20,6 +20,7 @@ from .edits import (
     replace_input as replace_input,
     replace_node as replace_node,
     replace_node_groups as replace_node_groups,
+    splice as splice,
 )
 from .lineage import infer_lineage as infer_lineage
 from .queries import (

@@ -3,7 +3,7 @@
 Each takes the outermost graph, a model's or a function's, and reaches into its subgraphs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -96,6 +96,23 @@ def replace_all_uses(graph: ir.Graph, old: ir.Value, new: ir.Value) -> None:
         edit.graph_of(new)
         if new is not old:
             edit.redirect(old, new)
+
+
+def splice(graph: ir.Graph, nodes: Iterable[ir.Node], replacements: Mapping[ir.Value, ir.Value]) -> None:
+    """Add nodes, in any order, and then make all readers of each key read its replacement.
+
+    The new nodes count as readers, except one that gives the replacement itself. What is no longer read stays
+    until `collect_orphans`.
+    """
+    with transaction(graph, listed := list(nodes)) as edit:
+        for node in listed:
+            edit.add(graph, node, graph[-1] if len(graph) else None)
+        added = set(listed)
+        for old, new in replacements.items():
+            edit.graph_of(old)
+            edit.graph_of(new)
+            if new is not old:
+                edit.redirect(old, new, spare=new.producer() if new.producer() in added else None)
 
 
 def collect_orphans(graph: ir.Graph, *, initializers: bool = False) -> list[ir.Node]:

@@ -57,6 +57,10 @@ class Interpreter(ABC, Generic[Held]):
     def rewritten(self, node: onnx.NodeProto) -> Sequence[onnx.NodeProto]:
         return [node]
 
+    def computed(self, name: str, held: Held) -> None:
+        """It hears of each result of the main graph."""
+        return
+
     def kernel(self, node: onnx.NodeProto, values: Mapping[str, Value]) -> dict[str, Value]:
         return self._kernels.run(node, values, opsets=self._opsets, private=True)
 
@@ -75,9 +79,12 @@ class Interpreter(ABC, Generic[Held]):
         if id(body) not in self._plans:
             nodes = (one for node in body.node for one in self.rewritten(node))
             self._plans[id(body)] = body, ExecutionPlan.of_nodes(nodes, outputs)
-        plan = self._plans[id(body)][1]
+        plan, is_main = self._plans[id(body)][1], len(scope.maps) == 1 and isinstance(body, onnx.GraphProto)
         for index in plan.order:
-            own.update(self._run_node(plan.nodes[index], scope))
+            own.update(results := self._run_node(plan.nodes[index], scope))
+            for name, held in results.items() if is_main else ():
+                if not isinstance(held, onnx.TensorProto):
+                    self.computed(name, held)
             plan.release_after(index, own)
         return [self._read(scope, name) for name in outputs]
 

@@ -115,24 +115,29 @@ def _traced(
     """It adds the sizes of the baseline's weights to `reached`."""
     with ScratchFolder("values") as folder:
         recording = Recording(baseline, target, folder)
-        given = {name: recording.given(name, value) for name, value in trial.theirs.inputs.items()}
-        expected = recording.run(given)
-        reached.update(weight for record in recording.records for weight in record.weights)
         tracing = Tracing(variant, target, recording, trial.ours)
-        inputs = {
-            name: tracing.given(value, _same(name, value, given)) for name, value in trial.ours.inputs.items()
-        }
-        try:
-            outputs = tracing.run(inputs)
-        except AssayError:
-            if any(layer.fate == "wrong" for layer in tracing.settling.layers):
-                return tracing
-            raise
-        producers = {name: node for node in variant.proto.graph.node for name in node.output}
-        for theirs, ours in trial.outputs.items():
-            if ours in producers:
-                tracing.settling.finish(ours, outputs[ours], expected[theirs], producers[ours])
+        trace(recording, tracing, trial)
+        reached.update(weight for record in recording.records for weight in record.weights)
     return tracing
+
+
+def trace(recording: Recording, tracing: Tracing, trial: Trial) -> None:
+    """Run the baseline and then the variant. What is found stays in the two."""
+    given = {name: recording.given(name, value) for name, value in trial.theirs.inputs.items()}
+    expected = recording.run(given)
+    inputs = {
+        name: tracing.given(value, _same(name, value, given)) for name, value in trial.ours.inputs.items()
+    }
+    try:
+        outputs = tracing.run(inputs)
+    except AssayError:
+        if any(layer.fate == "wrong" for layer in tracing.settling.layers):
+            return
+        raise
+    producers = {name: node for node in tracing.model.proto.graph.node for name in node.output}
+    for theirs, ours in trial.outputs.items():
+        if ours in producers:
+            tracing.settling.finish(ours, outputs[ours], expected[theirs], producers[ours])
 
 
 def _same(name: str, value: Value, given: Mapping[str, Known]) -> Known | None:

@@ -1,0 +1,1 @@
+"""Restore as little of a variant to its baseline's precision as makes it meet a goal."""

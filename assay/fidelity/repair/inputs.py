@@ -1,0 +1,156 @@
+"""The inputs of a repair, divided into those that the search sees and those that verify its result."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from assay.errors import RunError
+from assay.fidelity.checks.candidate import _calls, _probes, of_side
+from assay.fidelity.metrics.tensors import nonfinite_fraction
+from assay.fidelity.ports import example_for
+from assay.fidelity.probe_limits import Chosen
+from assay.fidelity.repair.rows import Rows
+from assay.fidelity.results import Verdict
+from assay.fidelity.side_by_side import Call, Compared, Role
+from assay.formats.values import Example
+from assay.protocol.seeds import derive_seed
+from assay.runtime.models.onnx import OnnxFile
+
+Models = dict[Role, OnnxFile]
+
+_MOST_PIECES = 4
+_OTHER_DRAWS = 7
+# A limit on outputs is applied to this many batches of rows on each side, of that size.
+_BATCHES, _BATCH_ROWS = 4, 64
+_ROWS_FOR_LAYERS = 8
+# Each rounding is carried to the outputs separately, so that is done on few rows.
+_STUDIED_TOKENS, _STUDIED_NUMBERS, _LEAST_ROWS_OF_TOKENS, _MOST_STUDIED_ROWS = 2**8, 2**17, 2, 64
+
+
+@dataclass(frozen=True)
+class Inputs:
+    seen: tuple[Call, ...]
+    unseen: tuple[Call, ...]
+    probes: tuple[Call, ...]
+    """The search sees none of these either."""
+    as_compared: tuple[Call, ...]
+    """The examples that `assay compare` takes, where those are cut up for the search."""
+    rows: tuple[Rows, ...]
+    studied: tuple[Call, ...]
+    """Those on which the effect of each rounding is measured."""
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return *self.as_compared, *self.seen, *self.unseen, *self.probes
+
+    def showing(self, labels: Collection[str]) -> "Inputs":
+        """With the first of those examples among the seen ones."""
+        hidden = (*self.unseen, *self.probes, *self.as_compared)
+        if (call := next((one for one in hidden if one.label in labels), None)) is None:
+            return self
+        unseen, probes, as_compared = (
+            tuple(one for one in calls if one is not call)
+            for calls in (self.unseen, self.probes, self.as_compared)
+        )
+        return Inputs((*self.seen, call), unseen, probes, as_compared, self.rows, (*self.studied, call))
+
+
+def gather_inputs(
+    models: Models, rows: tuple[Rows, ...], first_rows: Call | None, has_output_limits: bool, chosen: Chosen
+) -> tuple[Inputs | Verdict, list[str]]:
+    """With warnings. A verdict says why there are no inputs."""
+    reading, warnings = Compared(), list[str]()
+    for role, model in models.items():
+        with reading.blaming(role):
+            _ = model.precision  # It reads the file.
+    own = [] if reading.problems else _calls(dict(models), reading, warnings, first_rows)
+    for verdict, side in reading.problems.items():
+        return of_side(side, verdict), warnings
+    probes = _probes(dict(models), own[0], chosen, warnings) if chosen.any else []
+    seen, unseen, whole = list[Call](), list[Call](), own
+    if own[0].example.made_up:
+        draws = [*own, *_other_draws(models["baseline"], own[0])]
+        seen, unseen, whole = draws[::2], draws[1::2], []
+    elif own[0] is not first_rows:
+        pieces = own if len(own) > 1 else _pieces(models, own[0])
+        seen, unseen, whole = pieces[::2], pieces[1::2], own * (len(pieces) > len(own))
+    studied = [_fewer_rows(models, one) for one in seen[:1]]
+    for one in rows:
+        calls = one.calls(models[one.owner], seen=True, most=_BATCHES, size=_BATCH_ROWS)
+        studied = [_fewer_rows(models, max(calls, key=_elements))]
+        if has_output_limits:
+            seen += calls
+            unseen += one.calls(models[one.owner], seen=False, most=_BATCHES, size=_BATCH_ROWS)
+        elif not seen:
+            seen += one.calls(models[one.owner], seen=True, most=1, size=_ROWS_FOR_LAYERS)
+    return Inputs(tuple(seen), tuple(unseen), tuple(probes), tuple(whole), rows, tuple(studied)), warnings
+
+
+def _other_draws(baseline: OnnxFile, first: Call) -> Iterator[Call]:
+    """Made-up inputs like the first, from other seeds."""
+    plans = baseline.study.plans if baseline.study else {}
+    for draw in range(1, _OTHER_DRAWS + 1):
+        inputs = {name: plan.make(derive_seed(draw, name)) for name, plan in plans.items()}
+        example = replace(first.example, name=f"{first.label} {draw + 1}", inputs=inputs)
+        is_new = any(not np.array_equal(one, first.example.inputs[name]) for name, one in inputs.items())  # type: ignore[arg-type]
+        if is_new and _suits(baseline, example):
+            yield Call(example.name, example, first.owner)
+
+
+def _pieces(models: Models, call: Call) -> list[Call]:
+    """A lone sample, cut along its first axis. Where the models take no such pieces, it stays whole."""
+    count = _rows_in(call.example)
+    cuts = np.linspace(0, count, 1 + (_MOST_PIECES if count >= 4 * _MOST_PIECES else 2), dtype=int).tolist()
+    pieces = [_part(call, start, end) for start, end in pairwise(cuts)]
+    return pieces if count > 1 and all(_is_taken(models, one) for one in pieces) else [call]
+
+
+def _fewer_rows(models: Models, call: Call) -> Call:
+    if (count := _rows_in(call.example)) < 2:
+        return call
+    largest = max((np.asarray(one) for one in call.example.inputs.values()), key=np.size)
+    row = max(1, largest.size // count)
+    fitting = (
+        max(_LEAST_ROWS_OF_TOKENS, _STUDIED_TOKENS // row)
+        if largest.dtype.kind == "i"
+        else _STUDIED_NUMBERS // row
+    )
+    wanted = max(1, min(fitting, _MOST_STUDIED_ROWS))
+    return part if wanted < count and _is_taken(models, part := _part(call, 0, wanted)) else call
+
+
+def _elements(call: Call) -> int:
+    return sum(one.size for one in call.example.inputs.values() if isinstance(one, np.ndarray))
+
+
+def _rows_in(example: Example) -> int:
+    """0 unless all its inputs are single numbers, or tensors with as many rows."""
+    if not all(isinstance(one, np.ndarray) for one in example.inputs.values()):
+        return 0
+    counts = {len(one) for one in example.inputs.values() if isinstance(one, np.ndarray) and one.ndim}
+    return counts.pop() if len(counts) == 1 else 0
+
+
+def _part(call: Call, start: int, end: int) -> Call:
+    inputs = {
+        name: one[start:end] if isinstance(one, np.ndarray) and one.ndim else one
+        for name, one in call.example.inputs.items()
+    }
+    name = f"{call.label}, rows {start:,} to {end - 1:,}"
+    return Call(name, replace(call.example, name=name, inputs=inputs, references={}), call.owner)
+
+
+def _is_taken(models: Models, call: Call) -> bool:
+    examples = {role: example_for(one, call.example, models[call.owner])[0] for role, one in models.items()}
+    fits = all(one and models[role].has_shapes_for(one) for role, one in examples.items())
+    return fits and _suits(models["baseline"], examples["baseline"] or call.example)
+
+
+def _suits(baseline: OnnxFile, example: Example) -> bool:
+    try:
+        outputs = baseline.run(example)
+    except RunError:
+        return False
+    return not any(nonfinite_fraction(example.visible(name, one)) for name, one in outputs.items())

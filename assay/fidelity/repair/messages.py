@@ -1,0 +1,58 @@
+"""The sentences about a repair. No code reads one back."""
+
+from collections.abc import Sequence
+
+from assay.fidelity.repair.inputs import Inputs
+from assay.fidelity.results import Verdict
+from assay.text import counted, some
+
+ALREADY_GOOD = "The candidate meets the goal as it is, so nothing was restored."
+ONLY_PROBES = (
+    "Only probes were left to verify the result, and a probe is held to a looser limit. "
+    "Give it more samples, or --data."
+)
+MADE_UP = "The inputs were made up. Give it samples or --data, since real inputs may need other nodes."
+NOTHING_UNSEEN = (
+    "A result was found, and no input is left that could verify it. Give it more samples, or --data."
+)
+NOT_PRUNED = "The budget ended the search early, so the result may restore more than it needs."
+NOTHING_TO_RESTORE = "No part of the candidate was found to differ from its baseline."
+
+
+def of_success(nodes: int, layers: int, of_layers: int, inputs: Inputs) -> str:
+    restored = f"Restored {counted(nodes, 'node')}, with {layers:,} of {counted(of_layers, 'layer')}."
+    counts = {"row": sum(one.count(seen=False) for one in inputs.rows)}
+    counts |= {"example": len(inputs.unseen), "probe": len(inputs.probes)}
+    unseen = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    return f"{restored} The result meets the goal on {unseen} that the search did not see."
+
+
+def only_everything(first: Verdict) -> str:
+    return f"Only restoring every layer meets the goal, so use the baseline. The candidate: {first.message}"
+
+
+def unreachable(last: Verdict) -> str:
+    return f"The goal cannot be met, even with everything restored. {last.message}"
+
+
+def unverified(last: Verdict) -> str:
+    return f"No result held on the inputs that the search had not seen. {last.message}"
+
+
+def out_of_budget(evaluations: int, last: Verdict) -> str:
+    lead = (
+        f"The budget ran out after {counted(evaluations, 'evaluation')}, with no verified result. Raise it."
+    )
+    return f"{lead} The last miss: {last.message}"
+
+
+def incomparable(verdict: Verdict) -> str:
+    return f"Nothing can be restored unless both models run, with ports that fit. {verdict.message}"
+
+
+def undivided(cause: str) -> str:
+    return f"The two graphs cannot be run node by node, which a repair needs. {cause}"
+
+
+def unnamed(labels: Sequence[str]) -> str:
+    return f"The baseline gives no name to {some(labels)}. A quantizer can exclude only a node that has one."

@@ -1,0 +1,1 @@
+"""The work behind `assay repair`. It decides here, and runs the models in the sandbox."""
