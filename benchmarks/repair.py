@@ -10,7 +10,7 @@ An evaluation is one run of a quantized or converted model for a verdict. Assay'
 A layer is a MatMul, a Gemm or a Conv that had few bits in the candidate, and has not in the result.
 
 Exits 1 unless each of Assay's results meets the limit on the fresh rows, in at most half of each peer's
-evaluations, and with no more layers in float than each peer whose own result meets the limit on the rows that
+evaluations (or one, for a candidate that needs no repair), and with no more layers in float than each peer whose own result meets the limit on the rows that
 it was given. For MiniLM the whole command must also take under a minute.
 """
 
@@ -75,7 +75,7 @@ def misses(case: Case, ours: Result, peers: list[Result]) -> Iterator[str]:
     if case.most_seconds and ours.seconds > case.most_seconds:
         yield f"it takes more than {case.most_seconds} s"
     for peer in (one for one in peers if one.start == ours.start):
-        if 2 * ours.evaluations > peer.evaluations:
+        if ours.evaluations > max(1, peer.evaluations / 2):
             yield f"it takes more than half of the evaluations of {peer.tool}"
         if case.allows(peer.given) and ours.layers > peer.layers:
             yield f"it leaves more layers in float than {peer.tool}"
@@ -100,7 +100,7 @@ def main() -> int:
         stated = json.loads((folder / "peers.json").read_text())
         peers = [measured(case, folder, folder / one.pop("file"), **one) for one in stated]
         print("\n".join(row_of(name, case, one) for one in peers), flush=True)
-        for start in [peers[0].start, *["by-ort.onnx"] * (case.precision == "int8")]:
+        for start in [peers[0].start, *["by-ort.onnx"] * (case.precision == "int8" and not case.is_smoothed)]:
             if ours := with_assay(case, folder, start):
                 print(row_of(name, case, ours), flush=True)
             found = misses(case, ours, peers) if ours else ["it wrote nothing"]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from operator import or_
 
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
 from assay.fidelity.repair import messages as say
@@ -177,7 +179,7 @@ class Rounds:
         self, found: Divided, ranking: Ranking, chosen: Chosen
     ) -> Iterator[tuple[tuple[str, ...], float | None]]:
         """The most useful first. They decide nothing, and run only on the rows that were studied."""
-        choices = list(ranking.steps(Chosen(), chosen))
+        choices = list(accumulate(ranking.places(chosen), or_))
         count, named = min(len(choices), _MOST_STEPS), set[str]()
         ends = [choices[math.ceil(step * len(choices) / count) - 1] for step in range(1, count + 1)]
         for end in [Chosen(), *ends]:

@@ -61,7 +61,7 @@ class _Divider:
         for place, names in enumerate(groups):
             for name in self._operands(names):
                 readers[name].add(place)
-        parts = tuple(map(self._part, groups))
+        parts = tuple(self._part(names, place_of) for names in groups)
         for name, source in reversed(self._sources.items()):
             readers[source] |= readers[name]
         conversions, taps = {}, dict[str, str]()
@@ -140,7 +140,7 @@ class _Divider:
                 group_of |= dict.fromkeys(steps, group)
         return groups
 
-    def _part(self, names: list[str]) -> Part:
+    def _part(self, names: list[str], place_of: Mapping[str, int]) -> Part:
         results = {name: self._pairs[name] for name in names}
         ours, theirs = self._steps(names), self._theirs.steps_for(results.values(), self._shared)
         named = [step for step in theirs if step.depth and self._has_floats(step)]
@@ -150,6 +150,9 @@ class _Divider:
             nodes=tuple(step.label for step in named if step.label in self._labels),
             results=results,
             labels=frozenset(label(node) for step in ours for node in within(step.node)),
+            follows=frozenset(
+                place_of[one] for one in map(self._root, self._operands(names)) if one in place_of
+            ),
             is_layer=not operators.isdisjoint(PRODUCTS)
             or any(_is_matrix(one) for one in _weights(self._theirs, theirs)),
             is_narrow=bool(forms) or any(map(self._is_between_quantizers, names)),

@@ -20,7 +20,7 @@ from assay.fidelity.repair.dividing import operands_of
 from assay.fidelity.repair.parts import Chosen, Division, Effect
 from assay.fidelity.rounding.matching import PRODUCTS
 from assay.fidelity.rounding.records import SHAPES
-from assay.formats.graph_index import GraphIndex, Step
+from assay.formats.graph_index import Step
 from assay.formats.values import Value, tensors_of
 from assay.outside_faults import raise_if_outside_fault
 from assay.runtime.tracing.kernels import Kernels
@@ -34,41 +34,47 @@ _MOST_CARRIED, _MOST_BYTES = 96, 2**30
 _EXACT = 2e-6
 
 
-@dataclass(eq=False)
-class _Error:
+@dataclass(frozen=True)
+class _Rounding:
     owners: Chosen
     results: Mapping[str, str]
     """The candidate's values at which it arises, each with the baseline's name."""
     known: Mapping[str, str]
-    """Those of its values that are taken from the baseline."""
+    """Those of the candidate's values that are taken from the baseline."""
+
+
+@dataclass(eq=False)
+class _Error:
+    """That of all the roundings with the same owners, on its way to the outputs."""
+
     values: dict[str, Value] = field(default_factory=dict)
-    """The baseline's that it has changed."""
+    """The baseline's that it has changed, and that are still to be read."""
     size: float = 0.0
-    at_outputs: float | None = None
+    """Where it arose, or after the last product that it has reached."""
+    final_size: float | None = None
 
 
 def measure_effects(baseline: Side, candidate: Side, division: Division, view: View) -> list[Effect]:
-    errors = list(_errors_in(division, candidate.index))
+    walk = _Walk(baseline, candidate, division, view)
     with np.errstate(all="ignore"):
-        _Walk(baseline, candidate, division, errors, view).run()
-    sizes = ((one, one.size if one.at_outputs is None else one.at_outputs) for one in errors)
-    return [Effect(one.owners, size**2) for one, size in sizes if one.size]
+        walk.run()
+    sizes = {key: one.size if one.final_size is None else one.final_size for key, one in walk.errors.items()}
+    return [Effect(owners, size**2) for owners, size in sizes.items()]
 
 
-def _errors_in(division: Division, index: GraphIndex) -> Iterator[_Error]:
+def _roundings_in(division: Division) -> Iterator[_Rounding]:
     pairs = division.pairs
-    # A part whose Relu has gone into its quantizer gives the baseline's value only after that.
     for place, part in enumerate(division.parts):
-        results = {
-            division.taps[theirs] if name in division.clamped else name: theirs
-            for name, theirs in part.results.items()
-        }
+        # A part whose Relu has gone into its quantizer gives the baseline's value only after that.
         inner = division.clamped.intersection(part.results)
+        results = {
+            division.taps[other] if name in inner else name: other for name, other in part.results.items()
+        }
         known = {name: one for name, one in pairs.items() if name not in inner} if inner else pairs
-        yield _Error(frozenset({place}), results, known)
+        yield _Rounding(frozenset({place}), results, known)
     for name, conversion in division.conversions.items():
         if conversion.rounds:
-            yield _Error(conversion.owners, {name: pairs[name]}, pairs)
+            yield _Rounding(conversion.owners, {name: pairs[name]}, pairs)
 
 
 class _Nodes:
@@ -92,34 +98,27 @@ class _Nodes:
 
 
 class _Walk:
-    def __init__(
-        self, baseline: Side, candidate: Side, division: Division, errors: list[_Error], view: View
-    ) -> None:
-        self._theirs, self._ours, self._types, self._view = (
-            _Nodes(baseline),
-            _Nodes(candidate),
-            division.types,
-            view,
-        )
-        self._values = dict(baseline.inputs)
+    def __init__(self, baseline: Side, candidate: Side, division: Division, view: View) -> None:
+        self._theirs, self._ours = _Nodes(baseline), _Nodes(candidate)
+        self._types, self._view, self._values = division.types, view, dict(baseline.inputs)
+        self.errors: dict[Chosen, _Error] = {}
         self._carried: list[_Error] = []
         steps = baseline.index.steps
         self._reads_left = Counter(name for step in steps for name in step.reads)
         self._needs_left: Counter[str] = Counter()
-        self._due: defaultdict[str, list[tuple[_Error, list[str]]]] = defaultdict(list)
+        self._due: defaultdict[str, list[tuple[_Rounding, list[str]]]] = defaultdict(list)
         places = {name: place for place, step in enumerate(steps) for name in step.writes}
-        for error in errors:
-            operands = operands_of(candidate.index, error.results, error.known, with_shapes=True)
-            needs = [*error.results.values(), *(error.known[name] for name in operands)]
-            self._needs_left.update(needs)
-            self._due[max(needs, key=lambda name: places.get(name, -1))].append((error, operands))
+        for one in _roundings_in(division):
+            operands = operands_of(candidate.index, one.results, one.known, with_shapes=True)
+            self._needs_left.update(needs := _needs(one, operands))
+            self._due[max(needs, key=lambda name: places.get(name, -1))].append((one, operands))
 
     def run(self) -> None:
         self._start_at(list(self._values))
         for step in self._theirs.index.steps:
             operands = self._theirs.operands(step, self._values)
             self._values |= self._theirs.run(step, operands)
-            for error in list(self._carried) if step.node.op_type not in SHAPES else ():
+            for error in self._carried if step.node.op_type not in SHAPES else ():
                 self._carry(error, step, operands)
             self._start_at(step.writes)
             self._note_outputs([name for name in step.writes if name in self._theirs.index.outputs])
@@ -127,27 +126,31 @@ class _Walk:
             self._release([*step.reads, *step.writes])
 
     def _start_at(self, names: list[str]) -> None:
-        for error, operands in (one for name in names for one in self._due.pop(name, ())):
-            values = {name: self._typed(name, self._values[error.known[name]]) for name in operands}
+        for one, operands in (due for name in names for due in self._due.pop(name, ())):
+            values = {name: self._typed(name, self._values[one.known[name]]) for name in operands}
             try:
-                for step in self._ours.index.steps_for(error.results, error.known):
+                for step in self._ours.index.steps_for(one.results, one.known):
                     values |= self._ours.run(step, self._ours.operands(step, values))
             except AssayError as failure:
                 raise_if_outside_fault(failure)
-                error.size = APART
+                self.errors[one.owners] = _Error(final_size=APART)
             else:
-                self._begin(error, {theirs: values[name] for name, theirs in error.results.items()})
-            needs = [*error.results.values(), *(error.known[name] for name in operands)]
-            self._needs_left.subtract(needs)
+                for name, other in one.results.items():
+                    self._add(one.owners, other, values[name])
+            self._needs_left.subtract(_needs(one, operands))
 
-    def _begin(self, error: _Error, results: Mapping[str, Value]) -> None:
-        for name, value in results.items():
-            expected = self._values[name]
-            if isinstance(value, np.ndarray) and isinstance(expected, np.ndarray):
-                value = value.astype(expected.dtype)
-            if (size := distance(value, expected)) > _EXACT:
-                error.values[name], error.size = value, max(error.size, size)
-        if error.values:
+    def _add(self, owners: Chosen, name: str, value: Value) -> None:
+        """`value` is the candidate's for the baseline's of that name."""
+        expected = self._values[name]
+        if (size := distance(value, expected)) <= _EXACT:
+            return
+        error = self.errors.setdefault(owners, _Error())
+        if isinstance(value, np.ndarray) and isinstance(expected, np.ndarray):
+            value, earlier = value.astype(expected.dtype), error.values.get(name)
+            if isinstance(earlier, np.ndarray) and earlier.shape == value.shape and value.dtype.kind == "f":
+                value = np.where(np.isfinite(expected), value + (earlier - expected), value)
+        error.values[name], error.size = value, max(error.size, size)
+        if error not in self._carried:
             self._carried.append(error)
 
     def _typed(self, name: str, value: Value) -> Value:
@@ -163,8 +166,7 @@ class _Walk:
             error.values |= (results := self._theirs.run(step, {**operands, **changed}))
         except AssayError as failure:  # Such as an index that the error has moved out of range.
             raise_if_outside_fault(failure)
-            error.size, error.at_outputs = APART, None
-            self._carried.remove(error)
+            error.values, error.final_size = {}, APART
             return
         if step.node.op_type in PRODUCTS:
             error.size = max(distance(one, self._values[name]) for name, one in results.items()) or error.size
@@ -175,23 +177,27 @@ class _Walk:
                 continue
             for error in self._carried:
                 own = self._view(name, error.values[name]) if name in error.values else expected
-                error.at_outputs = max(error.at_outputs or 0.0, distance(own, expected))
+                error.final_size = max(error.final_size or 0.0, distance(own, expected))
 
     def _release(self, names: list[str]) -> None:
         for name in (one for one in names if self._reads_left[one] <= 0):
             for error in self._carried:
                 error.values.pop(name, None)
-        unread = [
-            name for name in self._values if self._reads_left[name] <= 0 and self._needs_left[name] <= 0
-        ]
-        for name in unread:
+        for name in [
+            one for one in self._values if self._reads_left[one] <= 0 and self._needs_left[one] <= 0
+        ]:
             del self._values[name]
         self._carried = [one for one in self._carried if one.values]
         sizes = [
-            sum(it.nbytes for value in one.values.values() for it in tensors_of(value))
+            sum(tensor.nbytes for value in one.values.values() for tensor in tensors_of(value))
             for one in self._carried
         ]
         while len(sizes) > _MOST_CARRIED or (len(sizes) > 1 and sum(sizes) > _MOST_BYTES):
             del sizes[0]
             oldest = self._carried.pop(0)
-            oldest.values, oldest.at_outputs = {}, max(oldest.at_outputs or 0.0, oldest.size)
+            oldest.values, oldest.final_size = {}, max(oldest.final_size or 0.0, oldest.size)
+
+
+def _needs(rounding: _Rounding, operands: list[str]) -> list[str]:
+    """The baseline's values that measuring it takes."""
+    return [*rounding.results.values(), *(rounding.known[name] for name in operands)]

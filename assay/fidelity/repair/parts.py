@@ -17,6 +17,8 @@ class Part:
     """The baseline's name for each value that it gives."""
     labels: frozenset[str]
     """Those of the candidate's own nodes."""
+    follows: Chosen
+    """The parts whose results it reads."""
     is_layer: bool
     """It is a product, or reads a matrix of weights."""
     is_narrow: bool

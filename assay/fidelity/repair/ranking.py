@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from assay.fidelity.repair.parts import Chosen, Effect, Part
+from assay.topological import reachable
 
 # A node with no matrix adds no size and little time, but each one makes the answer longer.
 _COST_OF_OTHERS = 0.2
@@ -29,13 +30,10 @@ class Ranking:
         """The power of the error that remains."""
         return sum(power for group, power in self._powers.items() if not group <= chosen)
 
-    def steps(self, start: Chosen, among: Chosen | None = None) -> Iterator[Chosen]:
-        """Ever larger choices, which end with all of `among`. Parts that share a rounding come together."""
-        among = self.everything if among is None else among
+    def steps(self, start: Chosen) -> Iterator[Chosen]:
+        """Ever larger choices, which end with everything. Parts that share a rounding come together."""
         chosen = start
-        worth = {
-            group: self._worth(group, chosen) for group in self._powers if group <= among and group - chosen
-        }
+        worth = {group: self._worth(group, chosen) for group in self._powers if group - chosen}
         while worth:
             added = max(worth, key=worth.__getitem__) - chosen
             yield (chosen := chosen | added)
@@ -44,8 +42,19 @@ class Ranking:
                     worth.pop(group, None)
                 elif group in worth:
                     worth[group] = self._worth(group, chosen)
-        if among - chosen:
-            yield chosen | among
+        if self.everything - chosen:
+            yield chosen | self.everything
+
+    def places(self, chosen: Chosen) -> list[Chosen]:
+        """The parts that touch or share a rounding, together. The place that removes the most is first."""
+        links: defaultdict[int, set[int]] = defaultdict(set)
+        for place in chosen:
+            shared = (group for group in self._groups_of.get(place, ()) if group <= chosen)
+            for other in self._parts[place].follows.union(*shared) & chosen:
+                links[place].add(other)
+                links[other].add(place)
+        found = dict.fromkeys(frozenset(reachable([place], links.__getitem__)) for place in sorted(chosen))
+        return sorted(found, key=self.left)
 
     def _worth(self, group: Chosen, chosen: Chosen) -> float:
         added = group - chosen

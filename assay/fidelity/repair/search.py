@@ -8,7 +8,7 @@ from assay.fidelity.repair.parts import Chosen
 from assay.fidelity.repair.ranking import Ranking
 
 # A choice that is expected to have this many times the error that the goal allows is not tried.
-_HOPELESS = 30.0
+_HOPELESS = 10.0
 # Parts are dropped from the least useful on. After this many that are needed, so are the rest.
 _MOST_NEEDED_IN_A_ROW = 2
 # Where the goal gives no figure, each guess leaves this share of the error.
