@@ -3,15 +3,16 @@
     python benchmarks/repair.py FOLDER [CASE...]
 
 FOLDER is what repair_peers.py fills. Assay gets the peer's baseline, rows and limit, and the candidate that
-the peer starts from; for int8 it also gets that of ONNX Runtime's quantizer. Every result is then measured
-without Assay, on rows that no tool had, and float16 as a GPU computes it.
+the peer starts from. For int8 it also gets ONNX Runtime's quantization, from which NNCF can start only for
+MiniLM. Every result is then measured without Assay, also on rows that no tool had, and float16 as a GPU
+computes it.
 
 An evaluation is one run of a quantized or converted model for a verdict. Assay's include its verification.
 A layer is a MatMul, a Gemm or a Conv that had few bits in the candidate, and has not in the result.
 
 Exits 1 unless each of Assay's results meets the limit on the fresh rows, in at most half of each peer's
-evaluations (or one, for a candidate that needs no repair), and with no more layers in float than each peer whose own result meets the limit on the rows that
-it was given. For MiniLM the whole command must also take under a minute.
+evaluations (or in one, if the candidate needs no repair), and with no more layers in float than each peer
+whose own result meets the limit on the rows that it was given. MiniLM must also take under a minute.
 """
 
 import json
@@ -74,7 +75,7 @@ def misses(case: Case, ours: Result, peers: list[Result]) -> Iterator[str]:
         yield "it breaks the limit on the fresh rows"
     if case.most_seconds and ours.seconds > case.most_seconds:
         yield f"it takes more than {case.most_seconds} s"
-    for peer in (one for one in peers if one.start == ours.start):
+    for peer in [one for one in peers if one.start == ours.start] or peers:
         if ours.evaluations > max(1, peer.evaluations / 2):
             yield f"it takes more than half of the evaluations of {peer.tool}"
         if case.allows(peer.given) and ours.layers > peer.layers:
@@ -100,7 +101,7 @@ def main() -> int:
         stated = json.loads((folder / "peers.json").read_text())
         peers = [measured(case, folder, folder / one.pop("file"), **one) for one in stated]
         print("\n".join(row_of(name, case, one) for one in peers), flush=True)
-        for start in [peers[0].start, *["by-ort.onnx"] * (case.precision == "int8" and not case.is_smoothed)]:
+        for start in ["by-nncf.onnx", "by-ort.onnx"] if case.precision == "int8" else ["half.onnx"]:
             if ours := with_assay(case, folder, start):
                 print(row_of(name, case, ours), flush=True)
             found = misses(case, ours, peers) if ours else ["it wrote nothing"]

@@ -22,8 +22,6 @@ class Case:
     metric: str
     bound: float
     most_seconds: float | None = None
-    is_smoothed: bool = False
-    """NNCF applies SmoothQuant first, as it does by default to a transformer."""
 
     @property
     def limit(self) -> str:
@@ -59,7 +57,6 @@ CASES = {
     "deep-float16": Case("float16", "pooled_cosine", 0.999),
     "cnn-int8": Case("int8", "accuracy_drop", 0.01),
     "minilm-int8": Case("int8", "pooled_cosine", 0.99, most_seconds=60),
-    "minilm-smoothed": Case("int8", "pooled_cosine", 0.99, most_seconds=60, is_smoothed=True),
 }
 
 

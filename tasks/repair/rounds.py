@@ -17,6 +17,7 @@ from assay.fidelity.repair.rows import Rows
 from assay.fidelity.repair.search import BudgetSpentError, Reading, Search
 from assay.fidelity.repair.steps import Divided, divided, effects_on
 from assay.fidelity.results import Status, Verdict
+from assay.fidelity.rounding.gaps import decibels
 from assay.graph.queries import GraphError
 from assay.outside_faults import raise_if_outside_fault
 from assay.runtime.sandbox.parent import SandboxError
@@ -27,6 +28,8 @@ from assay.text import counted
 _MOST_ROUNDS = 4
 # After a result has missed a limit on unseen inputs, the next may keep this share of its error.
 _TIGHTER = 0.75
+# An estimate for the pooled output may be this much better than the figure for all its elements.
+_UNEXPLAINED_DB = 15.0
 _MOST_STEPS = 8
 
 
@@ -80,7 +83,7 @@ class Rounds:
             has_passed_seen = self.trials.goal.is_met_by(last.seen.verdict)
             if has_passed_seen:
                 self._show_the_search(last)
-            ranking = self._ranking(found)
+            ranking = self._ranking_for(found, chosen, last)
             if not (ranking.everything | self._reading(found, last).blamed) - chosen:
                 return _failed(
                     f"{say.NOTHING_TO_RESTORE} {last.verdict.message}"
@@ -139,6 +142,22 @@ class Rounds:
             shortfall = None
         return Reading(is_met, shortfall, Chosen(blamed))
 
+    def _ranking_for(self, found: Divided, chosen: Chosen, last: Assessment) -> Ranking:
+        """It also studies a row or an example that goes far worse than those that it has studied."""
+        rows, studied = list(self.inputs.rows), self.inputs.studied
+        for place, row in enumerate(last.spoiled_rows):
+            if row is not None:
+                rows[place] = own = replace(rows[place], shown=rows[place].shown | {row})
+                studied += (self.trials.run(Rows.call_of, own, self.trials.models[own.owner], row),)
+        self.inputs = replace(self.inputs, rows=tuple(rows), studied=studied)
+        ranking, sqnr_db = self._ranking(found), last.seen.metrics.get("sqnr_db", math.inf)
+        expected_db = -decibels(min(1.0, ranking.left(chosen)), 1.0)
+        worst = [one for one in self.inputs.seen if one.label == last.seen.worst_example]
+        if not (worst and max(sqnr_db, 0.0) < expected_db - _UNEXPLAINED_DB):
+            return ranking
+        self.inputs = replace(self.inputs, studied=(*studied, *worst))
+        return self._ranking(found)
+
     def _ranking(self, found: Divided) -> Ranking:
         trials = self.trials
         for call in (one for one in self.inputs.studied if one.label not in self._effects):
@@ -154,12 +173,6 @@ class Rounds:
         inputs, is_met = self.inputs.showing(last.failing), self.trials.goal.is_met_by
         if not (is_met(last.unseen.on_data) and is_met(last.whole.on_data)):
             inputs = replace(inputs, rows=tuple(one.widened() for one in inputs.rows))
-        for place, row in enumerate(last.spoiled_rows):
-            if row is not None:
-                rows = list(inputs.rows)
-                rows[place] = own = replace(rows[place], shown=rows[place].shown | {row})
-                call = self.trials.run(Rows.call_of, own, self.trials.models[own.owner], row)
-                inputs = replace(inputs, rows=tuple(rows), studied=(*inputs.studied, call))
         self.inputs = inputs
 
     def _success(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from assay.fidelity.locate.blame import Blame, Kind, Suspect
+from assay.fidelity.locate.counterparts import counterpart_of
 from assay.fidelity.locate.distances import APART
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.results import Against, ErrorPoint, Located, NodeCost
@@ -20,6 +21,7 @@ def record_of(blame: Blame, kind: Kind, suspect: Suspect, against: Against, writ
     """`written` is the candidate as its file has it, which an optimizer may have rewritten since."""
     theirs = blame.baseline.index.producers[blame.pairs[suspect.value]]
     step = _as_written(suspect, written)
+    counterpart = counterpart_of(blame, suspect, is_fault=kind == "fault")
     computed = {name for one in blame.baseline.index.steps for name in one.writes}
     ranked = blame.costliest[:_MOST_COSTS] if blame.changes_precision else []
     return Located(
@@ -27,9 +29,9 @@ def record_of(blame: Blame, kind: Kind, suspect: Suspect, against: Against, writ
         op_type=step.node.op_type,
         kind=kind,
         against=against,
-        message=_sentence(blame, kind, suspect, step, theirs),
+        message=_sentence(blame, kind, suspect, step, theirs, counterpart),
         output=suspect.value,
-        baseline_node=theirs.label,
+        baseline_node=counterpart.label,
         depth=_depth(blame, suspect.value),
         added=_rounded(suspect.added),
         inherited=_rounded(suspect.inherited),
@@ -44,6 +46,9 @@ def record_of(blame: Blame, kind: Kind, suspect: Suspect, against: Against, writ
                 op_type=one.step.node.op_type,
                 added=_rounded(one.added),
                 cost=_rounded(one.effect),
+                baseline_node=(
+                    counterpart if one == suspect else counterpart_of(blame, one, is_fault=False)
+                ).label,
             )
             for one in ranked
         ),
@@ -86,8 +91,10 @@ def _changed_weights(blame: Blame, suspects: list[Suspect]) -> list[str]:
     return list(changed)
 
 
-def _sentence(blame: Blame, kind: Kind, suspect: Suspect, step: Step, theirs: Step) -> str:
+def _sentence(blame: Blame, kind: Kind, suspect: Suspect, step: Step, theirs: Step, counterpart: Step) -> str:
     node = f"{step.label!r} ({step.node.op_type})"
+    if blame.changes_precision and counterpart.label != step.label:
+        node = f"{step.label!r} ({step.node.op_type}, for the baseline's {counterpart.label!r})"
     if kind == "amplifier":
         grown = blame.profile.errors[suspect.value]
         to = "another shape, or NaN" if grown == APART else f"{grown:.2g}"

@@ -52,6 +52,7 @@ class Figures:
     on_outputs: Verdict = _PASS
     on_data: Verdict = _PASS
     shortfall: float | None = None
+    worst_example: str | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -170,6 +171,7 @@ def _figures(
         worst([_PASS, *(verdict_on(diff, Policy()) for diff in diffs if goal.on_outputs)]),
         worst([_PASS, *verdicts_on(evaluations, on_data if evaluations else (), is_vouched_for=True)]),
         max((one for one in shortfalls if one is not None), default=None),
+        min(diffs, key=lambda one: one.sqnr_db).example if diffs else None,
     )
 
 

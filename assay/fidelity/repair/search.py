@@ -9,8 +9,8 @@ from assay.fidelity.repair.ranking import Ranking
 
 # A choice that is expected to have this many times the error that the goal allows is not tried.
 _HOPELESS = 10.0
-# Parts are dropped from the least useful on. After this many that are needed, so are the rest.
-_MOST_NEEDED_IN_A_ROW = 2
+# Once this many parts in a row are needed, within that factor of the estimate, so are the more useful ones.
+_MOST_NEEDED_IN_A_ROW, _FORESEEN = 2, 4.0
 # Where the goal gives no figure, each guess leaves this share of the error.
 _BLIND_SHARE = 0.05
 # After this many evaluations the estimates have not served, and the rest of the search is by halving.
@@ -83,33 +83,35 @@ class Search:
         return untried[min(max(at, least), len(untried) - 1)]
 
     def _prune(self) -> None:
-        """Drop each part that the goal can do without."""
-        needed, in_a_row = set[int](), 0
-        while (best := self.best) and (places := best - needed):
-            place = min(places, key=lambda one: (self._ranking.left(best - {one}), one))
-            if self._is_hopeless(without := best - {place}):
-                needed.add(place)
-            elif (reading := self._read(without)).is_met:
-                in_a_row = 0
+        """Drop each part that the goal can do without, the least useful first, and more at once as that works."""
+        needed, in_a_row, count = set[int](), 0, 1
+        while (best := self.best) and best - needed and in_a_row < _MOST_NEEDED_IN_A_ROW:
+            dropped = sorted(best - needed, key=lambda one: (self._ranking.left(best - {one}), one))[:count]
+            without = best.difference(dropped)
+            expected = self._expected(without)
+            reading = None if self._is_hopeless(without) else self._read(without)
+            if reading and reading.is_met:
+                in_a_row, count = 0, 2 * count
+            elif len(dropped) > 1:
+                count = len(dropped) // 2
             else:
-                needed.add(place)
-                in_a_row += not reading.blamed
-                if in_a_row == _MOST_NEEDED_IN_A_ROW:
-                    return
+                needed.update(dropped)
+                shortfall = reading and not reading.blamed and reading.shortfall
+                in_a_row += bool(shortfall and shortfall <= _FORESEEN * expected)
 
     def _is_hopeless(self, chosen: Chosen) -> bool:
         if chosen >= self._ranking.everything:
             return False
-        if self._ranking.left(chosen) > self._most_error:
-            return True
-        left = self._left(chosen)
-        for other, reading in self._readings.items():
-            if reading.blamed and reading.blamed.isdisjoint(chosen):
-                return True
-            known = self._left(other)
-            if not reading.is_met and known and (reading.shortfall or 0) * left > _HOPELESS * known:
-                return True
-        return False
+        is_blamed = any(one.blamed and one.blamed.isdisjoint(chosen) for one in self._readings.values())
+        return (
+            is_blamed or self._ranking.left(chosen) > self._most_error or self._expected(chosen) > _HOPELESS
+        )
+
+    def _expected(self, chosen: Chosen) -> float:
+        """Its shortfall, by the most hopeful of the evaluations so far. 0 if they do not tell."""
+        known = ((one.shortfall, self._left(other)) for other, one in self._readings.items())
+        scales = [shortfall / left for shortfall, left in known if shortfall and left]
+        return min(scales, default=0.0) * self._left(chosen)
 
     def _left(self, chosen: Chosen) -> float:
         """Most metrics get no worse once the error is as large as the output."""

@@ -1,0 +1,1 @@
+from tests.probes.conftest import in_process  # noqa: F401
