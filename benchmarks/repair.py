@@ -3,9 +3,8 @@
     python benchmarks/repair.py FOLDER [CASE...]
 
 FOLDER is what repair_peers.py fills. Assay gets the peer's baseline, rows and limit, and the candidate that
-the peer starts from. For int8 it also gets ONNX Runtime's quantization, from which NNCF can start only for
-MiniLM. Every result is then measured without Assay, also on rows that no tool had, and float16 as a GPU
-computes it.
+the peer starts from. For int8 it also gets ONNX Runtime's quantization, which NNCF cannot repair. Every
+result is then measured without Assay, also on rows that no tool had, and float16 as a GPU computes it.
 
 An evaluation is one run of a quantized or converted model for a verdict. Assay's include its verification.
 A layer is a MatMul, a Gemm or a Conv that had few bits in the candidate, and has not in the result.
@@ -75,7 +74,7 @@ def misses(case: Case, ours: Result, peers: list[Result]) -> Iterator[str]:
         yield "it breaks the limit on the fresh rows"
     if case.most_seconds and ours.seconds > case.most_seconds:
         yield f"it takes more than {case.most_seconds} s"
-    for peer in [one for one in peers if one.start == ours.start] or peers:
+    for peer in (one for one in peers if one.start == ours.start):
         if ours.evaluations > max(1, peer.evaluations / 2):
             yield f"it takes more than half of the evaluations of {peer.tool}"
         if case.allows(peer.given) and ours.layers > peer.layers:

@@ -57,6 +57,8 @@ CASES = {
     "deep-float16": Case("float16", "pooled_cosine", 0.999),
     "cnn-int8": Case("int8", "accuracy_drop", 0.01),
     "minilm-int8": Case("int8", "pooled_cosine", 0.99, most_seconds=60),
+    # NNCF's own quantization of MiniLM meets the limit above, so only this one makes it search.
+    "minilm-tight": Case("int8", "pooled_cosine", 0.999),
 }
 
 

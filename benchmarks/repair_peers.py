@@ -18,12 +18,10 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stdout
 from copy import deepcopy
-from functools import partial
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import nncf
@@ -32,7 +30,6 @@ import onnx
 import onnxruntime
 import torch
 from huggingface_hub import hf_hub_download
-from nncf.onnx.quantization import quantize_model
 from onnx import ModelProto, helper, numpy_helper, version_converter
 from onnxconverter_common import auto_mixed_precision, float16
 from onnxruntime import quantization
@@ -42,7 +39,6 @@ from tokenizers import Tokenizer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MODULES = "argparse collections csv email inspect json logging pathlib shutil statistics"
-UNFOLDED = {"AddQDQPairToWeight": True, "QuantizeBias": False}
 Made = tuple[ModelProto, Columns]
 """A baseline, and rows of which the tools get the first half."""
 
@@ -133,6 +129,7 @@ MAKERS: dict[str, Callable[[], Made]] = {
     "deep-float16": lambda: deep(1e5),
     "cnn-int8": cnn,
     "minilm-int8": minilm,
+    "minilm-tight": minilm,
 }
 
 
@@ -145,28 +142,18 @@ class Reader(quantization.CalibrationDataReader):
 
 
 def with_nncf(case: Case, folder: Path, baseline: ModelProto, rows: Columns) -> list[dict[str, object]]:
-    """From its own quantization, and for the transformer also from ONNX Runtime's.
-
-    In the other models ONNX Runtime quantizes the output and folds each Relu, which NNCF cannot undo.
-    """
+    """It can repair only its own quantization. ONNX Runtime's is made for Assay alone."""
     is_transformer = "attention_mask" in rows
     # A quantizer on the masked attention scores would spend its whole range on the mask.
-    quantize = partial(
-        quantization.quantize_static, op_types_to_quantize=["MatMul"] if is_transformer else None
+    kinds = ["MatMul"] if is_transformer else None
+    quantization.quantize_static(
+        folder / "model.onnx", folder / "by-ort.onnx", Reader(rows), op_types_to_quantize=kinds
     )
-    quantize(folder / "model.onnx", folder / "by-ort.onnx", Reader(rows))
-    # NNCF restores a weight by taking its quantizer away, so it needs the same model with floats stored.
-    with TemporaryDirectory() as scratch:
-        path = Path(scratch, "model.onnx")
-        quantize(folder / "model.onnx", path, Reader(rows), extra_options=UNFOLDED)
-        by_ort = onnx.shape_inference.infer_shapes(onnx.load(path))
-    for one in by_ort.graph.initializer:  # It expects to find scales and zero points declared.
-        by_ort.graph.value_info.append(helper.make_tensor_value_info(one.name, one.data_type, one.dims))
     items = [(one, output_of(baseline, one)) for one in batches_of(rows)]
     calibration, validation = (nncf.Dataset(items, lambda item: feed_of(item[0])) for _ in range(2))
-    options = {"model_type": nncf.ModelType.TRANSFORMER if is_transformer else None}
-    onnx.save(nncf.quantize(deepcopy(baseline), calibration, **options), folder / "by-nncf.onnx")
-    results, calls = [], 0
+    model_type = nncf.ModelType.TRANSFORMER if is_transformer else None
+    onnx.save(nncf.quantize(deepcopy(baseline), calibration, model_type=model_type), folder / "by-nncf.onnx")
+    calls = 0
 
     def validate(model: ModelProto, chosen: Iterable[tuple[Columns, np.ndarray]]) -> tuple[float, list]:
         nonlocal calls
@@ -175,16 +162,11 @@ def with_nncf(case: Case, folder: Path, baseline: ModelProto, rows: Columns) -> 
         scores = [case.scores(session.run(None, feed_of(one))[0], theirs, one) for one, theirs in chosen]
         return float(np.concatenate(scores).mean()), [float(one.mean()) for one in scores]
 
-    from_ort = patch.object(quantize_model, "quantize_impl", return_value=by_ort)
-    beginnings = {"by-nncf.onnx": nullcontext(), **({"by-ort.onnx": from_ort} if is_transformer else {})}
-    for start, beginning in beginnings.items():
-        calls, started = 0, (time.perf_counter(), time.process_time())
-        with beginning:
-            result = nncf.quantize_with_accuracy_control(
-                deepcopy(baseline), calibration, validation, validate, max_drop=case.most_drop, **options
-            )
-        results.append(kept(folder, "NNCF", start, result, calls, started))
-    return results
+    started = time.perf_counter(), time.process_time()
+    result = nncf.quantize_with_accuracy_control(
+        deepcopy(baseline), calibration, validation, validate, max_drop=case.most_drop, model_type=model_type
+    )
+    return [kept(folder, "NNCF", "by-nncf.onnx", result, calls, started)]
 
 
 def with_converter(case: Case, folder: Path, baseline: ModelProto, rows: Columns) -> list[dict[str, object]]:

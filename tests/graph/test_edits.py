@@ -47,6 +47,18 @@ def test_a_subgraph_returns_an_outer_value_through_a_node():
     assert result(built, c=True) == [-1, 4]
 
 
+def test_a_splice_adds_nodes_in_any_order_and_redirects_readers_at_once():
+    built = Built(CHAIN, w=W)
+    first = ir.node("Add", [built["a"], built["w"]])
+    second = ir.node("Mul", [first.outputs[0], built["x"]])
+    flipped = ir.node("Neg", [built["y"]])
+    g.splice(
+        built.graph, [flipped, second, first], {built["b"]: second.outputs[0], built["y"]: flipped.outputs[0]}
+    )
+    assert names(g.collect_orphans(built.graph)) == ["b"]
+    assert result(built) == [-4, 27]  # -((w - x) * x * w + w)
+
+
 def test_a_replacement_takes_the_place_and_the_names():
     built = Built(CHAIN, w=W)
     new = g.replace_node(built.graph, built.node("c"), ir.node("Sub", built.node("c").inputs))
@@ -107,6 +119,7 @@ def test_removing_a_holder_frees_what_its_subgraphs_captured():
         (lambda b: g.replace_input(b.graph, b.node("y"), 0, b["t"]), "y cannot read 't'"),
         (lambda b: g.replace_input(b.graph, b.node("y"), 2, b["x"]), "none has the index 2"),
         (lambda b: g.replace_all_uses(b.graph, b["a"], b["y"]), "cycle"),
+        (lambda b: g.splice(b.graph, [ir.node("Neg", [b["x"]])], {b["b"]: b["x"], b["a"]: b["y"]}), "cycle"),
         (lambda b: g.insert_node(b.graph, b.node("a")), "already in a graph"),
         (lambda b: g.insert_node(b.graph, ir.node("Neg", [ir.val("lost")])), "cannot read 'lost'"),
         (lambda b: g.insert_node(b.graph, ir.node("Neg", [b["x"]], name="a")), "already has a node 'a'"),

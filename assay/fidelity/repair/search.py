@@ -83,7 +83,7 @@ class Search:
         return untried[min(max(at, least), len(untried) - 1)]
 
     def _prune(self) -> None:
-        """Drop each part that the goal can do without, the least useful first, and more at once as that works."""
+        """Drop what the goal can do without: the least useful first, and more at once while that works."""
         needed, in_a_row, count = set[int](), 0, 1
         while (best := self.best) and best - needed and in_a_row < _MOST_NEEDED_IN_A_ROW:
             dropped = sorted(best - needed, key=lambda one: (self._ranking.left(best - {one}), one))[:count]

@@ -128,6 +128,9 @@ def test_quantization_ranks_the_layer_with_an_outlier_first(tmp_path, form):
     assert (found.kind, found.baseline_node, found.aligned) == ("cost", "node-m2", 1)
     assert found.node.startswith("node-m2")
     assert "MatMul" in found.op_type
+    assert "'node-m2'" in found.message
+    assert found.costliest[0].baseline_node == "node-m2"
+    assert {one.baseline_node for one in found.costliest} <= {node.name for node in source.graph.node}
     costs = [one.cost for one in found.costliest]
     assert costs == sorted(costs, reverse=True)
     assert costs[0] > 3 * costs[1] > 0
