@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 Columns = dict[str, np.ndarray]
 
 PRODUCTS = ("MatMul", "Gemm", "Conv")
+KEEP_CODES = ("Flatten", "MaxPool", "Reshape", "Transpose")
 BATCH = 32
 
 
@@ -91,13 +92,13 @@ def output_of(model: onnx.ModelProto, rows: Columns, *, as_a_gpu: bool = False) 
 
 def narrow_layers(model: onnx.ModelProto) -> int:
     """How many products have both operands in int8, or a weight in float16."""
-    producers = {name: node.op_type for node in model.graph.node for name in node.output}
+    producers = {name: node for node in model.graph.node for name in node.output}
     halves = {one.name for one in model.graph.initializer if one.data_type == onnx.TensorProto.FLOAT16}
 
-    def is_narrow(node: onnx.NodeProto) -> bool:
-        if node.input[1] in halves:
-            return True
-        sources = [producers.get(name) for name in node.input[:2]]
-        return sources == ["DequantizeLinear"] * 2
+    def is_decoded(name: str) -> bool:
+        while (node := producers.get(name)) and node.op_type in KEEP_CODES:
+            name = node.input[0]
+        return node is not None and node.op_type == "DequantizeLinear"
 
-    return sum(is_narrow(node) for node in model.graph.node if node.op_type in PRODUCTS)
+    products = (node for node in model.graph.node if node.op_type in PRODUCTS)
+    return sum(node.input[1] in halves or all(map(is_decoded, node.input[:2])) for node in products)

@@ -20,7 +20,7 @@ from assay.fidelity.repair.goal import Goal
 from assay.fidelity.repair.inputs import Inputs, Models, gather_inputs
 from assay.fidelity.repair.models import Remembered
 from assay.fidelity.repair.rows import Rows
-from assay.fidelity.repair.steps import costs_of, data_files_of
+from assay.fidelity.repair.work import costs_of, data_files_of
 from assay.fidelity.results import Cost, Status, Verdict, verdict_for
 from assay.fidelity.side_by_side import Role
 from assay.runtime.models.onnx import OnnxFile

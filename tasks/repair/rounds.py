@@ -15,7 +15,7 @@ from assay.fidelity.repair.parts import Chosen, Effect
 from assay.fidelity.repair.ranking import Ranking
 from assay.fidelity.repair.rows import Rows
 from assay.fidelity.repair.search import BudgetSpentError, Reading, Search
-from assay.fidelity.repair.steps import Divided, divided, effects_on
+from assay.fidelity.repair.work import Divided, divided, effects_on
 from assay.fidelity.results import Status, Verdict
 from assay.fidelity.rounding.gaps import decibels
 from assay.graph.queries import GraphError

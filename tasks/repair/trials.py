@@ -11,7 +11,7 @@ from assay.fidelity.repair.files import write_alone
 from assay.fidelity.repair.goal import Assessment, Goal, assess, sqnr_of, verify
 from assay.fidelity.repair.inputs import Inputs, Models
 from assay.fidelity.repair.parts import Chosen
-from assay.fidelity.repair.steps import Divided, write_choice
+from assay.fidelity.repair.work import Divided, write_choice
 from assay.fidelity.results import Status, Verdict, verdict_for
 from assay.fidelity.side_by_side import RUNS, Call
 from assay.graph.queries import GraphError

@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx import version_converter
 
-from assay.fidelity.repair.steps import divided, write_choice
+from assay.fidelity.repair.work import divided, write_choice
 from assay.fidelity.side_by_side import Call
 from assay.formats.values import Example
 from assay.runtime.models.onnx import OnnxFile
@@ -102,3 +102,14 @@ def test_renamed_nodes_and_ports_are_followed(tmp_path):
     path = restoring(tmp_path, split(tmp_path, network(), candidate, {"x": ROWS}))
     assert [one.name for one in onnx.load(path).graph.output] == [names["y"]]
     np.testing.assert_array_equal(output_of(path, {names["x"]: ROWS}), output_of(network(), {"x": ROWS}))
+
+
+def test_a_quantizer_that_stands_before_a_reshape_goes_with_the_layer_after_it(tmp_path):
+    text = "(float[N,32] x) => (float[N,32] y) { [first] a = MatMul(x, w0) %s [second] y = MatMul(f, %s) }"
+    baseline = network(text % ("[flat] f = Flatten(a)", "w1"))
+    quantizers = """step = Constant<value_float=0.05>()  zero = Constant<value=int8 {0}>()
+        q = QuantizeLinear(a, step, zero)  d = DequantizeLinear(q, step, zero)  [flat] f = Flatten(d)
+        codes = QuantizeLinear(w1, step, zero)  weight = DequantizeLinear(codes, step, zero)"""
+    found = split(tmp_path, baseline, network(text % (quantizers, "weight")), {"x": ROWS})
+    assert [part.nodes for part in found.division.parts if part.is_narrow] == [("second",)]
+    assert operators_in(onnx.load(restoring(tmp_path, found, ["second"]))) == operators_in(baseline)

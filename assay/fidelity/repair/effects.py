@@ -16,7 +16,7 @@ from onnx import helper
 from assay.errors import AssayError
 from assay.fidelity.locate.distances import APART, distance
 from assay.fidelity.locate.stepwise import Side
-from assay.fidelity.repair.dividing import operands_of
+from assay.fidelity.repair.cuts import operands_of
 from assay.fidelity.repair.parts import Chosen, Division, Effect
 from assay.fidelity.rounding.matching import PRODUCTS
 from assay.fidelity.rounding.records import SHAPES

@@ -16,7 +16,7 @@ class Part:
     results: Mapping[str, str]
     """The baseline's name for each value that it gives."""
     labels: frozenset[str]
-    """Those of the candidate's own nodes."""
+    """Those of the candidate's own nodes, and of the quantizers that are there for it."""
     follows: Chosen
     """The parts whose results it reads."""
     is_layer: bool

@@ -13,6 +13,7 @@ from assay.fidelity.evaluation.feeding import MASKS
 from assay.fidelity.evaluation.scores import _pooled
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.ports import example_for, paired_names, paired_outputs
+from assay.fidelity.repair.cuts import Cuts
 from assay.fidelity.repair.dividing import divide
 from assay.fidelity.repair.effects import View, measure_effects
 from assay.fidelity.repair.files import write_trial
@@ -59,7 +60,7 @@ def divided(models: Models, call: Call) -> Divided:
     pairs = paired_values(graphs.baseline, graphs.candidate, Trial(theirs, ours, outputs), candidate.target)
     pairs |= paired_names(list(ours.inputs), list(theirs.inputs), is_same)
     pairs |= {own: name for name, own in outputs.items()}
-    return Divided(graphs, divide(*_sides(models, graphs, call), pairs, graphs.labels))
+    return Divided(graphs, divide(Cuts(*_sides(models, graphs, call), pairs), graphs.labels))
 
 
 def effects_on(models: Models, found: Divided, goal: Goal, inputs: Inputs, call: Call) -> list[Effect]:
