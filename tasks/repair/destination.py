@@ -55,13 +55,16 @@ def name_for(out: Path) -> str:
 def deliver(model: Path, out: Path) -> None:
     """The data goes first, so the model never appears without it."""
     data = model.with_name(f"{model.name}.data")
-    written = []
+    if has_data := data.exists():
+        _copy(data, out.with_name(data.name))
     try:
-        for source, target in [(data, out.with_name(data.name))] * data.exists() + [(model, out)]:
-            with source.open("rb") as content, replacing(target) as file:
-                shutil.copyfileobj(content, file)
-            written.append(target)
+        _copy(model, out)
     except BaseException:
-        for target in written:
-            target.unlink(missing_ok=True)
+        if has_data:
+            out.with_name(data.name).unlink(missing_ok=True)
         raise
+
+
+def _copy(source: Path, target: Path) -> None:
+    with source.open("rb") as content, replacing(target) as file:
+        shutil.copyfileobj(content, file)

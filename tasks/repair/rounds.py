@@ -10,7 +10,7 @@ from operator import or_
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
 from assay.fidelity.repair import messages as say
 from assay.fidelity.repair.goal import Assessment
-from assay.fidelity.repair.inputs import Inputs
+from assay.fidelity.repair.inputs import Inputs, with_unseen_rows
 from assay.fidelity.repair.parts import Chosen, Effect
 from assay.fidelity.repair.ranking import Ranking
 from assay.fidelity.repair.rows import Rows
@@ -81,21 +81,13 @@ class Rounds:
         chosen, last = Chosen(), first
         for _ in range(_MOST_ROUNDS):
             has_passed_seen = self.trials.goal.is_met_by(last.seen.verdict)
-            if has_passed_seen:
-                self._show_the_search(last)
+            self._show_the_search(last, has_passed_seen)
             ranking = self._ranking_for(found, chosen, last)
             if not (ranking.everything | self._reading(found, last).blamed) - chosen:
-                return _failed(
-                    f"{say.NOTHING_TO_RESTORE} {last.verdict.message}"
-                    if not chosen
-                    else say.unverified(last.verdict),
-                    first,
-                )
+                return _failed(say.unreachable(last.verdict), first)
             is_near = has_passed_seen and chosen and (last.unseen.shortfall or 0) > 1
-            best = self._search(
-                found, ranking, chosen, last, ranking.left(chosen) * _TIGHTER if is_near else math.inf
-            )
-            if best is None:
+            most_error = ranking.left(chosen) * _TIGHTER if is_near else math.inf
+            if (best := self._search(found, ranking, chosen, last, most_error)) is None:
                 return _failed(say.unreachable(self._miss), first)
             if _is_everything(found, ranking, chosen := best):
                 return _failed(say.only_everything(first.verdict), first)
@@ -103,7 +95,7 @@ class Rounds:
             if not (has_unseen or self.inputs.probes):
                 return Found(Verdict(Status.INCONCLUSIVE, say.NOTHING_UNSEEN), first)
             last = self.trials.verify(found, chosen, self.inputs)
-            self._report("the same on all inputs", last)
+            self._report("the best so far, on all inputs", last)
             if self.trials.goal.is_met_by(last.verdict):
                 self.warnings += [] if has_unseen else [say.ONLY_PROBES]
                 return self._success(found, ranking, chosen, first, last)
@@ -143,19 +135,13 @@ class Rounds:
         return Reading(is_met, shortfall, Chosen(blamed))
 
     def _ranking_for(self, found: Divided, chosen: Chosen, last: Assessment) -> Ranking:
-        """It also studies a row or an example that goes far worse than those that it has studied."""
-        rows, studied = list(self.inputs.rows), self.inputs.studied
-        for place, row in enumerate(last.spoiled_rows):
-            if row is not None:
-                rows[place] = own = replace(rows[place], shown=rows[place].shown | {row})
-                studied += (self.trials.run(Rows.call_of, own, self.trials.models[own.owner], row),)
-        self.inputs = replace(self.inputs, rows=tuple(rows), studied=studied)
+        """It also studies a seen example that goes far worse than those that it has studied."""
         ranking, sqnr_db = self._ranking(found), last.seen.metrics.get("sqnr_db", math.inf)
         expected_db = -decibels(min(1.0, ranking.left(chosen)), 1.0)
         worst = [one for one in self.inputs.seen if one.label == last.seen.worst_example]
         if not (worst and max(sqnr_db, 0.0) < expected_db - _UNEXPLAINED_DB):
             return ranking
-        self.inputs = replace(self.inputs, studied=(*studied, *worst))
+        self.inputs = replace(self.inputs, studied=(*self.inputs.studied, *worst))
         return self._ranking(found)
 
     def _ranking(self, found: Divided) -> Ranking:
@@ -168,11 +154,20 @@ class Rounds:
         effects = (replace(one, power=one.power / count) for own in self._effects.values() for one in own)
         return Ranking(found.division.parts, effects)
 
-    def _show_the_search(self, last: Assessment) -> None:
-        """Give it what a model failed on, after it had met the limits on all that the search sees."""
-        inputs, is_met = self.inputs.showing(last.failing), self.trials.goal.is_met_by
-        if not (is_met(last.unseen.on_data) and is_met(last.whole.on_data)):
-            inputs = replace(inputs, rows=tuple(one.widened() for one in inputs.rows))
+    def _show_the_search(self, last: Assessment, has_passed_seen: bool) -> None:
+        """Give it a row that went to NaN, and what a model failed on after passing all that it sees."""
+        trials, is_met = self.trials, self.trials.goal.is_met_by
+        inputs = self.inputs.showing(last.failing) if has_passed_seen else self.inputs
+        rows, studied = list(inputs.rows), inputs.studied
+        if has_passed_seen and not (is_met(last.unseen.on_data) and is_met(last.whole.on_data)):
+            rows = [one.widened() for one in rows]
+        for place, row in enumerate(last.spoiled_rows):
+            if row is not None:
+                rows[place] = own = rows[place].showing([row])
+                studied += (trials.run(Rows.call_of, own, trials.models[own.owner], row),)
+        inputs = replace(inputs, rows=tuple(rows), studied=studied)
+        if trials.goal.on_outputs and inputs.rows != self.inputs.rows:
+            inputs = trials.run(with_unseen_rows, trials.models, inputs)
         self.inputs = inputs
 
     def _success(

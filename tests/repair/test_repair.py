@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -137,6 +139,36 @@ def test_a_result_that_fails_on_an_unseen_sample_is_searched_again(tmp_path):
     assert layers_of(result) == ["fc0", "fc1", "fc2", "fc3"]
     assert sum("on all inputs" in line for line in lines) == 2
     assert sqnr_db(result.out, later, {"x": rows(64, 9) * 60}, as_a_gpu=True) >= 30
+
+
+def test_a_limit_on_outputs_is_held_on_the_rows_of_a_data_set_beyond_its_first(tmp_path):
+    baseline = deep(2e3, places=(2,))
+    x = rows(200, 3)
+    x[150] = x[151] * 40
+    np.savez(data := tmp_path / "rows.npz", x=x)
+    candidate = half(deep(2e3, places=(2,)))
+    result = repaired(tmp_path / "m", baseline, candidate, samples=False, limit="sqnr_db >= 40", data=data)
+    assert layers_of(result) == ["fc2", "fc3"]
+    # Of 100 unseen rows, those in the batch that failed are unseen no more.
+    assert 0 < int(re.search(r"on (\d+) rows that", result.message)[1]) <= 64
+
+
+def test_the_user_s_own_metric_can_be_the_goal(tmp_path):
+    baseline, x = deep(), rows(12, 3)
+    np.savez(data := tmp_path / "rows.npz", x=x, labels=output_of(baseline, {"x": x}))
+    (tmp_path / "metric.py").write_text(
+        "import numpy\n"
+        "def error(outputs, labels):\n"
+        "    return numpy.abs(numpy.array([one['y'] for one in outputs]) - labels).mean()"
+    )
+    stated = assay.ModelSettings(metric=f"{tmp_path}/metric.py:error", lower_is_better=True)
+    options = {"settings": assay.Settings(probes=False, models={"*": stated}), "data": data, "samples": False}
+    result = repaired(
+        tmp_path / "m", baseline, variant_of(baseline, "dynamic"), limit="score <= 0.1", **options
+    )
+    assert layers_of(result) == ["fc1", "fc2"]
+    fresh = {"x": rows(64, 4)}
+    assert np.abs(output_of(result.out, fresh) - output_of(baseline, fresh)).mean() <= 0.1
 
 
 def test_a_good_candidate_is_written_as_it_is(tmp_path):

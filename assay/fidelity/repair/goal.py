@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from assay.errors import UsageError
-from assay.fidelity.checks.candidate import of_side, verdict_of
+from assay.fidelity.checks.candidate import _new_flaws, of_side, verdict_of
 from assay.fidelity.checks.labels import judged_on_data
 from assay.fidelity.checks.variant import Judged, Pair, judge_pair
 from assay.fidelity.diffs import OutputDiff
@@ -110,7 +110,12 @@ def verify(goal: Goal, models: Models, inputs: Inputs, is_searched: bool) -> Ass
     for limit in (one for one in goal.on_data if not any(one.metric in it.metrics for it in on_all)):
         raise UsageError(unapplied(limit, on_all))
     judged = _judged(goal, models, inputs.calls, on_all)
+    judged.faults += _new_flaws(dict(models)) if inputs.probes else ()
     verdicts = [verdict_of(judged), whole.verdict, *[unseen.verdict] * is_searched]
+    if inputs.rows and all(map(goal.is_met_by, verdicts)):
+        plain = _figures(goal, (), [rows.as_compared(models) for rows in inputs.rows])
+        whole = replace(whole, on_data=plain.on_data)
+        verdicts.append(plain.verdict)
     return Assessment(
         worst([one for one in verdicts if not goal.is_met_by(one)] or verdicts[:1]),
         seen,

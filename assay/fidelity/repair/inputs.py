@@ -8,10 +8,11 @@ import numpy as np
 
 from assay.errors import RunError
 from assay.fidelity.checks.candidate import _calls, _probes, of_side
+from assay.fidelity.evaluation.plans import _FIRST_ROWS
 from assay.fidelity.metrics.tensors import nonfinite_fraction
 from assay.fidelity.ports import example_for
 from assay.fidelity.probe_limits import Chosen
-from assay.fidelity.repair.rows import Rows
+from assay.fidelity.repair.rows import Rows, RowsCall
 from assay.fidelity.results import Verdict
 from assay.fidelity.side_by_side import Call, Compared, Role
 from assay.formats.values import Example
@@ -26,7 +27,7 @@ _OTHER_DRAWS = 7
 _BATCHES, _BATCH_ROWS = 4, 64
 _ROWS_FOR_LAYERS = 8
 # Each rounding is carried to the outputs separately, so that is done on few rows.
-_STUDIED_TOKENS, _STUDIED_NUMBERS, _LEAST_ROWS_OF_TOKENS, _MOST_STUDIED_ROWS = 2**8, 2**17, 2, 64
+_STUDIED_TOKENS, _STUDIED_NUMBERS, _LEAST_ROWS_OF_TOKENS, _MOST_STUDIED_ROWS = 2**8, 2**19, 2, 64
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,28 @@ class Inputs:
         return *self.as_compared, *self.seen, *self.unseen, *self.probes
 
     def showing(self, labels: Collection[str]) -> "Inputs":
-        """With the first of those examples among the seen ones."""
+        """With the first of those examples among the seen ones, and so all the rows that it has."""
         hidden = (*self.unseen, *self.probes, *self.as_compared)
         if (call := next((one for one in hidden if one.label in labels), None)) is None:
             return self
+        moved, rows = [call], self.rows
+        if isinstance(call, RowsCall):
+            rows = tuple(one.showing(call.rows) if one.data.name == call.data else one for one in rows)
+        elif any(one is call for one in self.as_compared):  # The unseen samples are its pieces.
+            moved += (one for one in self.unseen if not isinstance(one, RowsCall))
         unseen, probes, as_compared = (
-            tuple(one for one in calls if one is not call)
+            tuple(one for one in calls if not any(one is other for other in moved))
             for calls in (self.unseen, self.probes, self.as_compared)
         )
-        return Inputs((*self.seen, call), unseen, probes, as_compared, self.rows, (*self.studied, call))
+        return Inputs((*self.seen, *moved), unseen, probes, as_compared, rows, (*self.studied, call))
+
+
+def with_unseen_rows(models: Models, inputs: Inputs) -> Inputs:
+    """For limits on outputs: with batches of the rows that the search has not seen by now."""
+    unseen = [one for one in inputs.unseen if not isinstance(one, RowsCall)]
+    for one in inputs.rows:
+        unseen += one.calls(models[one.owner], seen=False, most=_BATCHES, size=_BATCH_ROWS)
+    return replace(inputs, unseen=tuple(unseen))
 
 
 def gather_inputs(
@@ -73,7 +87,10 @@ def gather_inputs(
     if own[0].example.made_up:
         draws = [*own, *_other_draws(models["baseline"], own[0])]
         seen, unseen, whole = draws[::2], draws[1::2], []
-    elif own[0] is not first_rows:
+    elif (call := own[0]) is first_rows:  # It is some of the first rows of the first data set.
+        first = frozenset(range(_FIRST_ROWS))
+        whole = [RowsCall(call.label, call.example, call.owner, data=rows[0].data.name, rows=first)]
+    else:
         pieces = own if len(own) > 1 else _pieces(models, own[0])
         seen, unseen, whole = pieces[::2], pieces[1::2], own * (len(pieces) > len(own))
     studied = [_fewer_rows(models, one) for one in seen[:1]]
@@ -82,10 +99,10 @@ def gather_inputs(
         studied = [_fewer_rows(models, max(calls, key=_elements))]
         if has_output_limits:
             seen += calls
-            unseen += one.calls(models[one.owner], seen=False, most=_BATCHES, size=_BATCH_ROWS)
         elif not seen:
             seen += one.calls(models[one.owner], seen=True, most=1, size=_ROWS_FOR_LAYERS)
-    return Inputs(tuple(seen), tuple(unseen), tuple(probes), tuple(whole), rows, tuple(studied)), warnings
+    inputs = Inputs(tuple(seen), tuple(unseen), tuple(probes), tuple(whole), rows, tuple(studied))
+    return with_unseen_rows(models, inputs) if has_output_limits else inputs, warnings
 
 
 def _other_draws(baseline: OnnxFile, first: Call) -> Iterator[Call]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from assay.fidelity.repair.inputs import Inputs
+from assay.fidelity.repair.rows import RowsCall
 from assay.fidelity.results import Verdict
 from assay.text import counted, some
 
@@ -16,14 +17,17 @@ NOTHING_UNSEEN = (
     "A result was found, and no input is left that could verify it. Give it more samples, or --data."
 )
 NOT_PRUNED = "The budget ended the search early, so the result may restore more than it needs."
-NOTHING_TO_RESTORE = "No part of the candidate was found to differ from its baseline."
 
 
 def of_success(nodes: int, layers: int, of_layers: int, inputs: Inputs) -> str:
     restored = f"Restored {counted(nodes, 'node')}, with {layers:,} of {counted(of_layers, 'layer')}."
     counts = {"row": sum(one.count(seen=False) for one in inputs.rows)}
-    counts |= {"example": len(inputs.unseen), "probe": len(inputs.probes)}
-    unseen = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    counts |= {
+        "example": sum(not isinstance(one, RowsCall) for one in inputs.unseen),
+        "probe": len(inputs.probes),
+    }
+    *others, last = (counted(count, noun) for noun, count in counts.items() if count)
+    unseen = f"{', '.join(others)} and {last}" if others else last
     return f"{restored} The result meets the goal on {unseen} that the search did not see."
 
 

@@ -1,6 +1,6 @@
 """The rows of a data set, of which a search sees some and the others verify its result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -10,7 +10,7 @@ from assay.fidelity.evaluation.estimates import evaluation_of
 from assay.fidelity.evaluation.feeding import Batch, Feeder, alike_rows
 from assay.fidelity.evaluation.functions import scored_by
 from assay.fidelity.evaluation.plans import Plan
-from assay.fidelity.evaluation.running import _Runner
+from assay.fidelity.evaluation.running import _Runner, tally_of
 from assay.fidelity.evaluation.scores import scores_of
 from assay.fidelity.evaluation.tallies import Tally
 from assay.fidelity.results import Evaluation
@@ -43,13 +43,16 @@ class Rows:
         """The search also gets half of the rows that it has not seen."""
         return replace(self, unseen_share=self.unseen_share / 2)
 
+    def showing(self, rows: Iterable[int]) -> "Rows":
+        return replace(self, shown=self.shown.union(rows))
+
     def batches(self, *, seen: bool) -> Iterator[Batch]:
         for chunk in self.data.chunks(self.plan.columns, range(self.plan.rows), self.plan.chunk):
             for alike in alike_rows(chunk, self.plan.inputs.values()):
                 if (places := np.flatnonzero(self.is_seen(alike.rows) == seen)).size:
                     yield alike.part(places)
 
-    def calls(self, owner: OnnxFile, *, seen: bool, most: int, size: int) -> list[Call]:
+    def calls(self, owner: OnnxFile, *, seen: bool, most: int, size: int) -> list["RowsCall"]:
         """The first `most` batches of at most `size` rows, as examples."""
         feeder = Feeder(owner, self.plan.inputs, self.data.name)
         cut = (
@@ -71,6 +74,11 @@ class Rows:
                 tally.add(self.plan, batch, scores_of(self.plan, runner.answered(batch)))
         return tally
 
+    def as_compared(self, models: Mapping[Role, OnnxFile]) -> Evaluation:
+        """Of all rows, in the batches of `assay compare`. Dynamic quantization depends on those."""
+        tally = tally_of(models, self.owner, self.data, self.plan, range(self.plan.rows))
+        return evaluation_of(self.data.name, self.plan, tally, baseline="baseline", is_private=False)
+
     def evaluation(self, *tallies: Tally) -> Evaluation | None:
         """Of those rows together. None if there are none."""
         whole = Tally()
@@ -83,11 +91,17 @@ class Rows:
             whole = Tally(sums=whole.sums | scored_by(plan.function, whole.kept, ["baseline", "candidate"]))
         return evaluation_of(self.data.name, plan, whole, baseline="baseline", is_private=False)
 
-    def _call(self, owner: OnnxFile, feeder: Feeder, batch: Batch) -> Call:
-        name = f"{self.data.name}, row {batch.rows[0]:,}" + f" and {len(batch.rows) - 1:,} more" * (
-            len(batch.rows) > 1
-        )
-        return Call(name, owner.described(replace(feeder.example(batch), name=name)), self.owner)
+    def _call(self, owner: OnnxFile, feeder: Feeder, batch: Batch) -> "RowsCall":
+        first, *others = rows = batch.rows.tolist()
+        name = f"{self.data.name}, row {first:,}" + f" and {len(others):,} more" * bool(others)
+        example = owner.described(replace(feeder.example(batch), name=name))
+        return RowsCall(name, example, self.owner, data=self.data.name, rows=frozenset(rows))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowsCall(Call):
+    data: str
+    rows: frozenset[int]
 
 
 def _cut(batch: Batch, size: int) -> Iterator[Batch]:
