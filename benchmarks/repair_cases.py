@@ -23,6 +23,8 @@ class Case:
     metric: str
     bound: float
     most_seconds: float | None = None
+    is_smoothed: bool = True
+    """NNCF applies SmoothQuant to a transformer first, as it does by default."""
 
     @property
     def limit(self) -> str:
@@ -59,7 +61,7 @@ CASES = {
     "cnn-int8": Case("int8", "accuracy_drop", 0.01),
     "minilm-int8": Case("int8", "pooled_cosine", 0.99, most_seconds=60),
     # NNCF's own quantization of MiniLM meets the limit above, so only this one makes it search.
-    "minilm-tight": Case("int8", "pooled_cosine", 0.999),
+    "minilm-unsmoothed": Case("int8", "pooled_cosine", 0.995, is_smoothed=False),
 }
 
 

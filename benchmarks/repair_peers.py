@@ -129,7 +129,7 @@ MAKERS: dict[str, Callable[[], Made]] = {
     "deep-float16": lambda: deep(1e5),
     "cnn-int8": cnn,
     "minilm-int8": minilm,
-    "minilm-tight": minilm,
+    "minilm-unsmoothed": minilm,
 }
 
 
@@ -151,8 +151,13 @@ def with_nncf(case: Case, folder: Path, baseline: ModelProto, rows: Columns) -> 
     )
     items = [(one, output_of(baseline, one)) for one in batches_of(rows)]
     calibration, validation = (nncf.Dataset(items, lambda item: feed_of(item[0])) for _ in range(2))
-    model_type = nncf.ModelType.TRANSFORMER if is_transformer else None
-    onnx.save(nncf.quantize(deepcopy(baseline), calibration, model_type=model_type), folder / "by-nncf.onnx")
+    options = {"model_type": nncf.ModelType.TRANSFORMER if is_transformer else None}
+    advanced = nncf.AdvancedQuantizationParameters()
+    if not case.is_smoothed:
+        advanced.smooth_quant_alphas = nncf.AdvancedSmoothQuantParameters(convolution=-1, matmul=-1)
+    start = nncf.quantize(deepcopy(baseline), calibration, advanced_parameters=deepcopy(advanced), **options)
+    onnx.save(start, folder / "by-nncf.onnx")
+    options |= {"max_drop": case.most_drop, "advanced_quantization_parameters": advanced}
     calls = 0
 
     def validate(model: ModelProto, chosen: Iterable[tuple[Columns, np.ndarray]]) -> tuple[float, list]:
@@ -164,7 +169,7 @@ def with_nncf(case: Case, folder: Path, baseline: ModelProto, rows: Columns) -> 
 
     started = time.perf_counter(), time.process_time()
     result = nncf.quantize_with_accuracy_control(
-        deepcopy(baseline), calibration, validation, validate, max_drop=case.most_drop, model_type=model_type
+        deepcopy(baseline), calibration, validation, validate, **options
     )
     return [kept(folder, "NNCF", "by-nncf.onnx", result, calls, started)]
 

@@ -180,7 +180,9 @@ def _repaired(
     if isinstance(inputs, Verdict):
         return Repair(status=inputs.status, message=inputs.message, warnings=tuple(warnings))
     warnings += [say.MADE_UP] * inputs.seen[0].example.made_up
-    found = (rounds := Rounds(trials, inputs, budget, progress, warnings)).run()
+    found = Rounds(trials, inputs, budget, progress, warnings).run()
+    has_limit = trials.goal.on_outputs or trials.goal.on_data or any(one.plan.metric for one in rows)
+    warnings += [say.NO_LIMIT] if found.last and not has_limit else []
     costs = _costs(trials, inputs, found)
     return Repair(
         status=found.verdict.status,
@@ -194,7 +196,7 @@ def _repaired(
         baseline_cost=costs.get("baseline"),
         candidate_cost=costs.get("candidate"),
         repaired_cost=costs.get("repaired"),
-        warnings=(*rounds.warnings, *(found.last.warnings if found.last else ())),
+        warnings=(*warnings, *(found.last.warnings if found.last else ())),
     )
 
 

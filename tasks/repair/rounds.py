@@ -176,11 +176,7 @@ class Rounds:
         division, nodes = found.division, found.division.nodes_of(chosen)
         layers = division.layers_in(chosen), division.layers_in(ranking.everything | chosen)
         verdict = Verdict(Status.PASS, say.of_success(len(nodes), *layers, self.inputs))
-        self.warnings += (
-            [say.unnamed(unnamed)]
-            if (unnamed := [one for one in nodes if one not in found.graphs.names])
-            else []
-        )
+        self.warnings += _about_names(found, chosen)
         return Found(verdict, first, last, nodes, tuple(self._steps(found, ranking, chosen)))
 
     def _steps(
@@ -214,3 +210,13 @@ def _is_everything(found: Divided, ranking: Ranking, chosen: Chosen) -> bool:
     """A bias or an activation that keeps its few bits saves nothing."""
     layers = {place for place in ranking.everything if found.division.parts[place].is_layer}
     return (layers or ranking.everything) <= chosen
+
+
+def _about_names(found: Divided, chosen: Chosen) -> Iterator[str]:
+    """Where a restored node's name would change nothing in a quantizer."""
+    nodes = found.division.nodes_of(chosen)
+    if unnamed := [name for name in nodes if name not in found.graphs.names]:
+        yield say.unnamed(unnamed)
+    labels = {label for place in chosen for label in found.division.parts[place].labels}
+    if renamed := [f"{name}_MatMul" for name in nodes if f"{name}_MatMul_quant" in labels]:
+        yield say.renamed_by_the_quantizer(renamed)

@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -19,7 +20,7 @@ from tests.repair.cases import (
     sqnr_db,
     variant_of,
 )
-from tests.variants.networks import edited, half
+from tests.variants.networks import edited, half, network
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -83,6 +84,18 @@ def test_the_names_mend_the_quantizer_s_own_result(tmp_path):
     quantization.quantize_static(
         tmp_path / "model.onnx", again, reader, nodes_to_exclude=list(result.restored)
     )
+    assert sqnr_db(again, baseline) >= 20
+
+
+def test_the_name_that_the_dynamic_quantizer_gives_a_gemm_is_offered_too(tmp_path):
+    baseline = deep()
+    for node in baseline.graph.node[::2]:
+        node.op_type = "Gemm"
+    result = repaired(tmp_path, baseline, variant_of(baseline, "dynamic"), limit="sqnr_db >= 20")
+    assert result.restored == ("fc1", "fc2")
+    (warning,) = result.warnings
+    names, again = json.loads(warning.rpartition(": ")[2]), tmp_path / "out/again.onnx"
+    quantization.quantize_dynamic(tmp_path / "model.onnx", again, nodes_to_exclude=names)
     assert sqnr_db(again, baseline) >= 20
 
 
@@ -169,6 +182,18 @@ def test_the_user_s_own_metric_can_be_the_goal(tmp_path):
     assert layers_of(result) == ["fc1", "fc2"]
     fresh = {"x": rows(64, 4)}
     assert np.abs(output_of(result.out, fresh) - output_of(baseline, fresh)).mean() <= 0.1
+
+
+def test_a_node_that_gives_indices_beside_its_floats_is_followed(tmp_path):
+    def build():
+        return network(
+            "(float[N,32] x) => (float[N,32] y) <int64[1] k = {32}> { [fc0] a = MatMul(x, w0)"
+            "[sort] v, i = TopK(a, k)  [fc1] b = MatMul(v, w1)  [pick] c = GatherElements<axis=1>(b, i)"
+            "[fc2] y = MatMul(c, w2) }"
+        )
+
+    candidate = edited(variant_of(build(), "dynamic"), "w2_scale", lambda scale: scale * 1.3)
+    assert repaired(tmp_path, build(), candidate).restored == ("fc2",)
 
 
 def test_a_good_candidate_is_written_as_it_is(tmp_path):

@@ -1,7 +1,7 @@
 """The values at which a candidate can be cut, and which of them only repeat an earlier one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -87,13 +87,12 @@ class Cuts:
 
 
 def operands_of(
-    index: GraphIndex, names: Iterable[str], known: Mapping[str, str], *, with_shapes: bool
+    index: GraphIndex, names: Collection[str], known: Mapping[str, str], *, with_shapes: bool
 ) -> list[str]:
     """The `known` values from which these are computed."""
     steps = index.steps_for(names, known)
     reads = (name for step in steps if with_shapes or step.node.op_type not in SHAPES for name in step.reads)
-    own = {name for step in steps for name in step.writes}
-    return list(dict.fromkeys(name for name in reads if name in known and name not in own))
+    return list(dict.fromkeys(name for name in reads if name in known and name not in names))
 
 
 def _types_in(side: Side) -> dict[str, int]:

@@ -130,7 +130,8 @@ class _Walk:
             values = {name: self._typed(name, self._values[one.known[name]]) for name in operands}
             try:
                 for step in self._ours.index.steps_for(one.results, one.known):
-                    values |= self._ours.run(step, self._ours.operands(step, values))
+                    # A node that is needed for one result may give another, which stays the baseline's.
+                    values = self._ours.run(step, self._ours.operands(step, values)) | values
             except AssayError as failure:
                 raise_if_outside_fault(failure)
                 self.errors[one.owners] = _Error(final_size=APART)

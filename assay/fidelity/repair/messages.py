@@ -1,5 +1,6 @@
 """The sentences about a repair. No code reads one back."""
 
+import json
 from collections.abc import Sequence
 
 from assay.fidelity.repair.inputs import Inputs
@@ -16,6 +17,7 @@ MADE_UP = "The inputs were made up. Give it samples or --data, since real inputs
 NOTHING_UNSEEN = (
     "A result was found, and no input is left that could verify it. Give it more samples, or --data."
 )
+NO_LIMIT = "With no limit, a pass says that the conversion is sound, not that it is precise. Set --limit."
 NOT_PRUNED = "The budget ended the search early, so the result may restore more than it needs."
 
 
@@ -32,7 +34,8 @@ def of_success(nodes: int, layers: int, of_layers: int, inputs: Inputs) -> str:
 
 
 def only_everything(first: Verdict) -> str:
-    return f"Only restoring every layer meets the goal, so use the baseline. The candidate: {first.message}"
+    lead = "Only restoring every layer that differs meets the goal, so use the baseline."
+    return f"{lead} The candidate: {first.message}"
 
 
 def unreachable(last: Verdict) -> str:
@@ -60,3 +63,10 @@ def undivided(cause: str) -> str:
 
 def unnamed(labels: Sequence[str]) -> str:
     return f"The baseline gives no name to {some(labels)}. A quantizer can exclude only a node that has one."
+
+
+def renamed_by_the_quantizer(names: Sequence[str]) -> str:
+    return (
+        "ONNX Runtime's dynamic quantizer renames a Gemm before it reads nodes_to_exclude. "
+        f"Give it these too: {json.dumps(names, ensure_ascii=False)}"
+    )
