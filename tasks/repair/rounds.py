@@ -10,7 +10,7 @@ from operator import or_
 from assay.errors import AssayError, InvalidModelError, RunError, UnsupportedModelError
 from assay.fidelity.repair import messages as say
 from assay.fidelity.repair.goal import Assessment
-from assay.fidelity.repair.inputs import Inputs, with_unseen_rows
+from assay.fidelity.repair.inputs import Inputs, fewer_rows, with_unseen_rows
 from assay.fidelity.repair.parts import Chosen, Effect
 from assay.fidelity.repair.ranking import Ranking
 from assay.fidelity.repair.rows import Rows
@@ -135,13 +135,18 @@ class Rounds:
         return Reading(is_met, shortfall, Chosen(blamed))
 
     def _ranking_for(self, found: Divided, chosen: Chosen, last: Assessment) -> Ranking:
-        """It also studies a seen example that goes far worse than those that it has studied."""
-        ranking, sqnr_db = self._ranking(found), last.seen.metrics.get("sqnr_db", math.inf)
-        expected_db = -decibels(min(1.0, ranking.left(chosen)), 1.0)
-        worst = [one for one in self.inputs.seen if one.label == last.seen.worst_example]
-        if not (worst and max(sqnr_db, 0.0) < expected_db - _UNEXPLAINED_DB):
+        """It also studies the worst seen example, if that decides a limit or goes far worse than expected."""
+        ranking, trials = self._ranking(found), self.trials
+        if (
+            call := next((one for one in self.inputs.seen if one.label == last.seen.worst_example), None)
+        ) is None:
             return ranking
-        self.inputs = replace(self.inputs, studied=(*self.inputs.studied, *worst))
+        expected_db = -decibels(min(1.0, ranking.left(chosen)), 1.0)
+        if max(last.seen.metrics.get("sqnr_db", math.inf), 0.0) >= expected_db - _UNEXPLAINED_DB:
+            if not trials.goal.on_outputs:
+                return ranking
+            call = trials.run(fewer_rows, trials.models, call)
+        self.inputs = replace(self.inputs, studied=(*self.inputs.studied, call))
         return self._ranking(found)
 
     def _ranking(self, found: Divided) -> Ranking:

@@ -93,10 +93,10 @@ def gather_inputs(
     else:
         pieces = own if len(own) > 1 else _pieces(models, own[0])
         seen, unseen, whole = pieces[::2], pieces[1::2], own * (len(pieces) > len(own))
-    studied = [_fewer_rows(models, one) for one in seen[:1]]
+    studied = [fewer_rows(models, one) for one in seen[:1]]
     for one in rows:
         calls = one.calls(models[one.owner], seen=True, most=_BATCHES, size=_BATCH_ROWS)
-        studied = [_fewer_rows(models, max(calls, key=_elements))]
+        studied = [fewer_rows(models, max(calls, key=_elements))]
         if has_output_limits:
             seen += calls
         elif not seen:
@@ -124,7 +124,7 @@ def _pieces(models: Models, call: Call) -> list[Call]:
     return pieces if count > 1 and all(_is_taken(models, one) for one in pieces) else [call]
 
 
-def _fewer_rows(models: Models, call: Call) -> Call:
+def fewer_rows(models: Models, call: Call) -> Call:
     if (count := _rows_in(call.example)) < 2:
         return call
     largest = max((np.asarray(one) for one in call.example.inputs.values()), key=np.size)
