@@ -91,12 +91,12 @@ class Rounds:
                 return _failed(say.unreachable(self._miss), first)
             if _is_everything(found, ranking, chosen := best):
                 return _failed(say.only_everything(first.verdict), first)
-            has_unseen = self.inputs.unseen or any(one.count(seen=False) for one in self.inputs.rows)
-            if not (has_unseen or self.inputs.probes):
-                return Found(Verdict(Status.INCONCLUSIVE, say.NOTHING_UNSEEN), first)
             last = self.trials.verify(found, chosen, self.inputs)
             self._report("the best so far, on all inputs", last)
             if self.trials.goal.is_met_by(last.verdict):
+                has_unseen = self.inputs.unseen or any(one.count(seen=False) for one in self.inputs.rows)
+                if not (has_unseen or last.probes):
+                    return Found(Verdict(Status.INCONCLUSIVE, say.NOTHING_UNSEEN), first)
                 self.warnings += [] if has_unseen else [say.ONLY_PROBES]
                 return self._success(found, ranking, chosen, first, last)
             self._miss = last.verdict
@@ -180,7 +180,7 @@ class Rounds:
     ) -> Found:
         division, nodes = found.division, found.division.nodes_of(chosen)
         layers = division.layers_in(chosen), division.layers_in(ranking.everything | chosen)
-        verdict = Verdict(Status.PASS, say.of_success(len(nodes), *layers, self.inputs))
+        verdict = Verdict(Status.PASS, say.of_success(len(nodes), *layers, self.inputs, last.probes))
         self.warnings += _about_names(found, chosen)
         return Found(verdict, first, last, nodes, tuple(self._steps(found, ranking, chosen)))
 

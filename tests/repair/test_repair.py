@@ -230,8 +230,10 @@ def test_a_candidate_with_other_ports_is_not_searched(tmp_path):
     assert "'more'" in result.message
 
 
-def test_a_lone_row_with_no_probes_cannot_verify_a_result(tmp_path):
+def test_a_lone_row_of_fixed_extents_is_verified_by_probes_or_not_at_all(tmp_path):
     baseline = deep()
+    for port in (*baseline.graph.input, *baseline.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_value = 1
     paths = (
         save(tmp_path, baseline, x=rows(1, 2)),
         save(tmp_path, variant_of(baseline, "dynamic"), name="v.onnx"),
@@ -239,7 +241,8 @@ def test_a_lone_row_with_no_probes_cannot_verify_a_result(tmp_path):
     result = assay.repair(*paths, tmp_path / "out/new.onnx", limit="sqnr_db >= 20", settings=NO_PROBES)
     assert (result.status, result.out) == ("inconclusive", None)
     result = assay.repair(*paths, tmp_path / "out/new.onnx", limit="sqnr_db >= 20")
-    assert result.status == "pass"
+    assert (result.status, layers_of(result)) == ("pass", ["fc1", "fc2"])
+    assert "on 2 probes that" in result.message
     assert any("Only probes" in warning for warning in result.warnings)
 
 

@@ -74,6 +74,8 @@ class Assessment:
     """The labels of the examples on which it fails."""
     spoiled_rows: tuple[int | None, ...] = ()
     """For each data set, a row on which it gives NaN or infinity."""
+    probes: int = 0
+    """How many unseen ones were compared. A variant is spared some, such as those of other magnitudes."""
     warnings: tuple[str, ...] = ()
 
 
@@ -124,6 +126,7 @@ def verify(goal: Goal, models: Models, inputs: Inputs, is_searched: bool) -> Ass
         blamed=_blamed(judged),
         failing=frozenset(_failing(goal, judged, compared.diffs, inputs.calls)),
         spoiled_rows=tuple(one.nonfinite_row for one in on_all),
+        probes=len({one.example for one in _among(judged.compared.diffs, inputs.probes)}),
         warnings=tuple(judged.warnings),
     )
 

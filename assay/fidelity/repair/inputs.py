@@ -14,8 +14,9 @@ from assay.fidelity.ports import example_for
 from assay.fidelity.probe_limits import Chosen
 from assay.fidelity.repair.rows import Rows, RowsCall
 from assay.fidelity.results import Verdict
+from assay.fidelity.rounding.records import is_comparable
 from assay.fidelity.side_by_side import Call, Compared, Role
-from assay.formats.values import Example
+from assay.formats.values import PROBE, Example
 from assay.protocol.seeds import derive_seed
 from assay.runtime.models.onnx import OnnxFile
 
@@ -93,6 +94,7 @@ def gather_inputs(
     else:
         pieces = own if len(own) > 1 else _pieces(models, own[0])
         seen, unseen, whole = pieces[::2], pieces[1::2], own * (len(pieces) > len(own))
+        probes += _rolled(models, own[0]) if chosen.any and not unseen else ()
     studied = [fewer_rows(models, one) for one in seen[:1]]
     for one in rows:
         calls = one.calls(models[one.owner], seen=True, most=_BATCHES, size=_BATCH_ROWS)
@@ -122,6 +124,17 @@ def _pieces(models: Models, call: Call) -> list[Call]:
     cuts = np.linspace(0, count, 1 + (_MOST_PIECES if count >= 4 * _MOST_PIECES else 2), dtype=int).tolist()
     pieces = [_part(call, start, end) for start, end in pairwise(cuts)]
     return pieces if count > 1 and all(_is_taken(models, one) for one in pieces) else [call]
+
+
+def _rolled(models: Models, call: Call) -> Iterator[Call]:
+    """Probes within a sample's own range, for a model whose fixed extents leave it few others."""
+    floats = {name: np.asarray(one) for name, one in call.example.inputs.items() if is_comparable(one)}
+    for thirds in (1, 2) if floats else ():
+        rolled = {name: np.roll(one, one.size * thirds // 3 + 1) for name, one in floats.items()}
+        name, inputs = f"{PROBE}{call.label}, rolled by {thirds}/3)", {**call.example.inputs, **rolled}
+        example = replace(call.example, name=name, inputs=inputs, references={}, made_up=True, probe="range")
+        if _is_taken(models, probe := Call(name, example, call.owner)):
+            yield probe
 
 
 def fewer_rows(models: Models, call: Call) -> Call:

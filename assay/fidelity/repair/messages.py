@@ -21,12 +21,12 @@ NO_LIMIT = "With no limit, a pass says that the conversion is sound, not that it
 NOT_PRUNED = "The budget ended the search early, so the result may restore more than it needs."
 
 
-def of_success(nodes: int, layers: int, of_layers: int, inputs: Inputs) -> str:
+def of_success(nodes: int, layers: int, of_layers: int, inputs: Inputs, probes: int) -> str:
     restored = f"Restored {counted(nodes, 'node')}, with {layers:,} of {counted(of_layers, 'layer')}."
     counts = {"row": sum(one.count(seen=False) for one in inputs.rows)}
     counts |= {
         "example": sum(not isinstance(one, RowsCall) for one in inputs.unseen),
-        "probe": len(inputs.probes),
+        "probe": probes,
     }
     *others, last = (counted(count, noun) for noun, count in counts.items() if count)
     unseen = f"{', '.join(others)} and {last}" if others else last
