@@ -181,7 +181,7 @@ def _repaired(
         return Repair(status=inputs.status, message=inputs.message, warnings=tuple(warnings))
     warnings += [say.MADE_UP] * inputs.seen[0].example.made_up
     found = Rounds(trials, inputs, budget, progress, warnings).run()
-    has_limit = trials.goal.on_outputs or trials.goal.on_data or any(one.plan.metric for one in rows)
+    has_limit = trials.goal.has_limits or any(one.plan.metric for one in rows)
     warnings += [say.NO_LIMIT] if found.last and not has_limit else []
     costs = _costs(trials, inputs, found)
     return Repair(

@@ -40,6 +40,8 @@ class Trials:
     evaluations: int = 0
     """How many models have been held to the goal, each verification included."""
     _written: Chosen | None = field(default=None, init=False)
+    _has_faults: bool = field(default=False, init=False)
+    """Until some model has a fault, trials under a limit are spared the checks that look for one."""
 
     def run(self, work: Callable[..., Result], *arguments: Any, inputs: Inputs | None = None) -> Result:
         rows = inputs.rows if inputs else ()
@@ -52,9 +54,11 @@ class Trials:
         return self._counted(lambda: self.run(verify, self.goal, self.models, inputs, False, inputs=inputs))
 
     def assess(self, found: Divided, chosen: Chosen, inputs: Inputs) -> Assessment:
-        return self._counted(
-            lambda: self.run(assess, self.goal, self._trial(found, chosen), inputs, inputs=inputs)
-        )
+        def work() -> Assessment:
+            models, is_thorough = self._trial(found, chosen), self._has_faults or not self.goal.has_limits
+            return self.run(assess, self.goal, models, inputs, is_thorough, inputs=inputs)
+
+        return self._counted(work)
 
     def verify(self, found: Divided, chosen: Chosen, inputs: Inputs) -> Assessment:
         """Of the very file that is to be handed over."""
@@ -91,11 +95,14 @@ class Trials:
         """A model that crashes or does not run has missed the goal."""
         self.evaluations += 1
         try:
-            return work()
+            assessment = work()
         except SandboxError as fault:
             if fault.is_bug:
                 raise AssayError(f"The repair {fault}. {fault.advice}") from None
             verdict = Verdict(Status.ERROR, f"Running it {fault}. {fault.advice}")
         except (RunError, UnsupportedModelError, GraphError) as error:
             verdict = verdict_for(error)
+        else:
+            self._has_faults |= assessment.has_faults
+            return assessment
         return Assessment(verdict, is_comparable=False)

@@ -99,10 +99,11 @@ def test_the_name_that_the_dynamic_quantizer_gives_a_gemm_is_offered_too(tmp_pat
     assert sqnr_db(again, baseline) >= 20
 
 
-def test_with_no_limit_a_wrong_layer_is_restored_and_no_other(tmp_path):
+@pytest.mark.parametrize("limit", [None, "cosine >= 0.9"])
+def test_a_wrong_layer_is_restored_and_no_other_with_no_limit_or_one_that_it_meets(tmp_path, limit):
     baseline = deep(places=())
     candidate = edited(variant_of(baseline, "dynamic"), "w3_scale", lambda scale: scale * 1.3)
-    result = repaired(tmp_path, baseline, candidate)
+    result = repaired(tmp_path, baseline, candidate, limit=limit)
     assert (result.status, result.restored, result.evaluations) == ("pass", ("fc3",), 3)
     assert assay.compare(tmp_path / "model.onnx", result.out, settings=NO_PROBES).status == "pass"
     assert sqnr_db(result.out, baseline) > 25

@@ -37,10 +37,13 @@ class Goal:
     def on_outputs(self) -> tuple[Limit, ...]:
         return parse_tolerance(self.settings.fidelity).limits if self.settings.fidelity else ()
 
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.settings.fidelity or self.on_data)
+
     def is_met_by(self, verdict: Verdict) -> bool:
         """Under a limit, layers that cannot be judged are no obstacle."""
-        has_limits = bool(self.settings.fidelity or self.on_data)
-        return verdict.status is Status.PASS or (has_limits and verdict.status is Status.MEASURED)
+        return verdict.status is Status.PASS or (self.has_limits and verdict.status is Status.MEASURED)
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Assessment:
     """Both models ran on the examples, and the outputs fit."""
     blamed: frozenset[str] = frozenset()
     """The labels of its nodes that the check of layers finds wrong."""
+    has_faults: bool = False
+    """A check that is no limit finds something wrong with it."""
     failing: frozenset[str] = frozenset()
     """The labels of the examples on which it fails."""
     spoiled_rows: tuple[int | None, ...] = ()
@@ -79,14 +84,14 @@ class Assessment:
     warnings: tuple[str, ...] = ()
 
 
-def assess(goal: Goal, models: Models, inputs: Inputs) -> Assessment:
-    """On the inputs that the search sees. The slower checks are made only if the limits are met."""
+def assess(goal: Goal, models: Models, inputs: Inputs, is_thorough: bool) -> Assessment:
+    """On the inputs that the search sees. With `is_thorough`, the slower checks follow the limits."""
     deployed: Models = {**models, "candidate": as_deployed(models["candidate"])}
     if (compared := _compared(goal, deployed, inputs.seen)).problems:
         return _incomparable(compared)
     tallied = (rows.evaluation(rows.tally(deployed, seen=True)) for rows in inputs.rows)
     seen = _figures(goal, compared.diffs, evaluations := list(filter(None, tallied)), has_margin=True)
-    if not goal.is_met_by(seen.verdict):
+    if not (is_thorough and goal.is_met_by(seen.verdict)):
         return Assessment(seen.verdict, seen)
     judged = _judged(goal, models, inputs.seen, evaluations)
     return Assessment(verdict_of(judged), seen, blamed=_blamed(judged))
@@ -111,19 +116,22 @@ def verify(goal: Goal, models: Models, inputs: Inputs, is_searched: bool) -> Ass
     whole = _figures(goal, compared.diffs, on_all := evaluations(slice(None)))
     for limit in (one for one in goal.on_data if not any(one.metric in it.metrics for it in on_all)):
         raise UsageError(unapplied(limit, on_all))
-    judged = _judged(goal, models, inputs.calls, on_all)
+    # A model that misses its limits on the seen inputs is checked only for what the search should know.
+    judged = _judged(goal, models, inputs.calls if goal.is_met_by(seen.verdict) else inputs.seen, on_all)
     judged.faults += _new_flaws(dict(models)) if inputs.probes else ()
     verdicts = [verdict_of(judged), whole.verdict, *[unseen.verdict] * is_searched]
     if inputs.rows and all(map(goal.is_met_by, verdicts)):
         plain = _figures(goal, (), [rows.as_compared(models) for rows in inputs.rows])
         whole = replace(whole, on_data=plain.on_data)
         verdicts.append(plain.verdict)
+    by_default = [] if goal.on_outputs else judged.outputs
     return Assessment(
         worst([one for one in verdicts if not goal.is_met_by(one)] or verdicts[:1]),
         seen,
         unseen,
         whole,
         blamed=_blamed(judged),
+        has_faults=not goal.is_met_by(verdict_of(replace(judged, on_data=[_PASS], outputs=by_default))),
         failing=frozenset(_failing(goal, judged, compared.diffs, inputs.calls)),
         spoiled_rows=tuple(one.nonfinite_row for one in on_all),
         probes=len({one.example for one in _among(judged.compared.diffs, inputs.probes)}),
