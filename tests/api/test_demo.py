@@ -25,11 +25,11 @@ def test_the_demo_prints_what_the_readme_shows_and_ends_with_the_page(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     lines = done.stdout.splitlines()
     assert [line.split()[2:5:2] for line in lines[:5]] == [
-        list(pair) for pair in ("00", "02", "12", "12", "22")
+        list(pair) for pair in ("00", "02", "11", "11", "21")
     ]
     assert "\n".join(lines[:5]) in README.read_text()
     assert lines[-2:] == [
-        "2 regressions and 2 other bad models.",
+        "2 regressions and 1 other bad model.",
         f"The page: {tmp_path}/assay-demo/report.html",
     ]
     assert "vision/classifier/model_int8.onnx" in (tmp_path / "assay-demo/report.html").read_text()

@@ -61,7 +61,7 @@ def test_a_shell_reads_back_any_argument_from_one_printable_line(text):
 def test_each_finding_has_commands_that_act_on_it_alone(tmp_path, run):
     fleet, store = tmp_path / "my fleet", tmp_path / "the team's store"
     write(fleet / "net/model.onnx", networks.classifier(LAYERS))
-    write(fleet / "net/model_int8.onnx", networks.quantized_classifier(LAYERS, 8, {1: 0.2}))
+    write(fleet / "net/model_int8.onnx", networks.quantized_classifier(LAYERS, {1: 0.2}))
     write(fleet / "alone.tar.gz", tar_gz({"in/model.onnx": b"not a model"}))
     for weight in WEIGHTS:
         for name in (ODD, LOOKALIKE):

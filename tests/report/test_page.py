@@ -71,7 +71,7 @@ def names(page):
 def test_it_opens_with_the_verdict_and_the_regressions(demo, visit, has_script):
     page = visit(demo, java_script_enabled=has_script)
     assert page.locator("h1, h2").all_inner_texts() == [
-        "2 regressions and 2 other bad models",
+        "2 regressions and 1 other bad model",
         "Regressions",
         "Other bad models",
         "Accepted",
@@ -256,11 +256,9 @@ def test_the_search_finds_statuses_and_the_chips_follow_it(visit, tmp_path):
 
 def test_the_chart_of_runs_agrees_with_the_headline_and_the_words_are_plain(demo, visit):
     page = visit(demo)
-    expect(page.locator("#fleet .readout")).to_contain_text("2 regressed, 2 other bad, 1 accepted")
+    expect(page.locator("#fleet .readout")).to_contain_text("2 regressed, 1 other bad, 1 accepted")
     expect(page.locator(".event").first).to_contain_text("On made-up inputs, the output 'vectors' differs")
-    expect(page.locator(".event .tag.bad")).to_have_text(
-        ["output drift", "worse status: fail", "fail", "fail"]
-    )
+    expect(page.locator(".event .tag.bad")).to_have_text(["output drift", "worse status: fail", "fail"])
     expect(page.locator("#browser")).to_contain_text("SQNR is the signal over the error")
     page.get_by_text("How to read this page").click()
     expect(page.get_by_text("signal-to-quantization-noise ratio")).to_be_visible()
@@ -292,7 +290,9 @@ def test_a_panel_says_since_when_and_how_far_from_its_baseline(demo, visit):
     assert list(map(float, figures.groups())) == pytest.approx([before, now, before - 3], abs=0.051)
     finding.get_by_role("link", name="model.onnx").click()
     expect(page.locator("#detail-title")).to_have_text(baseline)
-    page.locator("#variants").get_by_role("link", name="model_int4.onnx").click()
+    page.locator("#variants").get_by_role("link", name="model_quantized.onnx").click()
+    expect(page.locator("#detail-title")).to_have_text("vision/classifier/model_quantized.onnx")
+    page.goto(demo.as_uri() + "#model=search/reranker/model.onnx")
     expect(finding).to_contain_text(f"Since{moment(2)}, its first night (4 runs)")
 
 
@@ -304,7 +304,7 @@ def test_a_panel_shows_the_evidence_the_variants_and_the_data(demo, visit):
     )
     expect(made.locator(".status")).to_have_text(["differs", "differs", "differs", "agrees"])
     expect(page.locator("#variants tbody th")).to_have_text(
-        ["Amodel.onnx", "Bmodel_int8.onnx", "Cmodel_int4.onnx"]
+        ["Amodel.onnx", "Bmodel_quantized.onnx", "Cmodel_int8.onnx"]
     )
     by_size = page.locator("#variants figure", has_text="Accuracy against size")
     a, b, c = (

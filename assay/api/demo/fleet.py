@@ -20,6 +20,8 @@ class Episode:
     uploads: dict[str, bytes]
     accepted: tuple[str, str] | None = None
     """A model whose regression someone accepts in the morning, and why."""
+    repaired: tuple[str, str] | None = None
+    """A baseline, and its variant that `assay repair` mends before the night."""
 
 
 def episodes() -> Iterator[Episode]:
@@ -39,7 +41,7 @@ def episodes() -> Iterator[Episode]:
         "seven models arrive, and their outputs become the accepted ones",
         {
             "vision/classifier/model.onnx": networks.classifier(layers),
-            "vision/classifier/model_int8.onnx": networks.quantized_classifier(layers, 8),
+            "vision/classifier/model_int8.onnx": networks.quantized_classifier(layers),
             "vision/classifier/samples.npz": _npz(
                 features=features, logits=networks.logits_of(layers, features)
             ),
@@ -55,23 +57,24 @@ def episodes() -> Iterator[Episode]:
         },
     )
     yield Episode(
-        "two arrive broken: an export that lost its mask, and a 4-bit variant",
+        "two arrive broken: an export that lost its mask, and a quantized variant",
         {
             "search/reranker/model.onnx": networks.attention_without_its_mask(table),
-            "vision/classifier/model_int4.onnx": networks.quantized_classifier(
-                [layers[0], layers[1].T, *layers[2:]], 4
+            "vision/classifier/model_quantized.onnx": networks.quantized_classifier(
+                [layers[0], layers[1].T, *layers[2:]]
             ),
         },
     )
     yield Episode(
-        "the detector's upload breaks off halfway",
+        "that variant is repaired; the detector's upload breaks off halfway",
         {"vision/detector/model.onnx": networks.dense(detector, bias)[:4000]},
+        repaired=("vision/classifier/model.onnx", "vision/classifier/model_quantized.onnx"),
     )
     yield Episode(
         "the detector is mended; the int8 classifier gets a clipped range",
         {
             "vision/detector/model.onnx": networks.dense(detector, bias),
-            "vision/classifier/model_int8.onnx": networks.quantized_classifier(layers, 8, {3: 0.3}),
+            "vision/classifier/model_int8.onnx": networks.quantized_classifier(layers, {3: 0.3}),
         },
     )
     yield Episode(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -24,13 +23,13 @@ def classifier(weights: Sequence[Array]) -> bytes:
     return _classifier("", {f"weight{at}": one for at, one in enumerate(weights, 1)}, len(weights))
 
 
-def quantized_classifier(weights: Sequence[Array], bits: int, ranges: Mapping[int, float] = {}) -> bytes:
+def quantized_classifier(weights: Sequence[Array], ranges: Mapping[int, float] = {}) -> bytes:
     """Each weight's range is its largest value, unless `ranges` has another for that layer, from 1."""
-    most, decoding, stored = 2 ** (bits - 1) - 1, "", dict[str, Array]()
+    most, decoding, stored = 127, "", dict[str, Array]()
     for at, weight in enumerate(weights, 1):
         scale = np.array(ranges.get(at, np.abs(weight).max()) / most, "f")
         codes = np.round(weight / scale).clip(-most, most).astype(np.int8)
-        stored |= {f"codes{at}": codes.astype(ml_dtypes.int4) if bits == 4 else codes, f"scale{at}": scale}
+        stored |= {f"codes{at}": codes, f"scale{at}": scale}
         decoding += f"weight{at} = DequantizeLinear(codes{at}, scale{at})\n"
     return _classifier(decoding, stored, len(weights))
 

@@ -7,12 +7,15 @@ from pathlib import Path
 from assay.api.accept import accept
 from assay.api.demo.fleet import episodes
 from assay.api.demo.folder import clean_stage
+from assay.api.repair import repair
+from assay.errors import AssayError
 from assay.fidelity.results import Run
 from assay.flows.cluster.pool import Progress
 from assay.flows.nightly import nightly
 from assay.flows.report import make_report
 from assay.report import groups
 from assay.report.records import Report
+from assay.scratch import ScratchFolder
 from assay.settings import Settings
 
 
@@ -32,6 +35,8 @@ def demo(
             for name, content in episode.uploads.items():
                 (fleet / name).parent.mkdir(parents=True, exist_ok=True)
                 (fleet / name).write_bytes(content)
+            if episode.repaired:
+                _repair_in_place(*(fleet / name for name in episode.repaired))
             # These models take microseconds, so a second sandbox would only cost its start.
             run = nightly(fleet, store, settings=Settings(workers=1), progress=progress)
             accepted: tuple[str, ...] = ()
@@ -41,6 +46,13 @@ def demo(
             if narrate:
                 narrate(f"Night {number}: {_standing(run, accepted)}  {episode.story}")
         return make_report(store, html=stage / "report.html")
+
+
+def _repair_in_place(baseline: Path, variant: Path) -> None:
+    with ScratchFolder("demo") as scratch:
+        if (repaired := repair(baseline, variant, out=scratch / variant.name)).out is None:
+            raise AssayError(f"The demo's variant was not repaired. {repaired.message}")
+        variant.write_bytes(repaired.out.read_bytes())
 
 
 def _standing(run: Run, accepted: tuple[str, ...]) -> str:
