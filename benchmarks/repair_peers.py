@@ -3,7 +3,7 @@
     python repair_peers.py FOLDER [CASE...]
 
 Each case gets a folder with the baseline, its rows, the candidates that the tools start from, each peer's
-result, and peers.json. It needs nncf, onnxconverter-common, torch, scikit-learn and transformers, and not
+result, and peers.json. It needs nncf, onnxconverter-common, torch, scikit-learn and tokenizers, and not
 Assay. MiniLM comes from Hugging Face. The digits are E. Alpaydin's and C. Kaynak's, from scikit-learn.
 """
 

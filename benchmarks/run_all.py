@@ -110,7 +110,9 @@ def variants() -> Path:
 
 
 def repair_cases() -> Path:
-    peers = layered("repairers", "nncf==3.4.0", "onnxconverter-common==1.16.0", "tokenizers", "torch==2.13.0")
+    peers = layered(
+        "repairers", "nncf==3.4.0", "onnxconverter-common==1.16.0", "tokenizers==0.20.3", "torch==2.13.0"
+    )
     script = ROOT / "benchmarks" / "repair_peers.py"
     return made("repair-cases", lambda folder: call(peers / "python", script, folder))
 
