@@ -11,7 +11,7 @@ A layer is a MatMul, a Gemm or a Conv that had few bits in the candidate, and ha
 
 Exits 1 unless each of Assay's results meets the limit on the fresh rows, in at most half of each peer's
 evaluations (or in one, if the candidate needs no repair), and with no more layers in float than each peer
-whose own result meets the limit on those rows too. MiniLM must also take under a minute.
+whose own result meets the limit on the rows that it was given. MiniLM must also take under a minute.
 """
 
 import json
@@ -77,7 +77,7 @@ def misses(case: Case, ours: Result, peers: list[Result]) -> Iterator[str]:
     for peer in (one for one in peers if one.start == ours.start):
         if ours.evaluations > max(1, peer.evaluations / 2):
             yield f"it takes more than half of the evaluations of {peer.tool}"
-        if case.allows(peer.fresh) and ours.layers > peer.layers:
+        if case.allows(peer.given) and ours.layers > peer.layers:
             yield f"it leaves more layers in float than {peer.tool}"
 
 

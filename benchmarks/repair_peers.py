@@ -7,15 +7,18 @@ result, and peers.json. It needs nncf, onnxconverter-common, torch, scikit-learn
 Assay. MiniLM comes from Hugging Face. The digits are E. Alpaydin's and C. Kaynak's, from scikit-learn.
 """
 
+# ruff: noqa: E402
 import os
+import sys
 
 # The libraries read these when they are imported.
 os.environ.update(NNCF_CI="1", DO_NOT_TRACK="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+# NNCF imports OpenVINO, which reports to its telemetry unless that package cannot be imported.
+sys.modules["openvino_telemetry"] = None
 
 import inspect
 import io
 import json
-import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout

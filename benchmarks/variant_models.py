@@ -9,13 +9,16 @@ It needs onnxruntime, nncf, torch, transformers and scikit-image, and not Assay.
 Face. A file that FOLDER has is not made again. Each new variant's SQNR on the samples is printed.
 """
 
+# ruff: noqa: E402
 import os
+import sys
 
 # The libraries read these when they are imported.
 os.environ.update(NNCF_CI="1", DO_NOT_TRACK="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+# NNCF imports OpenVINO, which reports to its telemetry unless that package cannot be imported.
+sys.modules["openvino_telemetry"] = None
 
 import shutil
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial

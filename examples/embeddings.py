@@ -1,6 +1,6 @@
 """Rank the int8 and 4-bit forms of all-MiniLM-L6-v2 by what they do to sentence embeddings.
 
-    pip install huggingface_hub tokenizers && python examples/embeddings.py
+    pip install huggingface_hub 'tokenizers<1' && python examples/embeddings.py
 
 The sentences are the first lines of the docstrings of Python's standard library, padded to one length.
 """

@@ -103,7 +103,7 @@ def compare(
         targets = [_target(run_id, settings, way) for way in ways]
         runtimes = [runtime_of_target(run_id, target) for target in targets]
         version = workspace_of(run_id).own_work(ModelSettings(), runtime_version, targets[1])
-        theirs, ours = _opened(first, targets[0]), _opened(second, targets[1])
+        theirs, ours = opened_model(first, targets[0]), opened_model(second, targets[1])
         scratch = ours.local.scratch() if locate or folder else None
         written = scratch / "reproducer" if scratch and folder else None
         stated = stated.over(ours.local.own_settings)
@@ -174,13 +174,13 @@ def _faults_of_the_files(
     baseline: OneModel, candidate: OneModel, settings: ModelSettings, given: Example | None
 ) -> list[Verdict]:
     """Another engine's rounding could hide them, and only ONNX Runtime's kernels can judge a layer."""
-    theirs, ours = (_opened(one, Target.of(one.job.settings, "cpu", 0)) for one in (baseline, candidate))
+    theirs, ours = (opened_model(one, Target.of(one.job.settings, "cpu", 0)) for one in (baseline, candidate))
     theirs.local.given = given
     verdict = verdict_of(_judged(theirs, ours, settings, None, None, None))
     return [replace(verdict, message=f"On ONNX Runtime: {verdict.message}")] * (verdict.status is Status.FAIL)
 
 
-def _opened(one: OneModel, target: Target) -> Converted:
+def opened_model(one: OneModel, target: Target) -> Converted:
     """An ONNX model needs no workload here, and making one would take longer than all the rest."""
     job = replace(one.job, target=target)
     if one.model.kind == "bundle":

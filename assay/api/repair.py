@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from assay.api.compare import _opened
+from assay.api.compare import opened_model
 from assay.api.compare_data import DataComparison
 from assay.api.given import ModelLike, location_of
 from assay.api.one_model import Converted, one_model
@@ -106,8 +106,8 @@ def repair(
             raise UsageError(f"{unfit.id} is no ONNX file, and only those can be spliced. {advice}")
         target = Target.of(settings, probe_device(ones[1].job.run_id, settings.device).device, 0)
         sides: dict[Role, Converted] = {
-            "baseline": _opened(ones[0], target),
-            "candidate": _opened(ones[1], target),
+            "baseline": opened_model(ones[0], target),
+            "candidate": opened_model(ones[1], target),
         }
         if isinstance(models := _models(sides, path), Verdict):
             return Repair(status=models.status, message=models.message)

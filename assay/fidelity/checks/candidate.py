@@ -38,19 +38,19 @@ def check_candidate(
 ) -> Judged:
     """With a `scratch` folder, it also locates the difference. `rows` of a data set stand in for samples."""
     reading, warnings = Compared(), list[str]()
-    calls = _calls(models, reading, warnings, rows)
+    calls = calls_of(models, reading, warnings, rows)
     for role, model in models.items():
         with reading.blaming(role):
             _ = model.precision  # It reads the file.
     if reading.problems:
         return Judged(faults=_problems_in(reading)[:1], warnings=warnings)
     if chosen.any and calls:
-        calls += _probes(models, calls[0], chosen, warnings)
+        calls += probes_of(models, calls[0], chosen, warnings)
     pair = Pair(models["baseline"], models["candidate"], "itself" if same_model else "variant", settings)
     judged = judge_pair(pair, calls)
     judged.warnings, diffs = [*warnings, *judged.warnings], judged.compared.diffs
     if diffs and chosen.any:
-        judged.faults += _new_flaws(models)
+        judged.faults += new_flaws(models)
     if diffs and not judged.compared.problems:
         _add_costs(models, calls[0], settings, judged)
     if scratch:
@@ -86,7 +86,7 @@ def _problems_in(compared: Compared) -> list[Verdict]:
     return [of_side(role, verdict) for verdict, role in compared.problems.items()]
 
 
-def _calls(
+def calls_of(
     models: dict[Role, Model], reading: Compared, warnings: list[str], rows: Call | None
 ) -> list[Call]:
     """The baseline's samples, or else the candidate's, or else the rows, or else made-up inputs."""
@@ -102,7 +102,7 @@ def _calls(
     return []
 
 
-def _probes(models: dict[Role, Model], first: Call, chosen: Chosen, warnings: list[str]) -> list[Call]:
+def probes_of(models: dict[Role, Model], first: Call, chosen: Chosen, warnings: list[str]) -> list[Call]:
     """The baseline's, since they rest on what the model should do."""
     baseline, candidate, probes = models["baseline"], models["candidate"], list[Example]()
     if not (isinstance(baseline, OnnxFile) and isinstance(candidate, OnnxFile)):
@@ -128,7 +128,7 @@ def _probes(models: dict[Role, Model], first: Call, chosen: Chosen, warnings: li
     return [Call(probe.name, probe, "baseline") for probe in probes if probe.name in chosen]
 
 
-def _new_flaws(models: dict[Role, Model]) -> list[Verdict]:
+def new_flaws(models: dict[Role, Model]) -> list[Verdict]:
     """Those that the candidate's graph shows and the baseline's does not, whatever their outputs are."""
     baseline, candidate = models["baseline"], models["candidate"]
     if not (isinstance(candidate, OnnxFile) and (flaws := list(flaws_in_graph(candidate.structure)))):

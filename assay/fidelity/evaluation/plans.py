@@ -23,7 +23,7 @@ IGNORED = -100
 _IDS = ("id", "ids", "row_id", "idx")
 _SCORES = re.compile(r"logit|prob|score|pred|class", re.IGNORECASE)
 _POOLED = re.compile(r"embed", re.IGNORECASE)
-_FIRST_ROWS, _SAMPLE_ROWS, _LABELS_SEEN = 32, 8, 4096
+FIRST_ROWS, _SAMPLE_ROWS, _LABELS_SEEN = 32, 8, 4096
 _CHUNK_BYTES, _CHUNK_ROWS = 4 * 2**20, 2048
 _VOCABULARY = 1000
 
@@ -71,7 +71,7 @@ def plan_for(model: OnnxFile, data: DataFile, settings: ModelSettings) -> tuple[
     layout = data.layout()
     plan = _columns_for(model, data, layout, settings)
     feeder = Feeder(model, plan.inputs, data.name)
-    chunk = next(data.chunks(plan.columns, range(min(layout.rows, _FIRST_ROWS)), _FIRST_ROWS))
+    chunk = next(data.chunks(plan.columns, range(min(layout.rows, FIRST_ROWS)), FIRST_ROWS))
     groups = alike_rows(chunk, plan.inputs.values())
     batch = max(groups, key=lambda one: sum(np.size(one.columns[name][0]) for name in plan.inputs.values()))
     batch = batch.part(slice(1 if settings.metric else min(_SAMPLE_ROWS, feeder.suitable_rows(batch))))

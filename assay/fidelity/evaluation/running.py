@@ -17,7 +17,7 @@ _OUTPUT_BYTES = 16 * 2**20
 
 
 def tally_of(models: Mapping[Role, OnnxFile], owner: Role, data: DataFile, plan: Plan, rows: range) -> Tally:
-    runner, tally = _Runner(models, owner, data.name, plan), Tally()
+    runner, tally = Runner(models, owner, data.name, plan), Tally()
     for chunk in data.chunks(plan.columns, rows, plan.chunk):
         for alike in alike_rows(chunk, plan.inputs.values()):
             size = runner.rows_at_once(alike)
@@ -28,7 +28,7 @@ def tally_of(models: Mapping[Role, OnnxFile], owner: Role, data: DataFile, plan:
     return tally
 
 
-class _Runner:
+class Runner:
     def __init__(self, models: Mapping[Role, OnnxFile], owner: Role, file: str, plan: Plan) -> None:
         self._file, self._plan, self._owner = file, plan, owner
         self._feeders = {role: Feeder(one, _columns_for(one, plan), file) for role, one in models.items()}

@@ -217,7 +217,7 @@ def _targets(
 
 
 def _embedding(plan: Plan, answered: Answered, scores: Scores) -> None:
-    pooled = {role: _pooled(one, answered.mask) for role, one in answered.of(plan.scores).items()}
+    pooled = {role: mean_pooled(one, answered.mask) for role, one in answered.of(plan.scores).items()}
     scores.is_spoiled = _spoiled(pooled, lambda one: ~np.isfinite(one))
     if "baseline" not in pooled:
         return
@@ -230,7 +230,7 @@ def _embedding(plan: Plan, answered: Answered, scores: Scores) -> None:
     scores.kept = dict(zip(pooled, (np.float32(ours), np.float32(theirs)), strict=True))  # type: ignore[arg-type]
 
 
-def _pooled(values: Array, mask: Array | None) -> Array:
+def mean_pooled(values: Array, mask: Array | None) -> Array:
     """The mean over the real positions, or over a picture's pixels."""
     values = values.astype(np.float64)
     if values.ndim == 3 and mask is not None and mask.shape == values.shape[:2]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from assay.errors import UsageError
-from assay.fidelity.checks.candidate import _new_flaws, of_side, verdict_of
+from assay.fidelity.checks.candidate import new_flaws, of_side, verdict_of
 from assay.fidelity.checks.labels import judged_on_data
 from assay.fidelity.checks.variant import Judged, Pair, judge_pair
 from assay.fidelity.diffs import OutputDiff
@@ -59,7 +59,7 @@ class Figures:
 
     @property
     def verdict(self) -> Verdict:
-        return worst([self.on_outputs, self.on_data])
+        return _gravest([self.on_outputs, self.on_data])
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def verify(goal: Goal, models: Models, inputs: Inputs, is_searched: bool) -> Ass
         raise UsageError(unapplied(limit, on_all))
     # A model that misses its limits on the seen inputs is checked only for what the search should know.
     judged = _judged(goal, models, inputs.calls if goal.is_met_by(seen.verdict) else inputs.seen, on_all)
-    judged.faults += _new_flaws(dict(models)) if inputs.probes else ()
+    judged.faults += new_flaws(dict(models)) if inputs.probes else ()
     verdicts = [verdict_of(judged), whole.verdict, *[unseen.verdict] * is_searched]
     if inputs.rows and all(map(goal.is_met_by, verdicts)):
         plain = _figures(goal, (), [rows.as_compared(models) for rows in inputs.rows])
@@ -126,7 +126,7 @@ def verify(goal: Goal, models: Models, inputs: Inputs, is_searched: bool) -> Ass
         verdicts.append(plain.verdict)
     by_default = [] if goal.on_outputs else judged.outputs
     return Assessment(
-        worst([one for one in verdicts if not goal.is_met_by(one)] or verdicts[:1]),
+        _gravest([one for one in verdicts if not goal.is_met_by(one)] or verdicts[:1]),
         seen,
         unseen,
         whole,
@@ -144,6 +144,11 @@ def sqnr_of(models: Models, call: Call) -> float | None:
     deployed: Models = {**models, "candidate": as_deployed(models["candidate"])}
     diffs = _compared(Goal(ModelSettings(), ()), deployed, [call]).diffs
     return min((one.sqnr_db for one in diffs if one.has_floats), default=None)
+
+
+def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
+    """Of verdicts that each count their like already, and so get no further count."""
+    return min(verdicts, key=lambda one: (one.status.rank, not one.message))
 
 
 def _compared(goal: Goal, models: Models, calls: Sequence[Call]) -> Compared:

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from assay.errors import RunError
-from assay.fidelity.checks.candidate import _calls, _probes, of_side
-from assay.fidelity.evaluation.plans import _FIRST_ROWS
+from assay.fidelity.checks.candidate import calls_of, of_side, probes_of
+from assay.fidelity.evaluation.plans import FIRST_ROWS
 from assay.fidelity.metrics.tensors import nonfinite_fraction
 from assay.fidelity.ports import example_for
 from assay.fidelity.probe_limits import Chosen
@@ -80,16 +80,16 @@ def gather_inputs(
     for role, model in models.items():
         with reading.blaming(role):
             _ = model.precision  # It reads the file.
-    own = [] if reading.problems else _calls(dict(models), reading, warnings, first_rows)
+    own = [] if reading.problems else calls_of(dict(models), reading, warnings, first_rows)
     for verdict, side in reading.problems.items():
         return of_side(side, verdict), warnings
-    probes = _probes(dict(models), own[0], chosen, warnings) if chosen.any else []
+    probes = probes_of(dict(models), own[0], chosen, warnings) if chosen.any else []
     seen, unseen, whole = list[Call](), list[Call](), own
     if own[0].example.made_up:
         draws = [*own, *_other_draws(models["baseline"], own[0])]
         seen, unseen, whole = draws[::2], draws[1::2], []
     elif (call := own[0]) is first_rows:  # It is some of the first rows of the first data set.
-        first = frozenset(range(_FIRST_ROWS))
+        first = frozenset(range(FIRST_ROWS))
         whole = [RowsCall(call.label, call.example, call.owner, data=rows[0].data.name, rows=first)]
     else:
         pieces = own if len(own) > 1 else _pieces(models, own[0])

@@ -10,7 +10,7 @@ from assay.fidelity.evaluation.estimates import evaluation_of
 from assay.fidelity.evaluation.feeding import Batch, Feeder, alike_rows
 from assay.fidelity.evaluation.functions import scored_by
 from assay.fidelity.evaluation.plans import Plan
-from assay.fidelity.evaluation.running import _Runner, tally_of
+from assay.fidelity.evaluation.running import Runner, tally_of
 from assay.fidelity.evaluation.scores import scores_of
 from assay.fidelity.evaluation.tallies import Tally
 from assay.fidelity.results import Evaluation
@@ -68,7 +68,7 @@ class Rows:
         return self._call(owner, Feeder(owner, self.plan.inputs, self.data.name), batch)
 
     def tally(self, models: Mapping[Role, OnnxFile], *, seen: bool) -> Tally:
-        runner, tally = _Runner(models, self.owner, self.data.name, self.plan), Tally()
+        runner, tally = Runner(models, self.owner, self.data.name, self.plan), Tally()
         for alike in self.batches(seen=seen):
             for batch in _cut(alike, runner.rows_at_once(alike)):
                 tally.add(self.plan, batch, scores_of(self.plan, runner.answered(batch)))

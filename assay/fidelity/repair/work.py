@@ -10,7 +10,7 @@ import numpy as np
 from assay.errors import MissingValueError
 from assay.fidelity.cost.meter import measure_costs
 from assay.fidelity.evaluation.feeding import MASKS
-from assay.fidelity.evaluation.scores import _pooled
+from assay.fidelity.evaluation.scores import mean_pooled
 from assay.fidelity.locate.stepwise import Side
 from assay.fidelity.ports import example_for, paired_names, paired_outputs
 from assay.fidelity.repair.cuts import Cuts
@@ -104,7 +104,7 @@ def _view_for(goal: Goal, inputs: Inputs, example: Example, found: Divided) -> V
         if (names and name not in names) or not any(is_float(one.dtype) for one in tensors_of(value)):
             return None
         if is_pooled and isinstance(value, np.ndarray) and value.ndim > 1:
-            return _pooled(value, mask)
+            return mean_pooled(value, mask)
         return example.visible(name, value)
 
     return view
