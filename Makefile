@@ -27,7 +27,7 @@ help:
 	@echo "make lint-infra   lint the Dockerfile, the Compose file, the Kubernetes manifests and the CI jobs"
 	@echo "make format       let ruff mend what it can"
 	@echo "make wheel-check  build the wheel and run its demo outside the checkout"
-	@echo "make rules-page   write docs/rules.md from the registry of rules"
+	@echo "make rules-page   write docs/reference/rules.md from the registry of rules"
 	@echo "make lock         bring requirements.lock in line with pyproject.toml (ARGS=--upgrade renews it)"
 	@echo "make clean        remove everything that make wrote"
 
@@ -51,7 +51,7 @@ chromium: install
 # A failure is no error here: the Torch tests then skip, or in CI fail.
 torch: install
 	$(PIP) install --quiet --constraint requirements.lock '$(TORCH)' || \
-		echo "pip could not install $(TORCH). docs/torch.md says how to get it." >&2
+		echo "pip could not install $(TORCH). docs/reference/torch.md says how to get it." >&2
 
 runtimes: install
 	@$(BIN)/python scripts/download_runtimes.py

@@ -1,6 +1,6 @@
 """Assay tells a team which of its ONNX models broke, and by how much.
 
-The names in `__init__.pyi` are the public API, and `docs/python.md` describes them. Of the
+The names in `__init__.pyi` are the public API, and `docs/reference/python.md` describes them. Of the
 submodules, only `assay.graph`, `assay.testing` and `assay.tracing` are public.
 """
 

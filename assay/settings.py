@@ -1,4 +1,4 @@
-"""What a user can set. `docs/settings.md` describes each key."""
+"""What a user can set. `docs/reference/settings.md` describes each key."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""Run an ONNX graph node by node, and record what happens. `docs/tracing.md` describes these names."""
+"""Run an ONNX graph node by node, and record what happens. See `docs/reference/tracing.md`."""
 
 from assay.errors import RunError, UnsupportedModelError
 from assay.onnx_walk import node_inputs

@@ -2,8 +2,8 @@
 
     python benchmarks/regressions.py FLEET [--old-runtime 1.20.1]
 
-FLEET has minilm/model.onnx and minilm/model_quantized.onnx, with no samples; docs/history.md names them. The
-fleet is only read. --old-runtime installs that ONNX Runtime into a temporary folder, with pip.
+FLEET has minilm/model.onnx and minilm/model_quantized.onnx, with no samples; docs/reference/history.md names
+them. The fleet is only read. --old-runtime installs that ONNX Runtime into a temporary folder, with pip.
 """
 
 import argparse

@@ -1,11 +1,11 @@
-"""Write docs/rules.md from the registry of rules."""
+"""Write docs/reference/rules.md from the registry of rules."""
 
 from itertools import groupby
 from pathlib import Path
 
 from assay import describe_rules
 
-PAGE = Path(__file__).parent.parent / "docs" / "rules.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "rules.md"
 
 _HEAD = """\
 # Rules

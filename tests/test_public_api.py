@@ -83,7 +83,7 @@ def test_nothing_is_public_by_accident():
 
 
 def test_every_public_name_is_documented():
-    manual = "".join(page.read_text() for page in PROMISES.parent.parent.glob("docs/*.md"))
+    manual = "".join(page.read_text() for page in PROMISES.parent.parent.glob("docs/**/*.md"))
     names = {name for module in MODULES for name in importlib.import_module(module).__all__}
     assert {name for name in names - {"__version__"} if name not in manual} == set()
 

@@ -1,6 +1,7 @@
 """Analysis and edits of ONNX graphs, on the classes of onnx-ir.
 
-The names in `__init__.pyi` are public, and `docs/graph.md` describes them. Their modules are private.
+The names in `__init__.pyi` are public, and `docs/reference/graph.md` describes them.
+Their modules are private.
 """
 
 import lazy_loader as _lazy_loader

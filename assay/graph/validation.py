@@ -19,7 +19,7 @@ _Vertex = TypeVar("_Vertex", bound=Hashable)
 @dataclass(frozen=True)
 class Defect:
     kind: str
-    """One of the kinds that docs/graph.md lists."""
+    """One of the kinds that docs/reference/graph.md lists."""
     message: str
     node: ir.Node | None = None
     value: ir.Value | None = None

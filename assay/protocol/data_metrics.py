@@ -1,4 +1,4 @@
-"""The names of the metrics over a data set. `docs/data.md` defines them."""
+"""The names of the metrics over a data set. `docs/reference/data.md` defines them."""
 
 OF_ONE_MODEL = ("accuracy", "top5_accuracy", "macro_f1", "mae", "rmse", "perplexity", "score")
 _ERRORS = ("mae", "rmse", "perplexity")

@@ -48,7 +48,7 @@ def pytest_terminal_summary(terminalreporter):
     ):
         RECORD.parent.mkdir(exist_ok=True)
         RECORD.write_text(record)
-        terminalreporter.section(f"For docs/gpu.md, also in {RECORD.relative_to(ROOT)}")
+        terminalreporter.section(f"For docs/reference/gpu.md, also in {RECORD.relative_to(ROOT)}")
         terminalreporter.write(record)
 
 

@@ -1,4 +1,4 @@
-"""The record of a run on a GPU, as Markdown for docs/gpu.md."""
+"""The record of a run on a GPU, as Markdown for docs/reference/gpu.md."""
 
 from collections import Counter
 from datetime import UTC, datetime

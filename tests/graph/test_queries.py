@@ -93,7 +93,7 @@ def test_a_created_symbol_is_like_no_other():
 
 
 def test_every_public_name_exists_and_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "graph.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "graph.md").read_text()
     assert [name for name in g.__all__ if not re.search(rf"`{name}\b", page)] == []
     # A module of the same name would take a function's place once it is imported.
     assert {path.stem for path in Path(g.__file__).parent.iterdir()}.isdisjoint(g.__all__)

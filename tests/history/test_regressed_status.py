@@ -13,7 +13,7 @@ from tests.history.nights import plant, statuses
 
 pytestmark = pytest.mark.usefixtures("warm_sandboxes")
 
-MANUAL = Path(__file__).parents[2] / "docs" / "store.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "store.md"
 
 
 def test_every_form_says_regressed_until_it_is_accepted(shell, fleet, store, tmp_path, monkeypatch):

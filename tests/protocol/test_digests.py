@@ -16,7 +16,7 @@ from tests.rules.builders import SOME_DIGEST, bytes_file, unknown
 SAMPLE = {"role": "sample", "format": "bytes/application/octet-stream", "size_bytes": 1}
 SAMPLE["digest"] = "sha256:6e340b9cffb37a989ca544e6bb780a2c78901d3fb33738768511a30617afa01d"
 
-# docs/protocol.md shows this vector.
+# docs/reference/protocol.md shows this vector.
 REVISION = "sha256:deb8465ad82211babcdb92aa44631e46893149505af7c94ff67051beafc2a584"
 CONTRACT = "sha256:f5023e7e61ab51d28d5b0f906196462affb92d42b0bfdd421abe150fe1e616b7"
 EXAMPLE = "sha256:f565549f73f8e3ed1b9ea19f7c8951c3c65a20e10b61bb4a492fdb831b130266"

@@ -1,1 +1,1 @@
-"""The CONSTRAINTS family. docs/constraints.md describes the language and what is proved."""
+"""The CONSTRAINTS family. docs/reference/constraints.md describes the language and what is proved."""

@@ -1,4 +1,4 @@
-"""What a check says about each target. These records are public, and `docs/targets.md` describes them."""
+"""What a check says about each target. These records are public: see `docs/reference/targets.md`."""
 
 from dataclasses import dataclass
 from typing import Literal

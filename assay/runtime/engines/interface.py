@@ -1,4 +1,4 @@
-"""What a package implements to add an engine. `docs/engines.md` has an example."""
+"""What a package implements to add an engine. `docs/reference/engines.md` has an example."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,7 @@
 """The protocol's `uniform`, `integer` and `fixed` generators, version 1.
 
-Stored workloads name these algorithms, so they can never change; docs/made-up-inputs.md specifies them.
-They avoid `numpy.random`, whose distributions may differ between numpy versions.
+Stored workloads name these algorithms, so they can never change; docs/reference/made-up-inputs.md specifies
+them. They avoid `numpy.random`, whose distributions may differ between numpy versions.
 """
 
 import math

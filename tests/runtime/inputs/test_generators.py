@@ -15,7 +15,7 @@ SEEDS = st.integers(0, 2**32 - 1)
 
 
 def word(state, position):
-    """SplitMix64 as docs/made-up-inputs.md states it, on Python's own integers."""
+    """SplitMix64 as docs/reference/made-up-inputs.md states it, on Python's own integers."""
     z = (state + (position + 1) * 0x9E3779B97F4A7C15) % 2**64
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64

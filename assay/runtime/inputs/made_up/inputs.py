@@ -1,4 +1,4 @@
-"""From a model to a value for each of its inputs. docs/made-up-inputs.md describes the choices."""
+"""From a model to a value for each of its inputs. docs/reference/made-up-inputs.md describes the choices."""
 
 import math
 from collections.abc import Mapping, Sequence

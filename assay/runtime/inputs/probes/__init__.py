@@ -1,1 +1,1 @@
-"""Examples that reach what a model's own do not. docs/probes.md describes the choices."""
+"""Examples that reach what a model's own do not. docs/reference/probes.md describes the choices."""
