@@ -15,7 +15,7 @@ CONDA ?= micromamba
 TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 
 .PHONY: help install minio chromium torch runtimes demo test test-gpu test-lowest bench lint lint-infra format \
-	wheel-check rules-page lock clean
+	wheel-check reference lock clean
 
 help:
 	@echo "make demo         install, then play five nights of a small fleet and write the report"
@@ -27,7 +27,7 @@ help:
 	@echo "make lint-infra   lint the Dockerfile, the Compose file, the Kubernetes manifests and the CI jobs"
 	@echo "make format       let ruff mend what it can"
 	@echo "make wheel-check  build the wheel and run its demo outside the checkout"
-	@echo "make rules-page   write docs/reference/rules.md from the registry of rules"
+	@echo "make reference    write the reference of commands, settings and rules from the code"
 	@echo "make lock         bring requirements.lock in line with pyproject.toml (ARGS=--upgrade renews it)"
 	@echo "make clean        remove everything that make wrote"
 
@@ -107,8 +107,8 @@ format: install
 wheel-check: install
 	bash scripts/check_wheel.sh
 
-rules-page: install
-	$(BIN)/python scripts/write_rules_page.py
+reference: install
+	$(BIN)/python scripts/write_reference.py
 
 $(UV):
 	$(NEW_VENV) .tools/uv-$(UV_VERSION)

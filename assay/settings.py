@@ -1,4 +1,4 @@
-"""What a user can set. `docs/reference/settings.md` describes each key."""
+"""What a user can set. `make reference` writes `docs/reference/settings.md` from these docstrings."""
 
 import math
 import os
@@ -24,11 +24,12 @@ _EVERY_METRIC = (*METRICS, *DATA_METRICS)
 
 @dataclass(frozen=True)
 class InputSettings:
-    """How to make up one input."""
+    """How to make up one input: `inputs.NAME` in a table for some models."""
 
     shape: tuple[int, ...] | None = None
+    """Its extents, such as `[1, 3, 640, 640]`."""
     range: tuple[int | float, int | float] | None = None
-    """The least and the greatest element. Equal ends give a fixed value."""
+    """Its least and its greatest element, such as `[0, 255]`. Equal ends give a fixed value."""
 
     def __post_init__(self) -> None:
         if any(extent < 0 for extent in self.shape or ()):
@@ -39,34 +40,61 @@ class InputSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    """Settings for the models that one pattern matches. What is None is inherited."""
+    """A `[models."PATTERN"]` table. A key that it leaves out, or that is None in Python, is inherited.
+
+    A table for many models offers its `inputs` and `dimensions` to those that have them. In a table for one
+    model, a name or a shape that does not fit makes that model an `error`.
+    """
 
     timeout: float | None = None
+    """Seconds, in place of the run's `timeout`."""
     memory_limit: int | None = None
+    """A size, in place of the run's `memory_limit`."""
     rtol: float | None = None
+    """The relative tolerance against references and for drift, over `data.json` and the defaults. See
+    docs/reference/verdicts.md#tolerances.
+    """
     atol: float | None = None
+    """The absolute tolerance, likewise."""
     baseline: str | None = None
-    """A model's id, or a path from this model's folder, such as "{stem}.onnx". Empty for none."""
+    """The model that this one is a variant of: an id, or a path from this model's folder, such as
+    `"../fp32/{name}"` or `"{stem}.onnx"`. `{name}` is this file's name, and `{stem}` is that without the
+    extension and the words of a variant. `""` for none. See docs/reference/variants.md#finding-the-baseline.
+    """
     fidelity: str | None = None
-    """Limits against the baseline, such as "cosine >= 0.99". Empty for none."""
+    """Limits against the baseline or on a data set: `METRIC <= X` or `METRIC >= X`, joined by `and`. `""` for
+    none. See docs/reference/variants.md#your-own-limits and docs/reference/data.md#limits.
+    """
     data: str | None = None
-    """A data set, by its path from this model's folder or by its URL. Empty for none, not even beside it."""
+    """Its data set, in place of the files beside it: a path from the model's folder, an absolute path or an
+    `s3://` URL. `""` for none. See docs/reference/data.md.
+    """
     labels: str | None = None
-    """The column that has them, if it is not `labels`."""
+    """The data set's column of true answers, if it is not `labels` or `label`."""
     task: Task | None = None
+    """`"classification"`, `"regression"`, `"tokens"` or `"embedding"`, where it cannot be inferred."""
     output: str | None = None
-    """The one that the task is measured on."""
+    """The output that the task is measured on, where it cannot be inferred."""
     metric: str | None = None
-    """The user's function in place of a task's metrics, as "package.module:name" or "file.py:name"."""
+    """Your own function in place of a task's metrics, as `"package.module:name"` or `"file.py:name"`. See
+    docs/reference/data.md#your-own-metric.
+    """
     lower_is_better: bool | None = None
-    """Of that function's score."""
+    """Whether that function's score is an error, such as a word error rate."""
     max_latency: float | None = None
+    """Seconds for one call, above which the model fails."""
     max_slowdown: float | None = None
-    """The ratio to its accepted time from which it has regressed."""
+    """The ratio to its accepted time from which it has regressed. See docs/reference/cost.md#regressions."""
     max_memory_growth: float | None = None
+    """The same for its memory."""
     probes: bool | None = None
+    """Whether these models get probes, whatever the run's setting is."""
     dimensions: Mapping[str, int] = field(default_factory=dict)
+    """The extents of named dimensions in made-up inputs, such as `{ batch = 2 }`. See
+    docs/reference/made-up-inputs.md.
+    """
     inputs: Mapping[str, InputSettings] = field(default_factory=dict)
+    """How to make up each input, by its name."""
 
     def __post_init__(self) -> None:
         _require_positive(timeout=self.timeout, memory_limit=self.memory_limit, max_latency=self.max_latency)
@@ -116,22 +144,33 @@ class ModelSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class TargetSettings:
-    """Another way to run the models, which is compared with the CPU."""
+    """A `[targets.NAME]` table: another way to run the models, which is compared with the CPU. See
+    docs/reference/engines.md.
+    """
 
     engine: str = ONNX_RUNTIME
-    """Or "openvino", or the name of one that a package adds."""
+    """Or `"openvino"`, or an engine that a package adds. Those take only `options`, `fidelity` and `models`.
+    """
     provider: str = "cpu"
-    """cpu, cuda, or the name of one of ONNX Runtime's execution providers."""
+    """Or `"cuda"`, or the name of another of ONNX Runtime's execution providers, such as `"Tensorrt"`."""
     options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
+    """The provider's or the engine's options. They win over `tf32` and `repeatable`."""
     session_options: Mapping[str, str | bool | int | float] = field(default_factory=dict)
+    """ONNX Runtime's session entries, with their keys in quotes. It ignores a key that it does not know."""
     optimizer: Optimizer = "all"
+    """Or `"off"`, `"basic"` or `"extended"`: the level of ONNX Runtime's graph optimizations."""
     python: str | None = None
-    """The absolute path of another environment's interpreter, whose ONNX Runtime then runs the models."""
+    """In place of `runtime`, the absolute path of an interpreter whose ONNX Runtime then runs the models."""
     runtime: str | None = None
-    """A release of ONNX Runtime, or "latest". Each worker installs it in an environment of its own."""
+    """Another release of ONNX Runtime, such as `"1.23.2"` or `"latest"`. Each worker installs it in an
+    environment of its own.
+    """
     fidelity: str | None = None
-    """Limits against the CPU. With none it is judged by the model's noise, and by its own history."""
+    """Limits against the CPU, written like those against a baseline. With none, the target is judged by the
+    model's noise and by its own history.
+    """
     models: tuple[str, ...] = ("*",)
+    """The ids, folders or globs of the models that run on it."""
 
     def __post_init__(self) -> None:
         _require_readable(self.fidelity, METRICS)
@@ -158,48 +197,76 @@ class TargetSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The keys at the top of the file. Each but the tables has a variable, such as `ASSAY_TIMEOUT=60`."""
+
     fleet: str | None = None
-    """The name of the fleet whose history judges a night. By default it is found from the source."""
+    """The name of the fleet whose history judges a night. By default it is found from the source. See
+    docs/reference/history.md#fleets.
+    """
     workers: int | None = None
-    """How many models run at once. The default is one a core."""
+    """How many models run at once on the local cluster. The default is one a core."""
     scheduler: str | None = None
-    """The address of a Dask scheduler to use in place of a local cluster."""
+    """A Dask scheduler to use in place of a local cluster, such as `"tcp://127.0.0.1:8786"`. See
+    docs/reference/cluster.md.
+    """
     worker_wait: float = 30.0
     """Seconds to wait while that scheduler has no usable worker."""
     prefect: bool = False
     """Track the run in Prefect even when no API is configured, on its embedded server."""
     device: Device = "auto"
+    """`"cpu"`, `"cuda"`, or `"auto"` for CUDA where it works. See docs/reference/gpu.md#the-device."""
     tf32: bool = False
     """Let CUDA round the factors of float32 products to ten bits."""
     repeatable: bool = True
-    """Have CUDA choose its algorithms by rule, and not by timing them."""
+    """On CUDA, cuDNN picks algorithms by rule and not by timing, and ONNX Runtime prefers deterministic
+    kernels. It does not promise equal bits.
+    """
     timeout: float = 600.0
     """Seconds that one model may take to load and run all its examples."""
     memory_limit: int | None = None
-    """Bytes that one model may use. The default is three quarters of the machine's memory."""
+    """The size that one model may use. The default is three quarters of the machine's or the container's
+    memory.
+    """
     cache_size: int = 10 * 2**30
-    """Bytes of downloads that a worker keeps on disk from one stage to the next."""
+    """The size of the downloads and unpacked archives that a worker keeps in `TMPDIR` for its next models,
+    such as a baseline for its variants. The files of the models in progress come on top.
+    """
     reuse_days: float = 7.0
-    """How long a result is reused while nothing that it rests on changes. 0 runs every model every night."""
+    """How long an unchanged model's result is reused. 0 runs every model every night. See
+    docs/reference/performance.md#unchanged-models.
+    """
     probes: bool = True
-    """Whether a model also runs on inputs that reach what its examples do not, and is held against itself."""
+    """Also run each model on inputs that reach what its examples do not, and hold it against itself. The flag
+    is `--no-probes`. See docs/reference/probes.md.
+    """
     publish_weights: bool = False
+    """Store trained weights. See docs/reference/privacy.md."""
     publish_samples: bool = True
+    """Store samples and outputs. Otherwise the store gets only their digests, metrics and sketches."""
     allow_stored: bool = True
-    """Whether a workload's file may have a `stored` location."""
+    """Let a workload's files have a `stored` location."""
     allow_urls: bool = True
-    """Whether a workload's file may have a `url` location."""
+    """Let a workload's files have a `url` location."""
     fetch_urls: bool = False
-    """Whether a run downloads the files that have a `url` location."""
+    """Download the files that have a `url` location, to run a bundle."""
     allow_inline_source: bool = False
-    """Whether a run executes the Python source that a Torch graph carries."""
+    """Run the Python source that a Torch graph carries, with your permissions. See
+    docs/reference/torch.md#source.
+    """
     operator_libraries: tuple[str, ...] = ()
-    """The absolute paths of libraries of custom operators, which every session loads."""
+    """The absolute paths of libraries of custom operators, which every session loads. In the variable, colons
+    separate them. See docs/reference/fleets.md#custom-operators.
+    """
     webhook: str | None = field(default=None, repr=False)
-    """A URL that the nightly tells of new regressions. It is a secret."""
+    """A URL that the nightly tells of new regressions. It is a secret, so prefer `ASSAY_WEBHOOK`. See
+    docs/reference/reports.md#webhook.
+    """
     models: Mapping[str, ModelSettings] = field(default_factory=dict)
-    """By a model's id, a folder, or a glob. Where several match, the later one wins."""
+    """Tables of settings for some models, each under an id, a folder or a glob. Where several match, the
+    later one wins. A pattern that matches no model is a warning.
+    """
     targets: Mapping[str, TargetSettings] = field(default_factory=dict)
+    """Tables of other ways to run the models, each under its name."""
 
     def __post_init__(self) -> None:
         _require_positive(workers=self.workers, timeout=self.timeout, memory_limit=self.memory_limit)

@@ -17,18 +17,20 @@ def add_store(parser: ArgumentParser, purpose: str = "") -> None:
 
 
 def add_config(parser: ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings (or set ASSAY_CONFIG)")
 
 
 def add_report_files(parser: ArgumentParser) -> None:
-    parser.add_argument("--html", metavar="FILE", help="write one self-contained page")
+    parser.add_argument("--html", metavar="FILE", help="write the report as one page that needs no network")
     parser.add_argument("--markdown", metavar="FILE", help="write the summary as Markdown")
     parser.add_argument("--junit", metavar="FILE", help="write JUnit XML, with a test case for each model")
 
 
 def add_fleet(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--fleet", metavar="NAME", help="whose history judges it (default: found from SOURCE)"
+        "--fleet",
+        metavar="NAME",
+        help="the fleet whose history judges the models (default: found from SOURCE)",
     )
     parser.add_argument("--workers", metavar="N", help="models at once (default: one a core)")
 
@@ -44,10 +46,12 @@ def add_verbose(parser: ArgumentParser) -> None:
 
 def add_running(parser: ArgumentParser, *, inline_source: bool = True, probes: bool = False) -> None:
     add_config(parser)
-    parser.add_argument("--device", choices=DEVICES, help="default: auto, CUDA where it works")
+    parser.add_argument(
+        "--device", choices=DEVICES, help="where models run (default: auto, which is CUDA where it works)"
+    )
     parser.add_argument("--timeout", metavar="S", help="seconds for each model (default: 600)")
     if probes:
-        purpose = "run only the samples, or one made-up example"
+        purpose = "run only the samples or one made-up example, and hold no model against itself"
         parser.add_argument("--no-probes", dest="probes", action="store_false", default=None, help=purpose)
     if inline_source:
         purpose = "run the Python source in a bundle's Torch graphs, with your permissions"

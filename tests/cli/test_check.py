@@ -8,7 +8,6 @@ import assay
 from assay.cli import main
 from assay.protocol.canonical import canonical_json
 from assay.storage.store import Store
-from scripts.write_rules_page import PAGE, rules_page
 from tests.fleets import write
 from tests.rules.builders import GRAPH_FILE, bytes_file, document_of, graph_of, graph_request, unknown
 
@@ -105,7 +104,3 @@ def test_a_family_is_listed_and_a_mistyped_code_gets_a_suggestion(command):
     assert [rule["code"].partition(".")[0] for rule in listed] == ["LINKS"] * 4
     code, _, err = command("rules", "GRAPH.CYLCE")
     assert (code, "Did you mean 'GRAPH.CYCLE'?" in err) == (2, True)
-
-
-def test_the_rules_page_is_up_to_date():
-    assert PAGE.read_text(encoding="utf-8") == rules_page(), "Run `make rules-page`."

@@ -13,7 +13,7 @@ from tests.history.nights import plant, statuses
 
 pytestmark = pytest.mark.usefixtures("warm_sandboxes")
 
-MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "store.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "query-the-history.md"
 
 
 def test_every_form_says_regressed_until_it_is_accepted(shell, fleet, store, tmp_path, monkeypatch):
@@ -36,7 +36,7 @@ def test_every_form_says_regressed_until_it_is_accepted(shell, fleet, store, tmp
         ("c", "regressed", "missing"),
     }
     monkeypatch.chdir(tmp_path)
-    (query,) = re.findall(r"```sql\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    query, *_ = re.findall(r"```sql\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     found = duckdb.sql(f"SELECT model, kind, cause, event, since, nights FROM ({query})").fetchall()
     assert sorted(found) == [
         ("a/model.onnx", "drift", "model", "the model's file changed", first["run_id"], 2),

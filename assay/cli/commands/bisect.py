@@ -12,15 +12,19 @@ _ANSWERS = {True: "differs", False: "is the same", None: "cannot be tried"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="whatever `assay run` takes")
-    parser.add_argument("--from", dest="first", metavar="VERSION", required=True, help="the release to trust")
     parser.add_argument(
-        "--to", dest="last", metavar="VERSION", required=True, help="one that differs, or latest"
+        "model", metavar="MODEL", help="a model, a bundle, or a folder or archive with one model"
+    )
+    parser.add_argument(
+        "--from", dest="first", metavar="VERSION", required=True, help="the release of ONNX Runtime to trust"
+    )
+    parser.add_argument(
+        "--to", dest="last", metavar="VERSION", required=True, help="a release that differs, or latest"
     )
     parser.add_argument(
         "--reproducer",
         metavar="DIR",
-        help="a new folder for it (default: reproducer-VERSION); it has real weights",
+        help="a new folder for the reproducer, which holds real weights (default: reproducer-VERSION)",
     )
     flags.add_running(parser, probes=True)
     flags.add_verbose(parser)

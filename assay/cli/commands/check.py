@@ -16,9 +16,15 @@ from assay.text import some
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a bundle, or a request as one JSON file")
-    parser.add_argument("--fix", action="store_true", help="mend set order, use counts, sizes and digests")
     parser.add_argument(
-        "--elaborated", action="store_true", help="print the request with all defaults filled"
+        "--fix",
+        action="store_true",
+        help="first mend, in place, the order and repeats of sets, use counts, sizes and digests",
+    )
+    parser.add_argument(
+        "--elaborated",
+        action="store_true",
+        help="print the request with its defaults filled and its shorthand expanded",
     )
     parser.add_argument("--store", help=f'where "stored" files are: {flags.PLACE}')
     flags.add_config(parser)

@@ -15,30 +15,42 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("baseline", metavar="BASELINE", help="the model to trust: whatever `assay run` takes")
     parser.add_argument("candidate", metavar="CANDIDATE", help="the model to judge; it may be the same")
     parser.add_argument(
-        "--limit", metavar="TEXT", action="append", help='such as "cosine >= 0.99"; may be repeated'
+        "--limit",
+        metavar="TEXT",
+        action="append",
+        help='a limit on a metric, such as "cosine >= 0.99", in place of the candidate\'s fidelity '
+        "setting; may be repeated",
     )
     parser.add_argument(
-        "--data", metavar="FILE", help="an npz or Parquet file of inputs, with labels or without"
+        "--data",
+        metavar="FILE",
+        help="also run both on this data set: an npz or Parquet file of inputs, with labels or without",
     )
-    parser.add_argument("--labels", metavar="NAME", help="its column of true answers (default: labels)")
+    parser.add_argument(
+        "--labels", metavar="NAME", help="the data set's column of true answers (default: labels)"
+    )
     parser.add_argument("--locate", action="store_true", help="name the first node at fault")
     parser.add_argument(
         "--reproducer",
         metavar="DIR",
-        help="locate, and write that node to a new folder as a small model, with real weights and inputs",
+        help="locate, and write that node to a new or empty folder as a small model, with real weights"
+        " and inputs",
     )
     for side in ("baseline", "candidate"):
-        parser.add_argument(f"--{side}-device", choices=flags.DEVICES, help="default: that of --device")
+        parser.add_argument(
+            f"--{side}-device", choices=flags.DEVICES, help="where that side runs (default: as --device says)"
+        )
         parser.add_argument(
             f"--{side}-optimizer",
             choices=["off", "basic", "extended", "all"],
             default="all",
-            help="ONNX Runtime's graph optimizations (default: all)",
+            help="ONNX Runtime's graph optimizations on that side (default: all)",
         )
         parser.add_argument(
             f"--{side}-target",
             metavar="NAME",
-            help="an engine, such as openvino, or a target of the settings",
+            help="an engine, such as openvino, or a named target, in place of that side's device and "
+            "optimizer",
         )
     flags.add_running(parser, probes=True)
     flags.add_verbose(parser)

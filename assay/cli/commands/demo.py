@@ -11,7 +11,10 @@ from assay.cli.output import print_json
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "folder", nargs="?", default="assay-demo", help="where to put it (default: assay-demo)"
+        "folder",
+        nargs="?",
+        default="assay-demo",
+        help="where its fleet, store and report go (default: assay-demo)",
     )
     flags.add_verbose(parser)
 

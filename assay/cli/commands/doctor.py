@@ -11,7 +11,9 @@ from assay.cli.output import print_result
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_store(parser)
     parser.add_argument("--scheduler", metavar="ADDR", help="a Dask scheduler to check")
-    parser.add_argument("--device", choices=flags.DEVICES, help="with cuda, no GPU is a fault")
+    parser.add_argument(
+        "--device", choices=flags.DEVICES, help="the device to check; with cuda, the lack of a GPU is a fault"
+    )
     parser.add_argument(
         "--install", choices=["cpu", "cuda"], help="first make this build of ONNX Runtime the only one"
     )

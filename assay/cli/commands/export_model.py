@@ -9,7 +9,9 @@ from assay.cli.output import print_result
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a bundle of one graph, or a model file")
     parser.add_argument("--out", metavar="FILE", required=True, help="the file to write")
-    parser.add_argument("--format", choices=["onnx", "neataptic"], default="onnx", help="default: onnx")
+    parser.add_argument(
+        "--format", choices=["onnx", "neataptic"], default="onnx", help="the format to write (default: onnx)"
+    )
     parser.add_argument("--float16", action="store_true", help="store NeatapticTS weights as float16")
 
 

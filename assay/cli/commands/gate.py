@@ -15,12 +15,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=f"the changed fleet: {flags.PLACE}, or tag:NAME")
     flags.add_store(parser, "the nightly's, which is only read: ")
     parser.add_argument(
-        "--only", metavar="GLOB", action="append", help="judge only these models or folders; may be repeated"
+        "--only",
+        metavar="GLOB",
+        action="append",
+        help="judge only the models that this id, folder or glob matches; may be repeated",
     )
     parser.add_argument(
         "--runtime", metavar="VERSION", help="run every model on this release of ONNX Runtime, or on latest"
     )
-    parser.add_argument("--python", metavar="PATH", help="or on the ONNX Runtime of this interpreter")
+    parser.add_argument(
+        "--python", metavar="PATH", help="run every model on the ONNX Runtime of this interpreter"
+    )
     parser.add_argument("--full", action="store_true", help="run the models that have not changed too")
     flags.add_fleet(parser)
     flags.add_report_files(parser)

@@ -19,21 +19,46 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_store(parser)
     # A flag that is not given stays out of the arguments, so that `collect_garbage` keeps its own default.
     gc = parser.add_argument_group("gc", argument_default=SUPPRESS)
-    gc.add_argument("--delete", action="store_true", help="remove files; the default is a dry run")
-    gc.add_argument("--keep-days", metavar="D", type=float, help="keep the runs of the last D days")
-    gc.add_argument("--keep-runs", metavar="N", type=int, help="keep the last N runs of each fleet")
-    gc.add_argument("--keep-upload-days", metavar="D", type=float, help="let untagged uploads expire")
     gc.add_argument(
-        "--keep-revisions", metavar="N", type=int, help="keep the files of a name's last N versions"
+        "--delete", action="store_true", help="let gc remove files; without this it only lists them"
+    )
+    gc.add_argument(
+        "--keep-days",
+        metavar="D",
+        type=float,
+        help="keep the runs that started in the last D days (default: all, unless --keep-runs is given)",
+    )
+    gc.add_argument(
+        "--keep-runs",
+        metavar="N",
+        type=int,
+        help="keep the last N runs of each fleet; with --keep-days, a run that either keeps stays",
+    )
+    gc.add_argument(
+        "--keep-upload-days",
+        metavar="D",
+        type=float,
+        help="keep the uploads, and the former meanings of tags, of the last D days (default: all)",
+    )
+    gc.add_argument(
+        "--keep-revisions",
+        metavar="N",
+        type=int,
+        help="keep the files, such as samples, of each name's last N revisions (default: all)",
     )
     gc.add_argument(
         "--drop-fleet",
         metavar="NAME",
         action="append",
         dest="drop_fleets",
-        help="remove a fleet's runs and accepted results; a name or a glob, and may be repeated",
+        help="remove a fleet's runs, accepted results and acceptances; a name or a glob, and may be repeated",
     )
-    gc.add_argument("--grace-hours", metavar="H", type=float, help="spare newer blobs (default: 24)")
+    gc.add_argument(
+        "--grace-hours",
+        metavar="H",
+        type=float,
+        help="spare unneeded blobs, multipart uploads and temporary files younger than H hours (default: 24)",
+    )
 
 
 def run(arguments: Namespace) -> bool:

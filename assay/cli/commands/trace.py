@@ -24,15 +24,31 @@ _OPINIONS = {
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a model, a bundle of one graph, or a folder with one")
     flags.add_running(parser, inline_source=False)
-    parser.add_argument("--example", metavar="NAME", help="default: the first to go wrong, or else the first")
     parser.add_argument(
-        "--kernels", choices=["onnxruntime", "reference"], default="onnxruntime", help="default: onnxruntime"
+        "--example",
+        metavar="NAME",
+        help="the example to trace (default: the first to go wrong, or else the first)",
     )
-    parser.add_argument("--top", metavar="N", type=int, default=10, help="nodes to show (default: 10)")
-    parser.add_argument("--parquet", metavar="FILE", help="write the events as Parquet")
-    parser.add_argument("--chrome", metavar="FILE", help="write the events for Perfetto or chrome://tracing")
     parser.add_argument(
-        "--values", action="store_true", help="write up to 8 elements of each tensor, private ones too"
+        "--kernels",
+        choices=["onnxruntime", "reference"],
+        default="onnxruntime",
+        help="what computes each node; reference is onnx.reference, which is slow and lacks the "
+        "com.microsoft operators (default: onnxruntime)",
+    )
+    parser.add_argument(
+        "--top",
+        metavar="N",
+        type=int,
+        default=10,
+        help="how many nodes to list; --json has all (default: 10)",
+    )
+    parser.add_argument("--parquet", metavar="FILE", help="write the events as Parquet, one to a row")
+    parser.add_argument("--chrome", metavar="FILE", help="write a timeline for Perfetto or chrome://tracing")
+    parser.add_argument(
+        "--values",
+        action="store_true",
+        help="put the first 8 elements of each tensor in those files, weights and private inputs included",
     )
 
 

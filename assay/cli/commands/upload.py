@@ -18,16 +18,30 @@ _MOST_FILES = 20
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="a file, a folder, a bundle or an s3:// URL")
     flags.add_store(parser)
-    parser.add_argument("--tag", metavar="NAME", help="let tag:NAME stand for this upload")
+    parser.add_argument(
+        "--tag",
+        metavar="NAME",
+        help="let tag:NAME stand for this upload; a name has letters, digits, dots, underscores and hyphens",
+    )
     for flag, what, purpose in (
-        ("--include", "PATTERN", "take only the files that match, as in rclone"),
-        ("--exclude", "PATTERN", "leave out the files that match"),
-        ("--filter", "RULE", "'+ PATTERN' or '- PATTERN'; the first that matches decides"),
+        ("--include", "PATTERN", "take only the files that match, as in rclone; may be repeated"),
+        ("--exclude", "PATTERN", "leave out the files that match; may be repeated"),
+        (
+            "--filter",
+            "RULE",
+            "'+ PATTERN' or '- PATTERN'; may be repeated, and the first that matches decides",
+        ),
     ):
         parser.add_argument(flag, metavar=what, action="append", default=[], help=purpose)
-    parser.add_argument("-n", "--dry-run", action="store_true", help="list what is new, and write nothing")
+    parser.add_argument(
+        "-n", "--dry-run", action="store_true", help="hash, check and list what is new, and write nothing"
+    )
     flags.add_config(parser)
-    parser.add_argument("--scheduler", metavar="ADDR", help="spread the files over this Dask scheduler")
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDR",
+        help="spread the files over this Dask scheduler's workers, which must reach the same paths and store",
+    )
     flags.add_prefect(parser)
     flags.add_verbose(parser)
 

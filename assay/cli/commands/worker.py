@@ -12,15 +12,33 @@ from assay.text import counted
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--scheduler", metavar="ADDR", help="tcp:// or tls:// (or set ASSAY_SCHEDULER)")
-    parser.add_argument("--device", choices=flags.DEVICES, help="default: auto, every GPU there is")
-    parser.add_argument("--workers", metavar="N", help="models at once on this machine (default: one a core)")
-    parser.add_argument("--memory", metavar="SIZE", help="for all of them (default: 3/4 of the machine's)")
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDR",
+        help="the scheduler's tcp:// or tls:// address (or set ASSAY_SCHEDULER)",
+    )
+    parser.add_argument(
+        "--device",
+        choices=flags.DEVICES,
+        help="cpu leaves the GPUs alone, and cuda exits 2 unless CUDA works (default: auto, every GPU "
+        "there is)",
+    )
+    parser.add_argument(
+        "--workers",
+        metavar="N",
+        help="models at once on this machine, divided among its workers (default: one a core)",
+    )
+    parser.add_argument(
+        "--memory",
+        metavar="SIZE",
+        help="what those models may take together (default: 3/4 of the machine's or the container's memory)",
+    )
     parser.add_argument(
         "--host",
         metavar="ADDR",
         default="127.0.0.1",
-        help="where the scheduler reaches this machine (default: 127.0.0.1)",
+        help="the address at which the scheduler reaches this machine; set it when that is another "
+        "machine (default: 127.0.0.1)",
     )
     flags.add_config(parser)
     flags.add_verbose(parser)
