@@ -197,7 +197,11 @@ class TargetSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The keys at the top of the file. Each but the tables has a variable, such as `ASSAY_TIMEOUT=60`."""
+    """The keys at the top of the file.
+
+    Each but the tables has a variable, which is its name in capitals: `ASSAY_MEMORY_LIMIT=8GB`, or
+    `ASSAY_PROBES=false`.
+    """
 
     fleet: str | None = None
     """The name of the fleet whose history judges a night. By default it is found from the source. See
