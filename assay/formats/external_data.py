@@ -59,6 +59,11 @@ def slice_of(tensor: onnx.TensorProto) -> Slice:
             f"{subject} is at {location!r}, outside the model's folder, so it is refused. "
             "Save the model with its data beside it."
         )
+    if ".." in location.split("/"):  # A runtime opens the path as written, so after a link it leads anywhere.
+        raise InvalidModelError(
+            f"{subject} is at {location!r}, which could lead outside the model's folder, so it is refused. "
+            "Save the model with its data beside it."
+        )
     numbers = [entries.get(key) or "0" for key in ("offset", "length")]
     if not all(isinstance(number, str) and re.fullmatch(r"[0-9]{1,19}", number) for number in numbers):
         raise InvalidModelError(f"{subject} has an offset or a length that is not a whole number.")

@@ -114,6 +114,15 @@ def test_a_link_out_of_the_folder_is_refused(tmp_path):
         open_model(path)
 
 
+def test_a_path_that_steps_back_from_a_linked_folder_is_refused(tmp_path):
+    path = save_with_data(tmp_path / "m", model(MATMUL, w=WEIGHT), "data")
+    (write(tmp_path / "elsewhere/data", WEIGHT.tobytes()).parent / "inner").mkdir()
+    (tmp_path / "m/link").symlink_to(tmp_path / "elsewhere/inner")
+    relocate(path, location="link/../data")
+    with pytest.raises(InvalidModelError, match="outside the model's folder"):
+        open_model(path)
+
+
 def test_a_negative_offset_is_refused(tmp_path):
     path = save_with_data(tmp_path, model(MATMUL, w=WEIGHT))
     relocate(path, offset="-4")
