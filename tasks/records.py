@@ -204,8 +204,21 @@ class Outcome:
         """Whether its result stands for as long as its files do. A linked baseline is not among those."""
         is_clean = self.result.status is Status.PASS and not self.has_bad_finding
         is_doubtful = self.is_transient or self.baseline_link or (self.is_unverified and not is_clean)
-        is_doubtful = is_doubtful or self.awaits_data
+        is_doubtful = is_doubtful or self.awaits_data or self._may_be_a_gpus_fault
         return self.result.status is not Status.ERROR and not is_doubtful
+
+    @property
+    def _may_be_a_gpus_fault(self) -> bool:
+        """A failing GPU can give wrong numbers with no error, and its sound replacement has the same name."""
+        result = self.result
+        findings = [(result.provenance.device or "", result.status, self.has_bad_finding)]
+        findings += [
+            (one.device, one.status, bool(one.status.is_bad or one.decline)) for one in result.targets
+        ]
+        return any(
+            device.startswith("cuda") and (is_bad or status is Status.INCONCLUSIVE)
+            for device, status, is_bad in findings
+        )
 
     def noting(self, **fields: Any) -> Self:
         """With these fields of its result set."""

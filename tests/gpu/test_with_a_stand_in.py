@@ -1,6 +1,7 @@
 """Whole commands on a stand-in for a GPU. Each fault costs new processes, so one test plays several."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -8,13 +9,15 @@ from onnx.reference import ReferenceEvaluator
 import assay
 from assay.cli import main
 from assay.errors import OutsideFaultError
+from assay.fidelity.results import Provenance, Status, TargetResult
 from assay.fidelity.side_by_side import Compared
 from assay.runtime.engines import load
 from assay.runtime.sandbox.parent import Limits, SandboxError
 from assay.runtime.target import Target
+from assay.tasks.records import Outcome
 from assay.tasks.worker.device_work import DeviceWork
 from assay.tasks.worker.workspace import close_workspace
-from tests.fleets import X, model, save
+from tests.fleets import X, model, save, write
 from tests.gpu import against_the_cpu, overflow
 from tests.gpu.record import record_of
 from tests.runtime import stand_in_gpu as real
@@ -91,6 +94,26 @@ def test_a_gpu_that_breaks_in_the_night_judges_no_model_and_the_next_night_does(
     gpu.mend()
     run, results = night(tmp_path)
     assert (run.exit_code, results["b"].status, results["b"].cached) == (0, "pass", False)
+
+
+def test_what_a_gpus_wrong_numbers_said_of_a_model_is_not_reused(gpu, tmp_path):
+    save(tmp_path / "fleet/a", unary("Neg"), x=X, y=-X)
+    save(tmp_path / "fleet/b", x=X, y=2 * X)
+    write(tmp_path / "fleet/c/model.onnx", b"no model")
+    gpu.fails("", having="Neg")
+    assert night(tmp_path)[1]["a"].status == "fail"
+    gpu.mend()
+    _, results = night(tmp_path)
+    assert (results["a"].status, results["b"].cached, results["c"].cached) == ("pass", True, True)
+
+
+@pytest.mark.parametrize(("device", "is_lasting"), [("cuda (L4; x86_64)", False), ("cpu (x86_64)", True)])
+def test_nor_is_a_doubt_about_a_target_on_a_gpu(device, is_lasting):
+    target = TargetResult(name="other", status=Status.INCONCLUSIVE, device=device)
+    result = SimpleNamespace(
+        status=target.status, provenance=Provenance(), targets=(target,), drift=None, baseline=None
+    )
+    assert Outcome(None, result, is_judged=True).is_lasting is is_lasting
 
 
 def test_tensorrt_gets_a_process_that_has_had_tf32_off_from_its_start(gpu, work):
