@@ -45,7 +45,9 @@ def made(name: str, make: Callable[[Path], object]) -> Path:
 
 def rivals() -> Path:
     def install(folder: Path) -> None:
-        same = [f"{name}=={metadata.version(name)}" for name in ("numpy", "onnx", "onnxruntime")]
+        # A GPU build has another name on the package index, and the same version.
+        provider = metadata.packages_distributions()
+        same = [f"{one}=={metadata.version(provider[one][0])}" for one in ("numpy", "onnx", "onnxruntime")]
         call(sys.executable, "-m", "venv", folder)
         call(folder / "bin/pip", "install", "--quiet", "polygraphy", "colored", "huggingface_hub", *same)
 

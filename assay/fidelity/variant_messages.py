@@ -23,6 +23,10 @@ IN_DOUBT = (
     'Its name does not say that it should agree. If it should, set `baseline`; if not, `baseline = ""`.'
 )
 NO_SAMPLES = "Only samples can show whether its calibrated ranges fit."
+FAR_OFF = (
+    "That is too little to pass: either its calibrated ranges are wrong, or made-up inputs do not suit them. "
+    "Add samples, which tell the two apart."
+)
 OUT_OF_RANGE = (
     "Made-up inputs lie outside the range that it was calibrated for, so only its weights and layers were "
     "judged. Add samples."

@@ -73,6 +73,8 @@ class Change(Struct, frozen=True, kw_only=True):
     """Of its worst output against the accepted one. None if no output could be compared."""
     slowdown: float | None = None
     """The work of a call, over that of the accepted model on the accepted runtime."""
+    is_retrained: bool = False
+    """Its outputs have changed and its labels show it to be no worse, so it has no `sqnr_db`."""
 
 
 class Gate(Struct, frozen=True, kw_only=True):

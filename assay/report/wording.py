@@ -139,7 +139,7 @@ def change_rows(report: Report, *, with_unmoved: bool = False) -> list[tuple[str
 
 def _movement(change: Change) -> str:
     if change.sqnr_db is None:
-        return "not compared"
+        return "no worse on its labels" if change.is_retrained else "not compared"
     if change.sqnr_db <= -MOST_DB:
         return "unlike them"
     return "equal" if change.sqnr_db >= MOST_DB else f"{change.sqnr_db:.1f} dB"

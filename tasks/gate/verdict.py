@@ -73,6 +73,7 @@ def _change(selection: Selection, outcome: Outcome) -> Change:
         reason=selection.reasons[outcome.model.id],
         sqnr_db=_worst_sqnr_db(outcome.measurements),
         slowdown=outcome.result.cost.slowdown if outcome.result.cost else None,
+        is_retrained=outcome.result.is_retrained,
     )
 
 

@@ -22,17 +22,18 @@ ON_A_GPU = "test_on_a_gpu.py"
 
 
 @cache
-def has_gpu():
+def why_no_gpu():
     if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return False
-    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60).stdout.startswith(b"GPU")
+        return "there is no NVIDIA GPU"
+    done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
+    return "" if done.stdout.startswith("GPU") else f"nvidia-smi finds no GPU: {done.stdout or done.stderr}"
 
 
 def pytest_runtest_setup(item):
     if not item.get_closest_marker("gpu"):
         return
-    if not has_gpu():
-        pytest.skip("there is no NVIDIA GPU")
+    if reason := why_no_gpu():
+        pytest.skip(reason)
     # The downloads take longer than the suite's limit for a test. Each command has a limit of its own.
     faulthandler.cancel_dump_traceback_later()
 

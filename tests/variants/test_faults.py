@@ -174,6 +174,14 @@ def test_a_range_that_cuts_off_a_classifiers_answer_fails(tmp_path, nodes, port,
     assert "clipped" in result.message
 
 
+def test_a_variant_that_is_far_off_does_not_pass_for_want_of_samples(tmp_path):
+    baseline = ending_in("y = Softmax(z)")
+    faulty = edited(converted("QDQ", ending_in("y = Softmax(z)")), "z_scale", lambda one: one / 2)
+    result = compared(tmp_path, baseline, faulty)
+    assert result.status == "measured", result.message
+    assert "Add samples" in result.message
+
+
 def test_a_moved_threshold_fails(tmp_path):
     baseline, moved = (
         ending_in(f"t = Constant<value_float={level}>() [cut] y = Greater(z, t)", "bool[N,32] y")

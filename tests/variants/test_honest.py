@@ -78,12 +78,12 @@ def test_a_fused_attention_that_takes_lengths_is_held_to_left_padding_only_by_sa
 @pytest.mark.parametrize(
     ("size", "first"), [(500, "m0 = MatMul(x"), (0.002, "m0 = MatMul(x"), (0.002, "n = Neg(x) m0 = MatMul(n")]
 )
-def test_a_variant_that_was_calibrated_far_from_the_made_up_inputs_passes(tmp_path, size, first):
+def test_a_variant_that_was_calibrated_far_from_the_made_up_inputs_is_no_alarm(tmp_path, size, first):
     def scaled():
         return network("dense", ("[first] m0 = MatMul(x", first), w0=W["w0"] / size)
 
     result = compared(tmp_path, scaled(), FORMS["QDQ"](scaled(), {"x": np.float32(ROWS * size)}))
-    assert result.status == "pass", result.message
+    assert result.status == ("measured" if "Neg" in first else "pass"), result.message
     assert "Neg" in first or (not result.warnings and float(result.message.split()[6]) > 20)
 
 

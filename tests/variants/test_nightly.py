@@ -1,14 +1,17 @@
 """A fleet's variants are found, judged on their first night, and shown."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import assay
 from assay import ModelSettings, Settings
 from assay.cli import main
+from assay.fidelity.checks.precision import PrecisionCheck
 from tests.fleets import DOUBLE, model, save
-from tests.variants.networks import ROWS, W, edited, half, network, variant
-from tests.variants.test_faults import NORMALIZED
+from tests.variants.networks import ROWS, W, converted, edited, half, network, variant
+from tests.variants.test_faults import NORMALIZED, ending_in
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -77,6 +80,17 @@ def test_summaries_show_the_baseline_and_the_figure(nights, capsys, tmp_path):
     for text in (capsys.readouterr().out, (tmp_path / "a.md").read_text()):
         lines = text.replace("\\", "").splitlines()
         assert any("net/model_int8.onnx" in one and "net/model.onnx" in one and " dB" in one for one in lines)
+
+
+def test_a_far_off_variant_that_an_earlier_release_passed_is_no_regression(tmp_path, monkeypatch):
+    faulty = edited(converted("QDQ", ending_in("y = Softmax(z)")), "z_scale", lambda one: one / 2)
+    save(tmp_path / "fleet", ending_in("y = Softmax(z)"))
+    save(tmp_path / "fleet", faulty, name="model_int8.onnx")
+    night = partial(assay.nightly, tmp_path / "fleet", tmp_path / "store", settings=SETTINGS, full=True)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(PrecisionCheck, "is_far_off", False)
+        assert [one.status for one in night().models] == ["pass", "pass"]
+    assert [one.status for one in night().models] == ["measured", "pass"]
 
 
 def test_a_variant_with_no_samples_is_judged_on_those_of_its_baseline(tmp_path):

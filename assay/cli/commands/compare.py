@@ -115,6 +115,6 @@ def _lines(comparison: "assay.Comparison", has_looked: bool) -> Iterator[str]:
     elif has_looked and comparison.status == "pass" and not comparison.warnings:
         yield "No node adds more than a rounding error."
     elif not has_looked and comparison.metrics and comparison.status not in ("pass", "error"):
-        yield "--locate names the node."
+        yield "--locate shows the error that each node adds."
     if comparison.reproducer:
         yield f"Wrote {comparison.reproducer}. It holds real weights and inputs: check before you share it."

@@ -131,8 +131,15 @@ class PrecisionCheck:
     def _reaches_an_output(self, finding: Finding) -> bool:
         """An outlier that calibration cuts off on purpose costs an output less than it does its own value."""
         least = _RUINED_DB if finding.cause == "erased" else finding.sqnr_db + 1
-        is_ruined = self.unequal > _MOST_UNEQUAL or (self.sqnr_db is not None and self.sqnr_db < least)
-        return is_ruined and not self._variant.random_operators
+        return self._is_below(least) and not self._variant.random_operators
+
+    @property
+    def is_far_off(self) -> bool:
+        """Whether an output is as far from its baseline's as a ruined activation would leave it."""
+        return self._is_below(_RUINED_DB)
+
+    def _is_below(self, least_db: float) -> bool:
+        return self.unequal > _MOST_UNEQUAL or (self.sqnr_db is not None and self.sqnr_db < least_db)
 
     def rounding(self) -> Rounding:
         """It raises an `AssayError` if a side has no ONNX graph, or cannot be run node by node."""

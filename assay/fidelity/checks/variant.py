@@ -302,8 +302,12 @@ class _Judging:
         if rounding.unjudged:
             return self._unjudged(say.unknown_rounding(rounding.unjudged))
         message = say.of_pass(self._check.sqnr_db, self._check.unequal, rounding.layers)
-        is_unproven = rounding.has_ranges and not self._check.has_samples
-        return [Verdict(Status.PASS, f"{message} {say.NO_SAMPLES}" if is_unproven else message)]
+        if self._check.has_samples or not rounding.has_ranges:
+            return [Verdict(Status.PASS, message)]
+        # Wrong ranges and inputs that do not suit the right ones look alike, so neither is claimed.
+        if self._check.is_far_off and not self._has_limits:
+            return [Verdict(Status.MEASURED, f"{message} {say.FAR_OFF}")]
+        return [Verdict(Status.PASS, f"{message} {say.NO_SAMPLES}")]
 
     def _in_halves(self) -> None:
         judged = self._judged

@@ -162,10 +162,11 @@ def _only_new_references_are_in_doubt(accepted: ModelResult, result: ModelResult
 
 
 def _is_only_unjudged(accepted: ModelResult, result: ModelResult) -> bool:
-    """An unchanged variant is no worse for a baseline that cannot judge it, unless one did before."""
+    """An unchanged variant is no worse for being `measured`, unless its layers can no longer be judged."""
     is_same = result.provenance.model == accepted.provenance.model
-    was_judged = accepted.baseline is not None and accepted.baseline.layers > 0
-    return result.status is Status.MEASURED and result.baseline is not None and is_same and not was_judged
+    was_judged, is_judged = (bool(one.baseline and one.baseline.layers) for one in (accepted, result))
+    is_unjudged = result.status is Status.MEASURED and result.baseline is not None
+    return is_unjudged and is_same and (is_judged or not was_judged)
 
 
 def _loss_of_samples(accepted: Accepted, result: ModelResult) -> str:
