@@ -119,7 +119,7 @@ def repair(
             Rows(stack.enter_context(opened(one.jobs[one.owner], one.source)), one.plan, one.owner)
             for one in on_data.trials
         )
-        destination.require_apart(path, (one.data.path for one in rows))
+        destination.require_apart(path, (file for one in rows for file in destination.files_for(one)))
         trials = _trials(ours, models, Goal(on_data.settings, on_data.limits), path)
         with require_unchanged(theirs.local.job, theirs.local.model):
             result = _repaired(trials, rows, on_data, bound, progress or (lambda _: None))

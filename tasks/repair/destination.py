@@ -8,19 +8,24 @@ from itertools import count
 from pathlib import Path
 
 from assay.errors import UsageError
+from assay.fidelity.repair.rows import Rows
 from assay.storage.backends.disk import explained, replacing, temporary_path
 from assay.tasks.worker.local_model import LocalModel
 
 
 def require_writable(out: str) -> Path:
     """Said before the search, which can be long."""
-    if "://" in out or not out.strip():
+    if "://" in out or out.lower().startswith("s3:") or not out.strip():
         raise UsageError(
             f"--out must be a file on this machine, not {out!r}. `assay upload` can then store it."
         )
     path = Path(out).absolute()
+    if path.suffix.lower() == ".ort":
+        raise UsageError(f"ONNX Runtime would not read {out} as an ONNX file. End the name with .onnx.")
     with explained("write", path):
-        if out.endswith("/") or (path.exists() and not path.is_file()):
+        if ".." in path.parts:  # After a folder that is yet to be made, it would hide which file is meant.
+            path = Path(os.path.realpath(path.parent), path.name)
+        if out.rpartition("/")[2] in ("", ".", "..") or (path.exists() and not path.is_file()):
             raise UsageError(f"{out} is a folder or a device. Name the file to write, such as repaired.onnx.")
         nearest = next(folder for folder in path.parents if folder.exists())
         with temporary_path(nearest) as trial:
@@ -41,6 +46,13 @@ def files_of(local: LocalModel, data_files: Iterable[str]) -> Iterator[Path]:
     entries = [*model.files, *model.candidates, *(one.entry for one in model.data_sets), model.archive]
     yield from (path for one in entries if one and (path := local.job.source.local_path(one.key)))
     yield from (local.onnx.path.parent / location for location in data_files)
+
+
+def files_for(rows: Rows) -> Iterator[Path]:
+    """The data set, and the file of the user's own metric."""
+    yield rows.data.path
+    if (place := (rows.plan.function or "").rpartition(":")[0]).endswith(".py"):
+        yield Path(place)
 
 
 def name_for(out: Path) -> str:

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import assay
+from assay.cli import main
 from assay.errors import StorageError, UsageError
 from assay.formats.onnx_export import model_file
 from assay.tasks.repair import destination
@@ -58,7 +59,10 @@ def test_a_result_too_large_for_one_file_gets_external_data_under_a_free_name(tm
 
 @pytest.mark.parametrize(
     "name",
-    ["a/model.onnx", "b/model.onnx", "a/new.onnx.data", "b/new.onnx.data", "a/samples.npz", "link", "hard"],
+    [
+        *("a/model.onnx", "b/model.onnx", "a/new.onnx.data", "b/new.onnx.data", "a/samples.npz"),
+        *("link", "hard", "absent/../a/model.onnx"),
+    ],
 )
 def test_no_input_is_overwritten(tmp_path, pair, name):
     (tmp_path / "link").symlink_to(pair[0])
@@ -69,10 +73,26 @@ def test_no_input_is_overwritten(tmp_path, pair, name):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("name", ["assay.toml", "metric.py"])
+def test_the_settings_and_the_user_s_metric_are_not_overwritten(tmp_path, pair, monkeypatch, capsys, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "assay.toml").write_text('[models."*"]\nmetric = "metric.py:score"')
+    (tmp_path / "metric.py").write_text("def score(outputs, labels):\n    return 1")
+    np.savez("rows.npz", x=rows(4, 3), labels=np.arange(4))
+    before, flags = contents(tmp_path), ["--config", "assay.toml", "--data", "rows.npz", "--out", name]
+    assert main(["repair", *map(str, pair), *flags]) == 2
+    assert "which the repair reads" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
         ({"out": "a"}, "is a folder"),
+        ({"out": "absent/.."}, "is a folder"),
+        ({"out": "absent/."}, "is a folder"),
+        ({"out": "new.ort"}, "End the name with .onnx"),
+        ({"out": "s3:/bucket/new.onnx"}, "on this machine"),
         ({"out": "s3://bucket/new.onnx"}, "on this machine"),
         ({"out": "a/model.onnx/new.onnx"}, "a file stands where a folder is needed"),
         ({"budget": "soon"}, "such as 90s"),

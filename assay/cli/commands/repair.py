@@ -1,9 +1,11 @@
 """`assay repair`: progress, and then the restored nodes with what they gained and what they cost."""
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import assay
 from assay.cli import flags
@@ -40,6 +42,10 @@ def run(arguments: Namespace) -> bool:
     if any(not limit.strip() for limit in arguments.limit or ()):
         raise UsageError('--limit is empty. Write one such as "cosine >= 0.99".')
     with head_start("assay.tasks.repair.rounds"):
+        from assay.tasks.repair.destination import require_apart, require_writable
+
+        if config := arguments.config or os.environ.get("ASSAY_CONFIG"):
+            require_apart(require_writable(arguments.out), [Path(config)])
         result = assay.repair(
             arguments.baseline,
             arguments.candidate,
