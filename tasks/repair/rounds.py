@@ -163,6 +163,9 @@ class Rounds:
         """Give it a row that went to NaN, and what a model failed on after passing all that it sees."""
         trials, is_met = self.trials, self.trials.goal.is_met_by
         inputs = self.inputs.showing(last.failing) if has_passed_seen else self.inputs
+        if last.missed:
+            inputs = replace(self.inputs, unseen=(last.missed, *self.inputs.unseen))
+            inputs = inputs.showing([last.missed.label])
         rows, studied = list(inputs.rows), inputs.studied
         if has_passed_seen and not (is_met(last.unseen.on_data) and is_met(last.whole.on_data)):
             rows = [one.widened() for one in rows]

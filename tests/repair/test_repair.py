@@ -20,7 +20,7 @@ from tests.repair.cases import (
     sqnr_db,
     variant_of,
 )
-from tests.variants.networks import edited, half, network
+from tests.variants.networks import FORMS, edited, half, network
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -165,6 +165,17 @@ def test_a_limit_on_outputs_is_held_on_the_rows_of_a_data_set_beyond_its_first(t
     assert layers_of(result) == ["fc2", "fc3"]
     # Of 100 unseen rows, those in the batch that failed are unseen no more.
     assert 0 < int(re.search(r"on (\d+) rows that", result.message)[1]) <= 64
+
+
+def test_a_limit_on_outputs_is_held_on_the_last_rows_of_a_long_data_set(tmp_path):
+    baseline, x = deep(places=(), depth=3), rows(640, 3)
+    x[500:] /= 100
+    np.savez(data := tmp_path / "rows.npz", x=x)
+    candidate = FORMS["QDQ"](deep(places=(), depth=3), {"x": x})
+    assert sqnr_db(candidate, baseline, {"x": x[:500]}) > 20 > sqnr_db(candidate, baseline, {"x": x[500:]})
+    result = repaired(tmp_path / "m", baseline, candidate, samples=False, limit="sqnr_db >= 20", data=data)
+    assert (result.status, result.out) == ("fail", None)
+    assert "Only restoring every layer" in result.message
 
 
 def test_the_user_s_own_metric_can_be_the_goal(tmp_path):

@@ -14,7 +14,7 @@ from assay.fidelity.evaluation.messages import unapplied
 from assay.fidelity.evaluation.verdicts import loss_to_baseline, verdicts_on
 from assay.fidelity.judge import Policy
 from assay.fidelity.messages import verdict_on
-from assay.fidelity.repair.inputs import Inputs, Models
+from assay.fidelity.repair.inputs import Inputs, Models, other_batches
 from assay.fidelity.repair.models import as_deployed
 from assay.fidelity.repair.shortfall import shortfall_of
 from assay.fidelity.results import Evaluation, Status, Verdict, worst
@@ -77,6 +77,8 @@ class Assessment:
     """A check that is no limit finds something wrong with it."""
     failing: frozenset[str] = frozenset()
     """The labels of the examples on which it fails."""
+    missed: Call | None = None
+    """Of the batches of rows that are not among the examples, the worst that breaks a limit on outputs."""
     spoiled_rows: tuple[int | None, ...] = ()
     """For each data set, a row on which it gives NaN or infinity."""
     probes: int = 0
@@ -120,6 +122,14 @@ def verify(goal: Goal, models: Models, inputs: Inputs, is_searched: bool) -> Ass
     judged = _judged(goal, models, inputs.calls if goal.is_met_by(seen.verdict) else inputs.seen, on_all)
     judged.faults += new_flaws(dict(models)) if inputs.probes else ()
     verdicts = [verdict_of(judged), whole.verdict, *[unseen.verdict] * is_searched]
+    missed = None
+    if inputs.rows and goal.on_outputs and all(map(goal.is_met_by, verdicts)):
+        others = _on_other_batches(goal, deployed, inputs)
+        unseen_diffs = [*_among(compared.diffs, inputs.unseen), *others.unseen]
+        unseen = _figures(goal, unseen_diffs, evaluations(slice(1, 2)))
+        whole = _figures(goal, [*compared.diffs, *others.seen, *others.unseen], on_all)
+        verdicts += [whole.verdict, *others.problems]
+        missed = others.missed
     if inputs.rows and all(map(goal.is_met_by, verdicts)):
         plain = _figures(goal, (), [rows.as_compared(models) for rows in inputs.rows])
         whole = replace(whole, on_data=plain.on_data)
@@ -133,6 +143,7 @@ def verify(goal: Goal, models: Models, inputs: Inputs, is_searched: bool) -> Ass
         blamed=_blamed(judged),
         has_faults=not goal.is_met_by(verdict_of(replace(judged, on_data=[_PASS], outputs=by_default))),
         failing=frozenset(_failing(goal, judged, compared.diffs, inputs.calls)),
+        missed=missed,
         spoiled_rows=tuple(one.nonfinite_row for one in on_all),
         probes=len({one.example for one in _among(judged.compared.diffs, inputs.probes)}),
         warnings=tuple(judged.warnings),
@@ -144,6 +155,28 @@ def sqnr_of(models: Models, call: Call) -> float | None:
     deployed: Models = {**models, "candidate": as_deployed(models["candidate"])}
     diffs = _compared(Goal(ModelSettings(), ()), deployed, [call]).diffs
     return min((one.sqnr_db for one in diffs if one.has_floats), default=None)
+
+
+@dataclass
+class _OtherBatches:
+    seen: list[OutputDiff] = field(default_factory=list)
+    unseen: list[OutputDiff] = field(default_factory=list)
+    problems: list[Verdict] = field(default_factory=list)
+    missed: Call | None = None
+
+
+def _on_other_batches(goal: Goal, models: Models, inputs: Inputs) -> _OtherBatches:
+    """The examples have only the first rows of a data set, and later ones may be of another kind."""
+    found, largest = _OtherBatches(), -math.inf
+    for is_seen, diffs in ((True, found.seen), (False, found.unseen)):
+        for group in other_batches(models, inputs, seen=is_seen):
+            compared, calls = _compared(goal, models, group), {call.label: call for call in group}
+            diffs += compared.diffs
+            found.problems += (of_side(role, verdict) for verdict, role in compared.problems.items())
+            for diff in (one for one in compared.diffs if not goal.is_met_by(verdict_on(one, Policy()))):
+                if (shortfall := shortfall_of(diff.metrics, goal.on_outputs) or 0.0) > largest:
+                    found.missed, largest = calls[diff.example], shortfall
+    return found
 
 
 def _gravest(verdicts: Sequence[Verdict]) -> Verdict:

@@ -24,8 +24,10 @@ Models = dict[Role, OnnxFile]
 
 _MOST_PIECES = 4
 _OTHER_DRAWS = 7
-# A limit on outputs is applied to this many batches of rows on each side, of that size.
+# A limit on outputs is first applied to this many batches of rows on each side, of that size.
 _BATCHES, _BATCH_ROWS = 4, 64
+# The models are loaded again for each group of the other batches, which is in memory as a whole.
+_GROUP_BATCHES, _GROUP_NUMBERS = 64, 2**24
 _ROWS_FOR_LAYERS = 8
 # Each rounding is carried to the outputs separately, so that is done on few rows.
 _STUDIED_TOKENS, _STUDIED_NUMBERS, _LEAST_ROWS_OF_TOKENS, _MOST_STUDIED_ROWS = 2**8, 2**19, 2, 64
@@ -70,6 +72,22 @@ def with_unseen_rows(models: Models, inputs: Inputs) -> Inputs:
     for one in inputs.rows:
         unseen += one.calls(models[one.owner], seen=False, most=_BATCHES, size=_BATCH_ROWS)
     return replace(inputs, unseen=tuple(unseen))
+
+
+def other_batches(models: Models, inputs: Inputs, *, seen: bool) -> Iterator[list[RowsCall]]:
+    """In groups: those of one side that are not among the examples."""
+    known = {(one.data, one.rows) for one in (*inputs.seen, *inputs.unseen) if isinstance(one, RowsCall)}
+    group, numbers = list[RowsCall](), 0
+    for rows in inputs.rows:
+        for call in rows.all_calls(models[rows.owner], seen=seen, size=_BATCH_ROWS):
+            if (call.data, call.rows) not in known:
+                group.append(call)
+                numbers += _elements(call)
+            if len(group) == _GROUP_BATCHES or numbers > _GROUP_NUMBERS:
+                yield group
+                group, numbers = [], 0
+    if group:
+        yield group
 
 
 def gather_inputs(

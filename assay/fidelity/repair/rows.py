@@ -54,13 +54,13 @@ class Rows:
 
     def calls(self, owner: OnnxFile, *, seen: bool, most: int, size: int) -> list["RowsCall"]:
         """The first `most` batches of at most `size` rows, as examples."""
+        return list(islice(self.all_calls(owner, seen=seen, size=size), most))
+
+    def all_calls(self, owner: OnnxFile, *, seen: bool, size: int) -> Iterator["RowsCall"]:
         feeder = Feeder(owner, self.plan.inputs, self.data.name)
-        cut = (
-            one
-            for batch in self.batches(seen=seen)
-            for one in _cut(batch, min(size, feeder.suitable_rows(batch)))
-        )
-        return [self._call(owner, feeder, batch) for batch in islice(cut, most)]
+        for alike in self.batches(seen=seen):
+            for batch in _cut(alike, min(size, feeder.suitable_rows(alike))):
+                yield self._call(owner, feeder, batch)
 
     def call_of(self, owner: OnnxFile, row: int) -> Call:
         chunk = next(self.data.chunks(self.plan.columns, range(row, row + 1), 1))
