@@ -242,6 +242,14 @@ def test_a_candidate_with_other_ports_is_not_searched(tmp_path):
     assert "'more'" in result.message
 
 
+def test_a_baseline_that_the_runtime_refuses_is_invalid(tmp_path):
+    baseline = deep()
+    baseline.graph.node[1].name = baseline.graph.node[0].name
+    result = repaired(tmp_path, baseline, deep())
+    assert (result.status, result.out) == ("invalid", None)
+    assert "The baseline: " in result.message
+
+
 def test_a_lone_row_of_fixed_extents_is_verified_by_probes_or_not_at_all(tmp_path):
     baseline = deep()
     for port in (*baseline.graph.input, *baseline.graph.output):

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from assay.errors import RunError
+from assay.errors import InvalidModelError, RunError, UnsupportedModelError
 from assay.fidelity.checks.candidate import calls_of, of_side, probes_of
 from assay.fidelity.evaluation.plans import FIRST_ROWS
 from assay.fidelity.metrics.tensors import nonfinite_fraction
@@ -199,6 +199,6 @@ def _is_taken(models: Models, call: Call) -> bool:
 def _suits(baseline: OnnxFile, example: Example) -> bool:
     try:
         outputs = baseline.run(example)
-    except RunError:
+    except (InvalidModelError, RunError, UnsupportedModelError):  # The first evaluation meets it again.
         return False
     return not any(nonfinite_fraction(example.visible(name, one)) for name, one in outputs.items())
