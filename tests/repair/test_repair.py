@@ -178,6 +178,15 @@ def test_a_limit_on_outputs_is_held_on_the_last_rows_of_a_long_data_set(tmp_path
     assert "Only restoring every layer" in result.message
 
 
+def test_a_limit_on_a_mean_can_be_met_where_the_search_sees_one_row(tmp_path):
+    baseline = deep(depth=4)
+    np.savez(data := tmp_path / "rows.npz", x=rows(2, 3))
+    options = {"samples": False, "limit": "pooled_cosine >= 0.99", "data": data}
+    result = repaired(tmp_path / "m", baseline, variant_of(baseline, "dynamic"), **options)
+    assert result.status == "pass"
+    assert result.unseen["pooled_cosine"] >= 0.99
+
+
 def test_the_user_s_own_metric_can_be_the_goal(tmp_path):
     baseline, x = deep(), rows(12, 3)
     np.savez(data := tmp_path / "rows.npz", x=x, labels=output_of(baseline, {"x": x}))

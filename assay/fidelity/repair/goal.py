@@ -230,14 +230,11 @@ def _figures(
 
 
 def _with_margin(limit: Limit, evaluations: Sequence[Evaluation]) -> Limit:
-    """The interval of a count is wide even if no answer has changed, so a count gets no margin."""
+    """The interval of a count or of one row is wide even if nothing has changed, so those get no margin."""
     end = f"{limit.metric}_{'high' if limit.at_most else 'low'}"
     is_counted = limit.metric.startswith((*COUNTED, "score"))
-    return (
-        replace(limit, metric=end)
-        if not is_counted and any(end in one.metrics for one in evaluations)
-        else limit
-    )
+    rows = [one.rows for one in evaluations if end in one.metrics]
+    return replace(limit, metric=end) if rows and min(rows) > 1 and not is_counted else limit
 
 
 def _of_outputs(goal: Goal, diffs: Sequence[OutputDiff]) -> dict[str, float]:
