@@ -33,13 +33,14 @@ help:
 
 install: .venv/installed
 
-# pip compiles what it installs. Without bytecode, Prefect's embedded server can miss its start-up limit.
+# Without bytecode, Prefect's embedded server can miss its start-up limit. pip would compile on one core only.
+# Some packages ship templates that are not valid Python, so errors are ignored, as pip ignores them.
 .venv/installed: requirements.lock pyproject.toml setup.py
 	@$(PIP) --version >/dev/null 2>&1 || $(NEW_VENV) .venv
 	@echo "Installing the locked packages into .venv; the first time takes a few minutes."
-	$(PIP) install --quiet --no-deps --requirement requirements.lock
+	$(PIP) install --quiet --no-compile --no-deps --requirement requirements.lock
 	$(PIP) install --quiet --no-build-isolation --editable '.[dev]'
-	$(BIN)/python -m compileall -q assay flows storage tasks
+	$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib assay flows storage tasks || true
 	@touch $@
 
 minio: install
@@ -50,7 +51,7 @@ chromium: install
 
 # A failure is no error here: the Torch tests then skip, or in CI fail.
 torch: install
-	$(PIP) install --quiet --constraint requirements.lock '$(TORCH)' || \
+	$(PIP) install --quiet --no-compile --constraint requirements.lock '$(TORCH)' || \
 		echo "pip could not install $(TORCH). docs/reference/torch.md says how to get it." >&2
 
 runtimes: install

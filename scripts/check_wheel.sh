@@ -12,7 +12,7 @@ unset PYTHONPATH
 "$checkout/.venv/bin/python" -m build --no-isolation --outdir dist "$checkout" >build.log 2>&1 ||
     { cat build.log; exit 1; }
 "$checkout/.venv/bin/python" -m venv venv
-venv/bin/python -m pip --disable-pip-version-check install --quiet \
+venv/bin/python -m pip --disable-pip-version-check install --quiet --no-compile \
     --constraint "$checkout/requirements.lock" dist/*.whl
 
 # The demo loads only some modules, and any of the others could need a development package.
@@ -27,8 +27,8 @@ for module in pkgutil.walk_packages(assay.__path__, "assay."):
         try:
             importlib.import_module(module.name)
         except ModuleNotFoundError as error:
-            # Only the inner modules of torch_graphs may need the extra.
-            if error.name != "torch" or not module.name.startswith("assay.runtime.engines.torch."):
+            # Only an optional engine's own modules may need its extra.
+            if not f"{module.name}.".startswith(f"assay.runtime.engines.{error.name}."):
                 raise
 PYTHON
 

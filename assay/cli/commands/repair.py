@@ -63,7 +63,7 @@ def run(arguments: Namespace) -> bool:
 
 def _lines(result: "assay.Repair", out: str) -> Iterator[str]:
     if result.steps:
-        yield "Step  SQNR dB  Restores"
+        yield "Step  SQNR dB  Restores (the SQNR is that of a few rows)"
         for number, step in enumerate(result.steps):
             figure = "" if step.sqnr_db is None else f"{step.sqnr_db:.1f}"
             yield f"{number:4}  {figure:>7}  {some(step.restored, 4) or 'nothing'}"
