@@ -14,7 +14,7 @@ CONDA ?= micromamba
 # On Linux a plain torch==VERSION can be a CUDA build of several gigabytes. macOS has CPU builds only.
 TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 
-.PHONY: help install minio chromium torch runtimes demo test test-gpu test-lowest bench lint lint-infra format \
+.PHONY: help install install-with-uv minio chromium torch runtimes demo test test-gpu test-lowest bench lint lint-infra format \
 	wheel-check reference lock clean
 
 help:
@@ -43,6 +43,12 @@ install: .venv/installed
 	$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib assay flows storage tasks || true
 	@touch $@
 
+# It takes a tenth of pip's time. It is not the default, since uv does not read pip's settings for an index.
+install-with-uv: $(UV)
+	$(NEW_VENV) .venv
+	$(UV) pip install --quiet --system-certs --python $(BIN)/python --no-deps --requirement requirements.lock
+	$(MAKE) install
+
 minio: install
 	@$(BIN)/python scripts/install_minio.py
 
@@ -51,7 +57,7 @@ chromium: install
 
 # A failure is no error here: the Torch tests then skip, or in CI fail.
 torch: install
-	$(PIP) install --quiet --no-compile --constraint requirements.lock '$(TORCH)' || \
+	$(PIP) install --quiet --constraint requirements.lock '$(TORCH)' || \
 		echo "pip could not install $(TORCH). docs/reference/torch.md says how to get it." >&2
 
 runtimes: install

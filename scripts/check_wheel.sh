@@ -6,13 +6,13 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 
 # `build` makes the sdist and then the wheel from it, so this run covers both.
 "$checkout/.venv/bin/python" -m build --no-isolation --outdir dist "$checkout" >build.log 2>&1 ||
     { cat build.log; exit 1; }
-"$checkout/.venv/bin/python" -m venv venv
-venv/bin/python -m pip --disable-pip-version-check install --quiet --no-compile \
+"$checkout/.venv/bin/python" -m venv --without-pip venv
+"$checkout/.venv/bin/uv" pip install --quiet --system-certs --python venv/bin/python \
     --constraint "$checkout/requirements.lock" dist/*.whl
 
 # The demo loads only some modules, and any of the others could need a development package.
