@@ -17,7 +17,7 @@ function findingSection(model, data) {
       ["Since", since(model, data)],
       ["Held to", regression && `${data.against ? "The" : "The accepted"} run of ${momentOfRun(regression.accepted_run, data)}`],
       ["Why it ran", model.change?.[0]],
-      ["Outputs", model.change && `${model.change[1]}${model.change[1] === "not compared" ? "" : ", against the accepted ones"}`],
+      ["Against accepted outputs", model.change?.[1]],
       ["Time", model.change?.[2] && `${model.change[2]} the accepted model's`],
       ["Agreement", model.baseline && againstBaseline(model.baseline, data)],
     ]),
