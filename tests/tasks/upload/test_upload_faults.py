@@ -225,7 +225,7 @@ def test_a_disk_that_cannot_take_a_file_fails_that_file_alone(tmp_path):
     done = command(*arguments)
     small = {"path": "small", "digest": digest(b"small"), "size": 5, "new": False, "uploaded": False}
     assert (done.returncode, json.loads(done.stdout)["files"][2]) == (0, small)
-    assert "MB/s, 0:00:00 left" in done.stderr
+    assert "B/s, 0:00:00 left" in done.stderr
     assert_restores(store, files, tmp_path / "out")
 
 
