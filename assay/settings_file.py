@@ -75,10 +75,15 @@ _EXPECTED = {
 }
 
 
+def chosen_file(config: str | os.PathLike[str] | None) -> str | os.PathLike[str] | None:
+    """The settings file that is read: the one that is named, or else that of ASSAY_CONFIG."""
+    return config or os.environ.get("ASSAY_CONFIG")
+
+
 def load_settings(config: str | os.PathLike[str] | None = None, **overrides: Any) -> Settings:
     """Settings from `overrides` (None counts as not given), ASSAY_* variables and the file `config`."""
     _refuse_mistyped_variables()
-    config = config or os.environ.get("ASSAY_CONFIG")
+    config = chosen_file(config)
     values = _values(Settings, _read_toml(Path(config)), lambda key: f"{config}: {key}") if config else {}
     variables = {key.name: os.environ.get(variable_of(key.name), "").strip() for key in fields(Settings)}
     values |= _values(Settings, {key: text for key, text in variables.items() if text}, variable_of)

@@ -64,6 +64,13 @@ def store_of(arguments: Namespace) -> str:
     return str(arguments.store)
 
 
+def limit_of(arguments: Namespace) -> str | None:
+    """Every --limit, as one text."""
+    if any(not limit.strip() for limit in arguments.limit or ()):
+        raise UsageError('--limit is empty. Write one such as "cosine >= 0.99".')
+    return " and ".join(arguments.limit or ()) or None
+
+
 def settings_of(arguments: Namespace) -> "assay.Settings":
     """A flag that has the name of a setting overrides it, unless it is None."""
     stated = {key.name: getattr(arguments, key.name, None) for key in fields(assay.Settings)}

@@ -60,3 +60,7 @@ def _spelled(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return _NONFINITE.get(value, "NaN")
     return value
+
+
+def wrote_reproducer(folder: object) -> str:
+    return f"Wrote {folder}. It holds real weights and inputs: check before you share it."

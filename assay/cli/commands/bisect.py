@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import assay
 from assay.cli import flags
-from assay.cli.output import print_result
+from assay.cli.output import print_result, wrote_reproducer
 
 _ANSWERS = {True: "differs", False: "is the same", None: "cannot be tried"}
 
@@ -57,4 +57,4 @@ def _lines(found: "assay.Bisection") -> Iterator[str]:
     if found.located:
         yield found.located.message
     if found.reproducer:
-        yield f"Wrote {found.reproducer}. It holds real weights and inputs: check before you share it."
+        yield wrote_reproducer(found.reproducer)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import assay
 from assay.cli import flags
-from assay.cli.output import print_result
-from assay.errors import UsageError
+from assay.cli.output import print_result, wrote_reproducer
 
 _MOST_OUTPUTS = 20
 
@@ -60,8 +59,7 @@ def run(arguments: Namespace) -> bool:
     from assay.runtime.sandbox.parent import head_start
 
     settings = flags.settings_of(arguments)
-    if any(not limit.strip() for limit in arguments.limit or ()):
-        raise UsageError('--limit is empty. Write one such as "cosine >= 0.99".')
+    limit = flags.limit_of(arguments)
     with head_start("assay.tasks.pipeline"):
         comparison = assay.compare(
             arguments.baseline,
@@ -69,7 +67,7 @@ def run(arguments: Namespace) -> bool:
             settings=settings,
             data=arguments.data,
             labels=arguments.labels,
-            limit=" and ".join(arguments.limit or ()) or None,
+            limit=limit,
             locate=arguments.locate,
             reproducer=arguments.reproducer,
             baseline_device=arguments.baseline_device,
@@ -117,4 +115,4 @@ def _lines(comparison: "assay.Comparison", has_looked: bool) -> Iterator[str]:
     elif not has_looked and comparison.metrics and comparison.status not in ("pass", "error"):
         yield "--locate shows the error that each node adds."
     if comparison.reproducer:
-        yield f"Wrote {comparison.reproducer}. It holds real weights and inputs: check before you share it."
+        yield wrote_reproducer(comparison.reproducer)

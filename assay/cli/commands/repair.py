@@ -1,7 +1,6 @@
 """`assay repair`: progress, and then the restored nodes with what they gained and what they cost."""
 
 import json
-import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,6 @@ from pathlib import Path
 import assay
 from assay.cli import flags
 from assay.cli.output import print_result
-from assay.errors import UsageError
 from assay.text import one_line, size_of, some
 
 
@@ -39,18 +37,18 @@ def run(arguments: Namespace) -> bool:
     from assay.runtime.sandbox.parent import head_start
 
     settings = flags.settings_of(arguments)
-    if any(not limit.strip() for limit in arguments.limit or ()):
-        raise UsageError('--limit is empty. Write one such as "cosine >= 0.99".')
+    limit = flags.limit_of(arguments)
     with head_start("assay.tasks.repair.rounds"):
+        from assay.settings_file import chosen_file
         from assay.tasks.repair.destination import require_apart, require_writable
 
-        if config := arguments.config or os.environ.get("ASSAY_CONFIG"):
+        if config := chosen_file(arguments.config):
             require_apart(require_writable(arguments.out), [Path(config)])
         result = assay.repair(
             arguments.baseline,
             arguments.candidate,
             arguments.out,
-            limit=" and ".join(arguments.limit or ()) or None,
+            limit=limit,
             data=arguments.data,
             labels=arguments.labels,
             budget=arguments.budget,
