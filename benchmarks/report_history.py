@@ -45,7 +45,7 @@ def build_store(folder: Path, *, runs: int, models: int, source: str = "s3://mod
             source=source,
             fleet=source,
             history=history_key(key_for(source), run_id),
-            ledger=store_ledger(store, Ledger(models=history)),
+            ledger=store_ledger(store, Ledger().changed(history)),
             assay_version="0",
             runtime_version="1.32.0" if is_upgraded else "1.31.0",
             device="cpu",

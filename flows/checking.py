@@ -5,6 +5,7 @@ from functools import partial
 
 from assay.fidelity.history.accepted import Accepted
 from assay.flows.prefect.tracking import Track
+from assay.shelf import merged
 from assay.tasks.evaluate.concluding import evaluate_all
 from assay.tasks.pipeline import Due
 from assay.tasks.plan import check_all, plan_unjudged
@@ -19,11 +20,13 @@ def check_models(
     accepted: Mapping[str, Accepted],
     track: Track,
     spread: Callable[[str], Spread],
-) -> dict[str, Outcome]:
+) -> Mapping[str, Outcome]:
     """By id, with those that are `carried` from an earlier run. `spread` takes the name of a phase."""
-    outcomes = {**carried, **track("check", partial(check_all, job, spread("check"), work))}
-    if work := list(plan_unjudged(job, work, outcomes)):
-        outcomes |= track("baselines", partial(check_all, job, spread("baselines"), work))
-    if any(one.awaits_data for one in outcomes.values()):
-        outcomes |= track("data", partial(evaluate_all, job, spread("data"), outcomes, accepted))
-    return outcomes
+    ran = track("check", partial(check_all, job, spread("check"), work))
+    unfinished = {model: one for model, one in ran.items() if one.awaits_data or not one.is_judged}
+    if unjudged := [one for one in work if one.name in unfinished and not unfinished[one.name].is_judged]:
+        unjudged = list(plan_unjudged(job, unjudged, merged(carried, ran)))
+        unfinished |= track("baselines", partial(check_all, job, spread("baselines"), unjudged))
+    if any(one.awaits_data for one in unfinished.values()):
+        unfinished |= track("data", partial(evaluate_all, job, spread("data"), unfinished, accepted))
+    return merged(carried, ran, unfinished)

@@ -153,6 +153,6 @@ def _ingest(
         replace(one, item=Due(one.item.model, Baseline(name, night.results[name])))
         if (name := one.item.model.baseline or "") in elsewhere
         else one
-        for one in plan(due, selection.unchanged)
+        for one in plan(due, night.accepted, selection.unchanged)
     ]
     return _Ingested(job, night, selection, work, night.history.warnings + warnings)

@@ -1,6 +1,7 @@
 """The nightly: ingest a source, check its models on a cluster, and record one new run."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -14,7 +15,7 @@ from assay.flows.checking import check_models
 from assay.flows.cluster.pool import Progress, Workers
 from assay.flows.prefect.tracking import Track, run_flow
 from assay.report.markdown import render_markdown
-from assay.report.records import report_of
+from assay.report.records import report_of, summarised
 from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.fleets import list_fleets
@@ -52,7 +53,19 @@ def nightly(
     A result that nothing has touched since the last run is reused, unless `full` is true.
     A bad model is a status in the result. Only a fault that stops the whole job raises, as an `AssayError`.
     """
-    settings = settings or Settings()
+    return run_night(source, store, settings or Settings(), progress, full=full, in_brief=False)
+
+
+def run_night(
+    source: str | os.PathLike[str],
+    store: str | os.PathLike[str],
+    settings: Settings,
+    progress: Progress | None = None,
+    *,
+    full: bool,
+    in_brief: bool,
+) -> Run:
+    """With `in_brief`, the run that is returned has only what a summary of it needs, in far less memory."""
     # A job travels to Dask's scheduler and workers with its settings, and this URL is a secret.
     webhook, settings = settings.webhook, replace(settings, webhook=None)
     started_at = datetime.now(UTC)
@@ -79,16 +92,18 @@ def nightly(
                 return workers.spread_for(phase, progress, track.progress)
 
             ingested = track("ingest", partial(_ingest, job, opened_store, workers, spread("ingest")))
-            planned, accepted = ingested.job, ingested.history.ledger.models
-            outcomes = check_models(planned, ingested.work, ingested.carried, accepted, track, spread)
-            in_order = [outcomes[model] for model in ingested.ids]
-            if all(outcome.result.outside_fault for outcome in in_order):
-                cause = in_order[0].result.message
+            planned, history = ingested.job, ingested.history
+            outcomes = check_models(
+                planned, ingested.work, ingested.carried, history.ledger.models, track, spread
+            )
+            if all(outcome.result.outside_fault for outcome in outcomes.values()):
+                cause = outcomes[ingested.first].result.message
                 raise StorageError(f"No model of {backend.location} could be judged. {cause}")
             lease.confirm()
-            warnings = ingested.warnings + workers.warnings()
+            warnings, stamping = ingested.warnings + workers.warnings(), ingested.reuse.stamping(outcomes)
+            kept = summarised if in_brief else lambda result: result
             run = track(
-                "record", partial(record, planned, ingested.history, ingested.reuse, in_order, warnings)
+                "record", partial(record, planned, opened_store, history, stamping, outcomes, warnings, kept)
             )
             faults = track("notify", partial(notify, webhook, run)) if webhook else []
             return msgspec.structs.replace(run, warnings=(*run.warnings, *faults))
@@ -98,9 +113,10 @@ def nightly(
 
 class _Ingested(NamedTuple):
     job: Job
-    ids: list[str]
+    first: str
+    """The id of the first model."""
     work: list[Work[Due]]
-    carried: dict[str, Outcome]
+    carried: Mapping[str, Outcome]
     """The outcomes that an earlier run left, for the models that need not run."""
     history: History
     reuse: Reuse
@@ -119,9 +135,10 @@ def _ingest(job: Job, store: Store, workers: Workers, spread: Spread) -> _Ingest
     job = replace(job, fleet=history.fleet.key)
     if history.fleet != known:  # Only its models could tell which fleet this is.
         reuse.recall(store, history.fleet)
-    due, carried = reuse.applied_to(models := with_history(job, history.ledger, models), listing)
-    ids, work = [model.id for model in models], plan(with_rivals(job, spread, due), carried)
-    return _Ingested(job, ids, work, carried, history, reuse, history.warnings + warnings)
+    models = with_history(job, history.ledger, models)
+    due, accepted, carried = reuse.applied_to(models, listing, history.ledger)
+    work = plan(with_rivals(job, spread, due), accepted, carried)
+    return _Ingested(job, models[0].id, work, carried, history, reuse, history.warnings + warnings)
 
 
 def _summary(run: Run) -> str:

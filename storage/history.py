@@ -108,22 +108,19 @@ def _completed(store: Store, run_id: str, ledger: Ledger) -> Ledger:
         run = with_own_statuses(read_run(store, run_id))
     except (DamagedError, NotFoundError):
         return ledger
-    again, models = judge_history(ledger.models, run_id, run.models)[0], dict(ledger.models)
-    for result in (one for one in run.models if one.model in models):
-        old, new = models[result.model], again[result.model]
+    again, models = judge_history(ledger.models, run_id, run.models)[0], {}
+    for result in (one for one in run.models if one.model in ledger.models):
+        old, new = ledger.models[result.model], again[result.model]
         # Format 1 only warned of a model that changed along with its private inputs.
         is_vouched_for = result.provenance.model in (old.result.provenance.model, old.last_good.model)
         models[result.model] = new if is_vouched_for else replace(old, failures=new.failures)
-    return replace(ledger, models=models)
+    return ledger.changed(models)
 
 
 def _without_news_of(run_id: str, ledger: Ledger) -> Ledger:
     """A run that never got its manifest told nobody of its new regressions, so they are still new."""
-    models = {
-        model: replace(one, regressed=None) if one.regressed and one.regressed[1] == run_id else one
-        for model, one in ledger.models.items()
-    }
-    return replace(ledger, models=models)
+    news = (pair for pair in ledger.models.items() if pair[1].regressed and pair[1].regressed[1] == run_id)
+    return ledger.changed({model: replace(one, regressed=None) for model, one in news})
 
 
 def _replay(store: Store, history: History, run_ids: list[str], decisions: list[tuple[str, Decision]]) -> str:
@@ -156,4 +153,4 @@ def _after(ledger: Ledger, run: Run) -> tuple[Ledger, set[str]]:
         is_unknown = result.outside_fault and run.previous_run and result.model not in ledger.models
         if is_unknown or replayed - {identity_of(one, result) for one in known}:
             lost.add(result.model)
-    return replace(ledger, models={model: one for model, one in models.items() if model not in lost}), lost
+    return ledger.changed(models | dict.fromkeys(lost)), lost

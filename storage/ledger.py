@@ -4,22 +4,47 @@ history/<fleet key>/<run id>.json       names the fleet, and the blob of the led
 acceptances/<fleet key>/<id>.json       what `assay accept` decided; the next run takes it into the ledger
 """
 
+import sys
 from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
 from assay.errors import DamagedError, NotFoundError, UsageError
 from assay.fidelity.history.accepted import Acceptance, Accepted
 from assay.fidelity.results import Run
+from assay.shelf import Shelf
+from assay.storage.line_by_line import document_of, parts_of
 from assay.storage.runs import fleet_key_in, next_id
 from assay.storage.store import Store
 
 
+def shelved() -> Shelf[str, Accepted]:
+    """Its encoded values are those that the store holds."""
+    return Shelf(msgspec.json.Encoder(order="deterministic").encode, msgspec.json.Decoder(Accepted).decode)
+
+
 class Ledger(Struct, frozen=True, kw_only=True):
-    models: dict[str, Accepted] = {}
+    models: Shelf[str, Accepted] = field(default_factory=shelved)
     acceptances: tuple[str, ...] = ()
     """The keys of those that `models` has taken in. A list, unlike a time, is safe from skewed clocks."""
+
+    def changed(self, models: Mapping[str, Accepted | None]) -> "Ledger":
+        """With these accepted results, and without the models that have None."""
+        after = self.models.copy()
+        for model, accepted in models.items():
+            if accepted:
+                after[model] = accepted
+            else:
+                after.pop(model, None)
+        return replace(self, models=after)
+
+
+class _StoredLedger(Struct, frozen=True):
+    models: dict[str, Raw] = {}
+    acceptances: tuple[str, ...] = ()
 
 
 class Pointer(Struct, frozen=True):
@@ -48,7 +73,16 @@ def read_pointer(store: Store, key: str) -> Pointer:
 
 def read_ledger(store: Store, digest: str | None, named_by: str) -> Ledger:
     try:
-        return msgspec.json.decode(store.read_blob(digest or ""), type=Ledger)
+        with store.open_blob(digest or "") as file:
+            head, lines = parts_of(file, b"{}")
+            stored, models = msgspec.json.decode(head, type=_StoredLedger), shelved()
+            members = (msgspec.json.decode(b"{%b}" % line, type=dict[str, Raw]) for line in lines)
+            for model, accepted in (
+                pair for some in chain([stored.models], members) for pair in some.items()
+            ):
+                msgspec.json.decode(accepted, type=Accepted)  # So that no later look-up can fail.
+                models.put_encoded(sys.intern(model), bytes(accepted))
+        return Ledger(models=models, acceptances=stored.acceptances)
     except (ValueError, msgspec.DecodeError, NotFoundError, DamagedError, UsageError):
         place = f"{store.location}/{named_by}"
         raise DamagedError(f"The accepted results that {place} names are damaged or missing.") from None
@@ -60,7 +94,11 @@ def ledger_left_by(store: Store, run: Run) -> Ledger:
 
 def store_ledger(store: Store, ledger: Ledger) -> str:
     """A night that changes nothing stores no new blob. One that is there is read back, to be sure of it."""
-    return store.put_blob(msgspec.json.encode(ledger, order="deterministic"), reread=True)
+    lines = (
+        b"%b:%b" % (msgspec.json.encode(one), ledger.models.encoded(one)) for one in sorted(ledger.models)
+    )
+    with document_of({"acceptances": ledger.acceptances}, b"{}", lines) as document:
+        return store.put_blob(document, reread=True)
 
 
 def write_pointer(store: Store, run: Run, stamps: bytes | None = None) -> None:
@@ -95,8 +133,7 @@ def read_decisions(
 
 
 def with_decision(ledger: Ledger, key: str, decision: Decision) -> Ledger:
-    models = {model: one for model, one in (ledger.models | decision.accepted).items() if one}
-    return Ledger(models=models, acceptances=tuple(sorted({*ledger.acceptances, key})))
+    return replace(ledger.changed(decision.accepted), acceptances=tuple(sorted({*ledger.acceptances, key})))
 
 
 def _acceptances_of(fleet_key: str) -> str:

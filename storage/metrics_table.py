@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from assay.fidelity.results import Measurement, ModelResult, Run, Status
+from assay.fidelity.results import Measurement, ModelResult, Regression, Run, Status
 from assay.storage.store import Store
 
 _OF_RUN = {
@@ -44,6 +46,7 @@ OF_MEASUREMENT = {
     "passed": pa.bool_(),
     "target": pa.string(),
 }
+_MODELS_IN_A_ROW_GROUP = 1000
 _NO_MEASUREMENT: Sequence[Measurement | None] = [None]
 
 
@@ -51,11 +54,33 @@ def metrics_key(run_id: str, started_at: datetime) -> str:
     return f"metrics/date={started_at.astimezone(UTC):%Y-%m-%d}/{run_id}.parquet"
 
 
-def write_metrics(store: Store, run: Run, measurements: Mapping[str, Sequence[Measurement]]) -> None:
-    """One row a measurement. A model with none gets one row, so that every model is in the table."""
+def write_metrics(
+    store: Store,
+    run: Run,
+    measurements: Mapping[str, Sequence[Measurement]],
+    models: Iterable[ModelResult] | None = None,
+) -> None:
+    """One row a measurement. A model with none gets one row, so that every model is in the table.
+
+    `models` take the place of the run's own.
+    """
     regressions = {regression.model: regression for regression in run.regressions}
     missing = (one.model for one in run.regressions if one.kind == "missing")
-    models = [*run.models, *(ModelResult(model=model, status=Status.REGRESSED) for model in missing)]
+    gone = (ModelResult(model=model, status=Status.REGRESSED) for model in missing)
+    waiting, sink = chain(run.models if models is None else models, gone), pa.BufferOutputStream()
+    table = partial(_table, run, regressions, measurements)
+    with pq.ParquetWriter(sink, table([]).schema, compression="zstd", write_page_checksum=True) as writer:
+        while some := list(islice(waiting, _MODELS_IN_A_ROW_GROUP)):
+            writer.write_table(table(some))
+    store.backend.create(run.metrics, sink.getvalue().to_pybytes())
+
+
+def _table(
+    run: Run,
+    regressions: Mapping[str, Regression],
+    measurements: Mapping[str, Sequence[Measurement]],
+    models: list[ModelResult],
+) -> Any:
     by_model = [regressions.get(model.model) for model in models]
     rows = [
         (index, measurement)
@@ -77,9 +102,7 @@ def write_metrics(store: Store, run: Run, measurements: Mapping[str, Sequence[Me
             [digests.get((index, one.example)) if one else None for index, one in rows], pa.string()
         ),
     }
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), sink, compression="zstd", write_page_checksum=True)
-    store.backend.create(run.metrics, sink.getvalue().to_pybytes())
+    return pa.table(columns)
 
 
 def _column(records: Iterable[Any], name: str, kind: Any) -> Any:

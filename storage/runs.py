@@ -3,17 +3,19 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from assay.errors import DamagedError, NotFoundError, StorageError
 from assay.fidelity.history.regressions import with_regressed_statuses
-from assay.fidelity.results import Run
+from assay.fidelity.results import ModelResult, Run
+from assay.storage.line_by_line import document_of, parts_of
 from assay.storage.store import Store
 
 _RUN_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{6}")
@@ -57,9 +59,23 @@ def next_run_id(store: Store, started_at: datetime) -> str:
     return next_id(started_at, (entry.key for entry in entries))
 
 
-def write_run(store: Store, run: Run) -> None:
-    if not store.backend.create(manifest_key(run.run_id), msgspec.json.encode(run)):
-        raise StorageError(f"{store.location} already has a run {run.run_id}.")
+def write_run(store: Store, run: Run, models: Iterable[ModelResult] | None = None) -> None:
+    """`models` take the place of the run's own."""
+    lines = map(msgspec.json.encode, run.models if models is None else models)
+    fields = {name: value for name, value in asdict(run).items() if name != "models"}
+    with document_of(fields, b"[]", lines) as document:
+        if not store.backend.create(manifest_key(run.run_id), document):
+            raise StorageError(f"{store.location} already has a run {run.run_id}.")
+
+
+def read_in_parts(store: Store, run_id: str, take: Callable[[ModelResult], None]) -> Run:
+    """The run without its models, each of which goes to `take`. Raises msgspec's errors for a damaged one."""
+    with store.open_file(manifest_key(run_id)) as file:
+        head, lines = parts_of(file, b"[]")
+        run = msgspec.json.decode(head, type=Run)
+        for result in chain(run.models, map(msgspec.json.Decoder(ModelResult).decode, lines)):
+            take(result)
+    return replace(run, models=())
 
 
 def load_run(store: str | os.PathLike[str], run_id: str | None = None) -> Run:

@@ -2,18 +2,20 @@
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 import msgspec
 
 from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
-from assay.protocol.hashing import PREFIX, digest_bytes, is_digest
+from assay.protocol.hashing import PREFIX, digest_bytes, digest_chunks, is_digest
+from assay.scratch import ScratchFolder
 from assay.storage.backends.base import Backend, Entry
-from assay.storage.backends.disk import explained, shown, temporary_path
+from assay.storage.backends.disk import CHUNK_SIZE, explained, open_file, shown, temporary_path
 from assay.storage.backends.locations import open_backend
 from assay.storage.backends.parallel import all_of, each
 from assay.storage.backends.payload import OnBytes, open_payload, uncounted
@@ -83,6 +85,28 @@ class Store:
             if digest_bytes(data := self.backend.read(blob_key(digest))) == digest:
                 return data
         raise self.damaged(digest)
+
+    @contextmanager
+    def open_blob(self, digest: str) -> Iterator[BinaryIO]:
+        """Like `read_blob`, for one that may be too large for memory."""
+        for _ in range(_READS):
+            with self.open_file(blob_key(digest)) as file:
+                if digest_chunks(iter(partial(file.read, CHUNK_SIZE), b"")) == digest:
+                    file.seek(0)
+                    yield file
+                    return
+        raise self.damaged(digest)
+
+    @contextmanager
+    def open_file(self, key: str) -> Iterator[BinaryIO]:
+        """Where it lies, or as a temporary copy. Raises `NotFoundError`."""
+        with ExitStack() as stack:
+            if (path := self.backend.local_path(key)) is None:
+                if (entry := self.backend.stat(key)) is None:
+                    raise NotFoundError(f"{shown(self.location)}/{shown(key)} does not exist.")
+                self.backend.download(entry, path := stack.enter_context(ScratchFolder("read")) / "file")
+            with explained("read", path), open_file(path) as file:
+                yield file
 
     def is_whole(self, blob: Entry, on_read: OnBytes = uncounted) -> bool:
         return any(self.backend.digest_of(blob, on_read) == digest_in(blob.key) for _ in range(_READS))

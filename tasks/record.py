@@ -1,37 +1,91 @@
-"""Record: find the regressions, and write the ledger, the measurements and, last, the manifest."""
+"""Record: find the regressions, and write the ledger, the measurements and, last, the manifest.
 
+It holds one model at a time, so that a fleet of any size fits the coordinator.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from assay._version import __version__
-from assay.fidelity.history.regressions import judge_history, with_nodes, with_regressed_statuses
+from assay.fidelity.history.regressions import judge_one, with_nodes, with_regressed_status, worst_first
 from assay.fidelity.results import ModelResult, Regression, Run
+from assay.shelf import Shelf
 from assay.storage.fleets import Fleet
 from assay.storage.history import History, restore_pointers
-from assay.storage.ledger import store_ledger, write_pointer
+from assay.storage.ledger import shelved, store_ledger, write_pointer
+from assay.storage.metrics_reading import shelved_rows
 from assay.storage.metrics_table import metrics_key, write_metrics
 from assay.storage.runs import history_key, write_run
+from assay.storage.store import Store
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.cache.resume import clear_progress
-from assay.tasks.cache.reuse import Reuse
+from assay.tasks.cache.stamping import Stamping
 from assay.tasks.records import Job, Outcome
 from assay.text import storable
 
+Kept = Callable[[ModelResult], ModelResult]
+"""What the `Run` that is returned has of each result. The store gets all of it."""
 
-def record(job: Job, history: History, reuse: Reuse, outcomes: list[Outcome], warnings: list[str]) -> Run:
-    results, fleet = [outcome.result for outcome in outcomes], history.fleet
-    accepted, regressions = judge_history(history.ledger.models, job.run_id, results)
-    run = with_regressed_statuses(run_of(job, fleet, results, with_nodes(regressions, results), warnings))
-    if job.sink:
-        run = replace(run, ledger=store_ledger(job.sink, replace(history.ledger, models=accepted)))
-        restore_pointers(job.sink, history, reread=job.full)
-        # In this order a stopped run leaves no metrics alone, which would be the sign of a lost history.
-        write_pointer(job.sink, run, reuse.left_by(outcomes, accepted))
-        write_metrics(job.sink, run, {outcome.model.id: outcome.measurements for outcome in outcomes})
-        write_run(job.sink, run)
-        clear_progress(job.sink, fleet.key, run.run_id)
+
+def record(
+    job: Job,
+    store: Store,
+    history: History,
+    stamping: Stamping,
+    outcomes: Mapping[str, Outcome],
+    warnings: list[str],
+    kept: Kept,
+) -> Run:
+    night = _Night(job.run_id, history, stamping, kept)
+    for model in outcomes:
+        night.add(outcomes[model])
+    night.add_missing()
+    regressions = sorted(night.regressions, key=lambda one: one.model)
+    run = run_of(job, history.fleet, list(worst_first(night.kept)), regressions, warnings)
+    run = replace(run, ledger=store_ledger(store, replace(history.ledger, models=night.accepted)))
+    restore_pointers(store, history, reread=job.full)
+    # In this order a stopped run leaves no metrics alone, which would be the sign of a lost history.
+    write_pointer(store, run, stamping.finish(store))
+    write_metrics(store, run, night.rows, night.whole(run))
+    write_run(store, run, night.whole(run))
+    clear_progress(store, history.fleet.key, run.run_id)
     return run
+
+
+class _Night:
+    def __init__(self, run_id: str, history: History, stamping: Stamping, kept: Kept) -> None:
+        self._run_id, self._before, self._stamping, self._kept = run_id, history.ledger.models, stamping, kept
+        self._results = Shelf[str, ModelResult].of_records(ModelResult)
+        self.accepted, self.rows = shelved(), shelved_rows()
+        self.kept: list[ModelResult] = []
+        self.regressions: list[Regression] = []
+
+    def add(self, outcome: Outcome) -> None:
+        result, model = outcome.result, sys.intern(outcome.model.id)
+        accepted, regression = judge_one(model, self._before.get(model), self._run_id, result)
+        if accepted:
+            self.accepted[model] = accepted
+        if regression:
+            self.regressions.append(regression := with_nodes([regression], [result])[0])
+        self._stamping.add(model, outcome, accepted)
+        self._results[model] = result = replace(with_regressed_status(result, regression), model=model)
+        self.rows[model] = outcome.measurements
+        self.kept.append(self._kept(result))
+
+    def add_missing(self) -> None:
+        """Once all that have a result are in."""
+        unread = [result.model for result in self.kept if result.outside_fault]
+        for model in (model for model in self._before if model not in self._results):
+            accepted, regression = judge_one(model, self._before[model], self._run_id, None, unread)
+            if accepted:
+                self.accepted[model] = accepted
+            self.regressions += [regression] if regression else []
+
+    def whole(self, run: Run) -> Iterator[ModelResult]:
+        return (self._results[result.model] for result in run.models)
 
 
 def run_of(

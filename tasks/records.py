@@ -79,7 +79,7 @@ class DataSource:
         return storable(f"{above.rstrip('/')}/{self.entry.key}" if above else self.entry.key)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class FleetModel:
     """A worker's input: a model, the files beside it, and what it is held against."""
 
@@ -104,6 +104,9 @@ class FleetModel:
     is_baseline: bool = False
     """Another model is held against it, so a `fidelity` limit for both is meant for that one."""
     accepted: Accepted | None = None
+    """It is added as the model leaves for its worker, since the coordinator has no room for all."""
+    peak_memory_bytes: int = 0
+    """That of its accepted result."""
     rivalled_samples: frozenset[str] = frozenset()
     """The names of its samples whose references fit another model in its folder."""
     contested_samples: frozenset[str] = frozenset()

@@ -89,11 +89,10 @@ def _each(
     models: list[FleetModel],
 ) -> dict[str, _Finding | AssayError]:
     """By id. This work is sent to any worker, so it runs on the CPU."""
-    work = [Work(one.id, replace(one, accepted=None), one.size, expected_memory(one)) for one in models]
+    work = [Work(one.id, one, one.size, expected_memory(one)) for one in models]
     job = replace(job, target=replace(job.target, device="cpu"), settings=replace(job.settings, probes=False))
-    return dict(
-        zip((one.id for one in models), spread(partial(_try_batch, find, nothing), job, work), strict=True)
-    )
+    found = spread(partial(_try_batch, find, nothing), job, work)
+    return {one.id: found[place] for place, one in enumerate(models)}
 
 
 def _try_batch(

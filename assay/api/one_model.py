@@ -95,10 +95,10 @@ def require_no_outside_fault(*outcomes: Outcome) -> None:
 
 def _each_here(
     source: Backend, step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]
-) -> list[Result | AssayError]:
+) -> dict[int, Result | AssayError]:
     """For work on models, each of which has settings of its own."""
     jobs = (replace(job, settings=_settings_for(job.settings, source, one.name)) for one in work)
-    return [step(own, [one.item], [])[0] for own, one in zip(jobs, work, strict=True)]
+    return dict(enumerate(step(own, [one.item], [])[0] for own, one in zip(jobs, work, strict=True)))
 
 
 def _with_samples(job: Job, model: FleetModel) -> FleetModel:

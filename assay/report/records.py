@@ -5,13 +5,21 @@ from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct, field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from assay.fidelity.history.causes import group_by_event
-from assay.fidelity.results import Cause, ModelResult, Reason, Regression, Run, Status
+from assay.fidelity.results import Cause, ModelResult, Provenance, Reason, Regression, Run, Status
 
 ReportVerdict = Literal["good", "bad", "unknown"]
 
+_UNSAID: dict[str, Any] = {
+    **dict.fromkeys(("model_digest", "contract_digest", "revision_digest", "workload", "digests", "name")),
+    "files": {},
+    "probes_left_out": {},
+    "properties": {},
+    "replays": (),
+    "provenance": Provenance(),
+}
 _EXIT_CODES: dict[ReportVerdict, int] = {"bad": 1, "unknown": 2, "good": 0}
 VERDICTS = list(_EXIT_CODES)
 """Worst first."""
@@ -139,6 +147,17 @@ def report_of(run: Run, **more: Any) -> Report:
     verdicts |= {other.verdict for other in more["other_fleets"]} if more.get("whole_store") else set()
     return Report(
         **asdict(run), verdict=min(verdicts, key=VERDICTS.index), events=events_of(run.regressions), **more
+    )
+
+
+def summarised(result: ModelResult) -> ModelResult:
+    """Without the values, digests and costs that no table, Markdown, message or exit code rests on."""
+    may_not_have_run = result.status in (Status.UNSUPPORTED, Status.SKIPPED)
+    return replace(
+        result,
+        examples=tuple(one for one in result.examples if one.outputs)[:1] if may_not_have_run else (),
+        cost=result.cost if result.cost and result.cost.increase else None,
+        **_UNSAID,
     )
 
 

@@ -5,7 +5,7 @@ Dask places the tasks, steals them, runs them again when a worker dies, and scal
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -28,6 +28,7 @@ from assay.flows.cluster.membership import Membership
 from assay.flows.cluster.task import MOST_DEATHS, DeadlyError, LostError, local_call, remote_call, unpack
 from assay.flows.cluster.worker_checks import Member, Needs
 from assay.settings import Settings
+from assay.shelf import Derived, Shelf
 from assay.tasks.records import Job
 from assay.tasks.spread import Step, Work
 from assay.tasks.worker.workspace import close_workspace
@@ -62,7 +63,7 @@ class Cluster:
 
     def call(self, function: Callable[[], Result]) -> Result:
         """Run one transfer on some worker. Any thread may call it."""
-        (outcome,) = _Dispatch(self, _transfer, None, [Work("files", function, 0)], gpu=False).run()
+        (outcome,) = _Dispatch(self, _transfer, None, [Work("files", function, 0)], gpu=False).run().values()
         if isinstance(outcome, RunError):
             raise UsageError(f"A batch of files cannot be transferred. {outcome}")
         if isinstance(outcome, AssayError):
@@ -78,9 +79,9 @@ class Cluster:
         *,
         on_progress: Callable[[int, int], None],
         gpu: bool = False,
-    ) -> list[Result | AssayError]:
-        """One result or error for each item, in order. `gpu` keeps the step to workers where CUDA works."""
-        return _Dispatch(self, step, job, work, gpu=gpu).run(on_progress) if work else []
+    ) -> Mapping[int, Result | AssayError]:
+        """Each item's result or error, by its place. `gpu` keeps the step to workers where CUDA works."""
+        return _Dispatch(self, step, job, work, gpu=gpu).run(on_progress) if work else {}
 
 
 @contextmanager
@@ -131,7 +132,7 @@ class _Dispatch:
         self, cluster: Cluster, step: Any, job: Any, work: Sequence[Work[Any]], *, gpu: bool
     ) -> None:
         self._cluster, self._step, self._job, self._work, self._gpu = cluster, step, job, work, gpu
-        self._results: dict[int, Any] = {}
+        self._results = Shelf[int, Any]()
         self._given_up: dict[int, AssayError] = {}
         self._ready: list[_Batch] = []
         self._submitted: dict[_Batch, _Submitted] = {}
@@ -142,7 +143,7 @@ class _Dispatch:
             for need in one.needs:
                 self._dependents[need].append(index)
 
-    def run(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> list[Any]:
+    def run(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> Mapping[int, Any]:
         on_progress(0, total := len(self._work))
         self._enqueue(index for index, one in enumerate(self._work) if not one.needs)
         try:
@@ -161,7 +162,8 @@ class _Dispatch:
         finally:
             for batch in list(self._submitted):
                 self._cancel(batch)
-        return [self._given_up.get(index) or self._results[index] for index in range(len(self._work))]
+        results, given_up = self._results, self._given_up
+        return Derived(range(total), lambda index: given_up.get(index) or results[index])
 
     def _enqueue(self, indices: Iterable[int], least_priority: int = 0) -> None:
         for group in batches(self._work, indices, self._cluster.membership.slots(gpu=self._gpu)):
@@ -174,7 +176,7 @@ class _Dispatch:
         needs = sorted({need for one in work for need in one.needs if need in self._results})
         # A batch that is retried carries what it needs, because the workers may have lost it.
         carried = {} if batch.inputs else {need: self._results[need] for need in needs}
-        items = {index: one.item for index, one in zip(batch.indices, work, strict=True)}
+        items = {index: one.to_send() for index, one in zip(batch.indices, work, strict=True)}
         unreadable = dict(cluster.unreadable_files)
         job = replace(self._job, unreadable=unreadable) if unreadable else self._job
         function = partial(_run_batch, self._step, job, items, needs, carried)
@@ -234,7 +236,7 @@ class _Dispatch:
         elif isinstance(outcome, Exception):
             raise outcome
         else:
-            self._results |= outcome
+            self._results.update(outcome)
             self._cluster.finished_items += len(outcome)
             self._finish(batch, {future})
 

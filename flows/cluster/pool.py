@@ -1,6 +1,6 @@
 """The cluster of one nightly, started only when there is work for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -127,9 +127,9 @@ class Workers(ExitStack):
 
         def spread(
             step: Step[Item, Result], job: Job, work: Sequence[Work[Item]]
-        ) -> list[Result | AssayError]:
+        ) -> Mapping[int, Result | AssayError]:
             if not work:
-                return []
+                return {}
             if len(work) == 1 and not self._starts_for_one:
                 return here(step, job, work)
             gpu = job.target.device == "cuda" and stage != "ingest"

@@ -8,7 +8,7 @@ from functools import partial
 from prefect import flow
 
 from assay.errors import UsageError
-from assay.flows.nightly import nightly as run_nightly
+from assay.flows.nightly import run_night
 from assay.flows.prefect.tracked import deployed
 from assay.flows.report import make_report
 from assay.flows.upload import upload as run_upload
@@ -29,7 +29,7 @@ def nightly(
     """Validate every model of a fleet, and record the run in a store."""
     _require(source=source, store=store)
     settings = load_settings(config, scheduler=scheduler)
-    run = partial(run_nightly, source, store, settings=settings, full=full)
+    run = partial(run_night, source, store, settings, full=full, in_brief=True)
     return deployed(run, retries, retry_seconds, verbose)
 
 

@@ -16,11 +16,8 @@ import msgspec
 from assay import _version
 from assay.errors import AssayError
 from assay.fidelity.history.accepted import Accepted
-from assay.fidelity.results import ModelResult
 from assay.runtime.engines.ort.wheels import installed_version
 from assay.storage.backends.base import Source
-from assay.storage.revisions import revision_key
-from assay.storage.store import Store, blob_key
 from assay.tasks.evaluate.files import stated_data
 from assay.tasks.records import FleetModel, Job, Outcome
 
@@ -39,7 +36,7 @@ _NO_BEARING = {
 _COVERED_ELSEWHERE = {"device", "timeout", "memory_limit", "models"}
 
 
-class Stamp(msgspec.Struct, frozen=True, array_like=True):
+class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What a later night needs in order to tell whether a result still stands."""
 
     key: str
@@ -47,7 +44,7 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True):
     data_keys: tuple[str, ...]
     stored_files: tuple[tuple[str, int], ...]
     published: str = ""
-    """The stamp of its `published_sizes`. Empty until the run is recorded."""
+    """The stamp of the sizes of its files in the store. Empty until the run is recorded."""
 
 
 def stamp_for(job: Job, outcome: Outcome, baseline: FleetModel | None, accepted: Accepted | None) -> Stamp:
@@ -130,23 +127,3 @@ def _files_stamp(source: Source, model: FleetModel) -> object:
     entries = {entry.key: entry for entry in model.files}
     paths = filter(None, map(source.local_path, (model.key, *model.data_keys)))
     return model.cache_key, [entries.get(key) for key in model.data_keys], [*map(os.path.realpath, paths)]
-
-
-def published_sizes(store: Store | None, results: Iterable[ModelResult]) -> dict[str, list[int | None]]:
-    """By id: the size of each file that the store should hold for a result, or None if it does not."""
-    keys = {result.model: _keys_published_for(result) for result in results}
-    sizes = store.backend.sizes(set[str]().union(*keys.values())) if store else {}
-    return {model: [sizes.get(key) for key in own] for model, own in keys.items()}
-
-
-def _keys_published_for(result: ModelResult) -> list[str]:
-    sides = (
-        side
-        for one in (*result.examples, *result.replays)
-        for side in (one.inputs, one.references, one.outputs)
-    )
-    digests = {value.digest for side in sides for value in side.values() if not value.private}
-    documents = [result.workload, result.digests, result.baseline.evidence if result.baseline else None]
-    digests.update(result.files.values(), filter(None, documents))
-    revision = [revision_key(result.name, result.version)] if result.name and result.version else []
-    return [*map(blob_key, sorted(digests)), *revision]

@@ -1,7 +1,8 @@
 """The outcomes that a nightly stores as it goes, so that the next one can carry on if it is killed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
@@ -14,7 +15,7 @@ from assay.tasks.cache.keys import Stamp, stamp_for
 from assay.tasks.records import Job, Outcome
 
 
-class Finished(msgspec.Struct, frozen=True, array_like=True):
+class Finished(NamedTuple):
     stamp: Stamp
     result: ModelResult
     rows: Sequence[Measurement]
@@ -33,16 +34,13 @@ def save_progress(job: Job, store: Store, outcomes: Iterable[Outcome], fleet: Ma
             store.backend.create(key, msgspec.msgpack.encode(finished))
 
 
-def read_progress(store: Store, fleet: str, last_run: str) -> dict[str, Finished]:
-    """What the runs after `last_run` finished: the latest of each model, by its id."""
-    progress: dict[str, Finished] = {}
+def read_progress(store: Store, fleet: str, last_run: str) -> Iterator[Finished]:
+    """What the runs after `last_run` finished, oldest first."""
     keys = (entry.key for entry in store.backend.list(_folder(fleet)))
     for key in sorted(key for key in keys if key.split("/")[2] > last_run):
         # Another release may have written it, and another nightly may have cleared it.
         with suppress(msgspec.DecodeError, NotFoundError):
-            batch = msgspec.msgpack.decode(store.backend.read(key), type=list[Finished])
-            progress |= {one.result.model: one for one in batch}
-    return progress
+            yield from msgspec.msgpack.decode(store.backend.read(key), type=list[Finished])
 
 
 def clear_progress(store: Store, fleet: str, run_id: str) -> None:

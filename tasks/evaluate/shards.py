@@ -42,7 +42,7 @@ def evaluate(
 ) -> list[Evaluation | AssayError]:
     """Without `is_cut`, each data set is one piece of work, so that its models load only once."""
     shards = [list(_shards_of(one)) if is_cut else [Shard(one, range(one.plan.rows))] for one in trials]
-    results = iter(spread(tally_shards, job, [_work(shard) for own in shards for shard in own]))
+    results = iter(spread(tally_shards, job, [_work(shard) for own in shards for shard in own]).values())
     return [
         _added_up(job, trial, list(islice(results, len(own))))
         for trial, own in zip(trials, shards, strict=True)

@@ -1,6 +1,6 @@
 """How a fleet stood before the change: its accepted results, and what its last night found."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,7 +25,7 @@ class LastNight:
     stored: StoredRun
 
     @property
-    def accepted(self) -> dict[str, Accepted]:
+    def accepted(self) -> Mapping[str, Accepted]:
         return self.history.ledger.models
 
     @cached_property

@@ -92,7 +92,7 @@ def select(
 
 def _carried(night: LastNight, contents: Contents) -> Outcome:
     result = structs.replace(night.results[contents.outcome.model.id], cached=True)
-    return Outcome(replace(contents.outcome.model, accepted=None), result, is_judged=True)
+    return Outcome(contents.outcome.model, result, is_judged=True)
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Ingest: list the source, and find its models and their samples, inside archives too."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, TypeVar
@@ -103,9 +103,11 @@ def _recalled(
     """What each file holds. Those not `known` are read on the cluster, unless there are at most `here`."""
     new = [file for file in files if _mark(file) not in known]
     if len(new) <= here:
-        found: Sequence[_Known | AssayError] = _read_batch(read, job, new, is_last_try=True)
+        found: Iterable[_Known | AssayError] = _read_batch(read, job, new, is_last_try=True)
     else:
-        found = spread(partial(_read_batch, read), job, [Work(file.key, file, file.size) for file in new])
+        found = spread(
+            partial(_read_batch, read), job, [Work(file.key, file, file.size) for file in new]
+        ).values()
     held: dict[Entry, _Known | Problem] = {}
     for file, result in zip(new, found, strict=True):
         if isinstance(result, RunError):  # Workers keep dying on it.

@@ -32,7 +32,7 @@ def scaled(factor):
 def planned(**baselines):
     """The ids of each piece of work, and those of the work that it needs."""
     models = [FleetModel(id=name, kind="onnx", key=name, baseline=other) for name, other in baselines.items()]
-    work = plan(models, {})
+    work = plan(models, {}, {})
     return [(one.name, [work[need].name for need in one.needs]) for one in work]
 
 
@@ -55,12 +55,13 @@ def test_models_that_share_samples_are_checked_apart_and_one_that_kills_workers_
         save(tmp_path / name[0], scaled(2), name=f"{name[2:]}.onnx", x=X, y=2 * X)
 
     def spread(step, job, work):
-        return [RunError("died") if "killer" in one.name else step(job, [one.item], [])[0] for one in work]
+        done = (RunError("died") if "killer" in one.name else step(job, [one.item], [])[0] for one in work)
+        return dict(enumerate(done))
 
     source = open_backend(str(tmp_path))
     job = Job(run_id=tmp_path.name, started_at=datetime.now(UTC), source=source, settings=Settings())
     try:
-        work = plan(with_rivals(job, spread, discover(source.list()).models), {})
+        work = plan(with_rivals(job, spread, discover(source.list()).models), {}, {})
     finally:
         close_workspace(job.run_id)
     assert {one.name: (one.item.model.rivalled_samples, bool(one.item.model.problem)) for one in work} == {
@@ -122,10 +123,10 @@ def test_history_judges_and_only_the_sink_is_written(tmp_path, has_sink):
     )
     job = replace(job, history=history, sink=Store.open(tmp_path / "sink") if has_sink else None)
     (ledger,) = every_ledger(history)
-    changed, variant = plan(with_history(job, ledger, discover(source.list()).models), {})
+    changed, variant = plan(with_history(job, ledger, discover(source.list()).models), ledger.models, {})
     try:
-        (first,) = check_batch(job, [changed.item], [])
-        (second,) = check_batch(job, [variant.item], [first])
+        (first,) = check_batch(job, [changed.to_send()], [])
+        (second,) = check_batch(job, [variant.to_send()], [first])
     finally:
         close_workspace(job.run_id)
 

@@ -4,7 +4,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stdout
 
-import assay
 from assay.cli import flags
 from assay.cli.output import print_json
 from assay.cli.progress import model_progress
@@ -27,12 +26,13 @@ def run(arguments: Namespace) -> bool:
 
     with head_start("assay.tasks.pipeline"):
         from assay.cli.tables import show_run
+        from assay.flows.nightly import run_night
         from assay.report.wording import why_incomplete
 
         settings, store = flags.settings_of(arguments), flags.store_of(arguments)
         with model_progress() as progress, redirect_stdout(sys.stderr):
-            night = assay.nightly(
-                arguments.source, store, settings=settings, progress=progress, full=arguments.full
+            night = run_night(
+                arguments.source, store, settings, progress, full=arguments.full, in_brief=not arguments.json
             )
     if arguments.json:
         print_json(night)

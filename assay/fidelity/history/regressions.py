@@ -11,31 +11,44 @@ from assay.fidelity.history.failures import failures_after, unmended
 from assay.fidelity.results import ModelResult, Regression, RegressionKind, Run, Status, Verdict, inputs_key
 from assay.text import some
 
+_THE_ACCEPTED_RUN = "the accepted run"
+
 
 def judge_history(
     history: Mapping[str, Accepted],
     run_id: str,
     results: Iterable[ModelResult],
-    since: str = "the accepted run",
+    since: str = _THE_ACCEPTED_RUN,
 ) -> tuple[dict[str, Accepted], list[Regression]]:
     """The history after this run, and the run's regressions by model. `since` names that history."""
     tonight = {result.model: result for result in results}
-    unread = [model for model, result in tonight.items() if result.outside_fault]
+    unread = {model for model, result in tonight.items() if result.outside_fault}
     after, regressions = dict[str, Accepted](), []
     for model in sorted(history.keys() | tonight.keys()):
-        accepted, result = history.get(model), tonight.get(model)
-        # An archive that could not be read stands for all the models in it.
-        if result.outside_fault if result else any(model.startswith(f"{one}/") for one in unread):
-            after |= {model: accepted} if accepted else {}
-        elif accepted and (regression := _regression(model, accepted, run_id, result, since)):
-            regressions.append(regression)
-            still_open = replace(accepted, regressed=(regression.kind, regression.since))
-            after[model] = _with_failures(still_open, accepted, result)
-        elif accepted and result:
-            after[model] = _with_failures(carried_on(accepted, run_id, result), accepted, result)
-        elif result:
-            after[model] = as_accepted(run_id, result)
+        accepted, regression = judge_one(model, history.get(model), run_id, tonight.get(model), unread, since)
+        after |= {model: accepted} if accepted else {}
+        regressions += [regression] if regression else []
     return after, regressions
+
+
+def judge_one(
+    model: str,
+    accepted: Accepted | None,
+    run_id: str,
+    result: ModelResult | None,
+    unread: Iterable[str] = (),
+    since: str = _THE_ACCEPTED_RUN,
+) -> tuple[Accepted | None, Regression | None]:
+    """`judge_history` for one model. For one with no result, `unread` are those that met an outside fault."""
+    # An archive that could not be read stands for all the models in it.
+    if result.outside_fault if result else any(model.startswith(f"{one}/") for one in unread):
+        return accepted, None
+    if accepted and (regression := _regression(model, accepted, run_id, result, since)):
+        still_open = replace(accepted, regressed=(regression.kind, regression.since))
+        return _with_failures(still_open, accepted, result), regression
+    if accepted and result:
+        return _with_failures(carried_on(accepted, run_id, result), accepted, result), None
+    return as_accepted(run_id, result) if result else None, None
 
 
 def has_regressed(accepted: Accepted, result: ModelResult) -> bool:
@@ -57,27 +70,29 @@ def with_nodes(regressions: Iterable[Regression], results: Iterable[ModelResult]
 def with_regressed_statuses(run: Run) -> Run:
     """The run as it is stored and shown."""
     regressions = {regression.model: regression for regression in run.regressions}
-    models = (_regressed(_own(result), regressions.get(result.model)) for result in run.models)
+    models = (
+        with_regressed_status(with_own_status(result), regressions.get(result.model)) for result in run.models
+    )
     return replace(run, models=worst_first(models))
 
 
 def with_own_statuses(run: Run) -> Run:
     """Each model with the status that its checks gave it. Judging and accepting start from those."""
-    return replace(run, models=worst_first(map(_own, run.models)))
+    return replace(run, models=worst_first(map(with_own_status, run.models)))
 
 
 def worst_first(results: Iterable[ModelResult]) -> tuple[ModelResult, ...]:
     return tuple(sorted(results, key=lambda result: (result.status.rank, result.model)))
 
 
-def _regressed(result: ModelResult, regression: Regression | None) -> ModelResult:
+def with_regressed_status(result: ModelResult, regression: Regression | None) -> ModelResult:
     if regression is None or result.status.is_bad:
         return result
     own = Verdict(result.status, result.message)
     return replace(result, status=Status.REGRESSED, message=regression.message, if_accepted=own)
 
 
-def _own(result: ModelResult) -> ModelResult:
+def with_own_status(result: ModelResult) -> ModelResult:
     own = result.if_accepted
     return replace(result, status=own.status, message=own.message, if_accepted=None) if own else result
 

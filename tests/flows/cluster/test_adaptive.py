@@ -79,4 +79,8 @@ def test_much_work_brings_a_second_worker(adaptive):
     with open_cluster(settings_for(adaptive), "growing-run") as cluster:
         done = cluster.spread(wait_for_a_second_worker, None, work, on_progress=lambda *_: None)
         wait_until_empty(adaptive)
-        assert (done, cluster.membership.losses, cluster.membership.refusals) == ([*range(30)], (), ())
+        assert ([*done.values()], cluster.membership.losses, cluster.membership.refusals) == (
+            [*range(30)],
+            (),
+            (),
+        )

@@ -79,7 +79,7 @@ def models(count, memory=400, prefix="m"):
 
 def spread(cluster, step, work, **named):
     job = Job(run_id=cluster.run_id, started_at=None, source=None, settings=None)
-    return cluster.spread(step, job, work, on_progress=lambda *_: None, **named)
+    return [*cluster.spread(step, job, work, on_progress=lambda *_: None, **named).values()]
 
 
 def until(condition):
@@ -349,11 +349,11 @@ def test_the_local_cluster_admits_by_memory_too():
     assert list(state["most"].values()) == [1]
 
 
-def test_the_local_cluster_pickles_nothing():
+def test_the_local_cluster_pickles_no_step_and_no_item():
     lock = threading.Lock()
     work = [Work("first", lock, 1), Work("second", None, 1, needs=(0,))]
     with open_cluster(assay.Settings(workers=1), "unpickled-run") as cluster:
-        assert spread(cluster, lambda job, items, needed: needed or items, work) == [lock, lock]
+        assert spread(cluster, lambda job, items, needed: needed or [items[0] is lock], work) == [True, True]
 
 
 def test_the_scheduler_needs_no_assay():
@@ -383,7 +383,10 @@ def test_on_cuda_only_the_ingest_goes_to_workers_without_a_gpu(rig, monkeypatch,
         ingested = workers.spread_for("ingest")(occupy, job, models(40, prefix="i"))
         checked = workers.spread_for("check")(occupy, job, models(40))
     assert (runtime.device, runtime.machines) == ("cuda", ("cuda (A)", "cuda (B)"))
-    assert (set(ingested), set(checked)) == ({"gpu-a", "gpu-b", "cpu", "broken"}, {"gpu-a", "gpu-b"})
+    assert (set(ingested.values()), set(checked.values())) == (
+        {"gpu-a", "gpu-b", "cpu", "broken"},
+        {"gpu-a", "gpu-b"},
+    )
     assert max(state["most"]["gpu-a", "m"], state["most"]["gpu-b", "m"]) <= 4
 
 
