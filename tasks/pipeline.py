@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from assay.errors import AssayError
 from assay.outside_faults import as_outside_fault
+from assay.runtime.sandbox.processes import preload
 from assay.tasks.cache.resume import save_progress
 from assay.tasks.convert.workloads import convert
 from assay.tasks.evaluate.planning import plan_evaluations
@@ -29,6 +30,9 @@ from assay.tasks.worker.workspace import workspace_of
 
 _log = logging.getLogger(__name__)
 
+SANDBOX_MODULES = (__name__, "assay.fidelity.checks.probing")
+"""All that most models need in their sandbox. The second takes as long to import as the first."""
+
 Stage = Callable[[LocalModel, Outcome], Outcome]
 
 
@@ -40,6 +44,7 @@ class Due(NamedTuple):
 
 def check_batch(job: Job, batch: list[Due], needed: list[Outcome]) -> list[Outcome]:
     """Each model's outcome, with all its files durable. `needed` has the baselines from other tasks."""
+    preload(*SANDBOX_MODULES)
     known = {outcome.model.id: outcome for outcome in needed}
     publisher = Publisher(job, job.sink) if job.sink else None
     with prefetching(job, [due.model for due in batch]):

@@ -22,7 +22,10 @@ def validate(local: LocalModel, outcome: Outcome) -> Outcome:
         return outcome
     is_bundle = local.model.kind == "bundle"
     try:
-        report, traits = local.own_work(_check, local.workload, local.job.settings)
+        known = local.draft and local.draft.report
+        report, traits = (
+            (known, None) if known else local.own_work(_check, local.workload, local.job.settings)
+        )
     except SandboxError as fault:
         cause, outcome = f"Checking the workload {fault}.", replace(outcome, has_workload=False)
         return outcome.ended_by(RunError(cause)) if is_bundle else outcome.transient(cause)

@@ -1,8 +1,17 @@
-"""For tests that play many nights: starting a sandbox's process is most of what a small night costs."""
+"""Starting a sandbox's process is most of what a small night costs."""
 
 import pytest
 
 from assay.runtime.sandbox import parent as sandbox
+from assay.runtime.sandbox.processes import warm_starts
+from assay.tasks.pipeline import SANDBOX_MODULES
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_sandboxes():
+    """The tests share one fork server, as the models of a night do."""
+    with warm_starts(*SANDBOX_MODULES):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +25,7 @@ def warm_sandboxes():
         close(self)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sandbox, "_Child", lambda *modules: idle.pop() if idle else start(*modules))
+        patch.setattr(sandbox, "_Child", lambda: idle.pop() if idle else start())
         patch.setattr(sandbox.Sandbox, "close", keep)
         yield
     for child in idle:

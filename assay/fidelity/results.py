@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -415,4 +416,9 @@ class Run(Struct, frozen=True, kw_only=True):
 
 def inputs_key(inputs: Mapping[str, StoredValue]) -> str:
     """Equal for two examples when their inputs are."""
-    return digest_bytes(canonical_json({name: value.digest for name, value in inputs.items()}))
+    return _key_of(*((name, value.digest) for name, value in inputs.items()))
+
+
+@lru_cache(maxsize=256)  # Judging a result asks for each of its keys several times.
+def _key_of(*digests: tuple[str, str]) -> str:
+    return digest_bytes(canonical_json(dict(digests)))

@@ -2,10 +2,12 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -21,6 +23,12 @@ MAX_FILE_BYTES = 2**31 - 1
 """Protobuf's own limit. Larger models keep their weights in external data, which has none."""
 
 _CHUNK = 8 * 1024 * 1024
+_PLAIN: dict[int, str] = {
+    onnx.TensorProto.FLOAT: "<f4",
+    onnx.TensorProto.FLOAT16: "<f2",
+    onnx.TensorProto.INT8: "i1",
+    onnx.TensorProto.UINT8: "u1",
+}
 
 
 @dataclass(frozen=True)
@@ -59,21 +67,24 @@ class OnnxModel:
                     "Upload it again."
                 )
 
-    def external_chunks(self, tensor: onnx.TensorProto) -> Iterator[bytes]:
-        """An external tensor's raw bytes, a few megabytes at a time."""
+    def external_chunks(self, tensor: onnx.TensorProto, most: int = _CHUNK) -> Iterator[bytes]:
+        """An external tensor's raw bytes, in parts of at most that size."""
         part = external_data.slice_of(tensor)
         is_own = part.location == self.path.name
         with (self.path if is_own else external_data.locate(self.path, part.location)).open("rb") as file:
             file.seek(part.offset)
-            for start in range(0, part.length, _CHUNK):
-                wanted = min(_CHUNK, part.length - start)
+            for start in range(0, part.length, most):
+                wanted = min(most, part.length - start)
                 if len(chunk := file.read(wanted)) < wanted:
                     raise InvalidModelError(f"{part.location} ends inside the tensor {tensor.name!r}.")
                 yield chunk
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         if external_data.is_external(tensor):
-            data = b"".join(self.external_chunks(tensor))
+            data = b"".join(self.external_chunks(tensor, MAX_FILE_BYTES))
+            if (dtype := _PLAIN.get(tensor.data_type)) and min(tensor.dims, default=0) >= 0:
+                with suppress(ValueError):  # It spares two copies. Data that does not fit is reported below.
+                    return np.frombuffer(data, dtype).reshape(tuple(tensor.dims))
             tensor = onnx.TensorProto(
                 name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data
             )

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Literal
 from assay.errors import AssayError, UsageError
 from assay.flows.cluster.resources import GPU
 from assay.runtime.machine import describe_device
-from assay.runtime.sandbox.parent import head_start
+from assay.runtime.sandbox.processes import preload, warm_starts
 from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import Store
+from assay.tasks.pipeline import SANDBOX_MODULES
 from assay.tasks.records import Job
 from assay.tasks.spread import Item, Result, Spread, Step, Work, here
 from assay.tasks.worker.devices import probe_device, probe_targets
@@ -57,14 +58,15 @@ class Workers(ExitStack):
         self._settings, self._run_id, self._source, self._store = settings, run_id, source, store
         self._notes: list[str] = []
         if not settings.scheduler:  # The probe takes a while, and the listing need not wait for it.
+            self.enter_context(warm_starts(SANDBOX_MODULES[0]))
             pool = self.enter_context(ThreadPoolExecutor(1))
             self.callback(close_workspace, run_id)
             self._local_probe = pool.submit(probe_runtime, run_id, settings)
 
     @cached_property
     def cluster(self) -> "Cluster":
-        if not self._settings.scheduler and self._settings.workers != 1:
-            self.enter_context(head_start("assay.tasks.pipeline"))
+        if not self._settings.scheduler:
+            preload(*SANDBOX_MODULES)
         # Importing Dask takes longer than a quiet night.
         from assay.flows.cluster.dispatch import open_cluster
         from assay.flows.cluster.worker_checks import Needs

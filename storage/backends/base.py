@@ -8,6 +8,8 @@ from pathlib import Path
 from assay.errors import StorageError
 from assay.storage.backends.payload import OnBytes, uncounted
 
+_NOT_PLAIN = frozenset({"", ".", ".."})
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -144,7 +146,7 @@ class Backend(Source):
 
 def require_plain(key: str) -> None:
     """Refuse a key that, as a path, would leave its folder or stand for another key."""
-    if "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
+    if "\0" in key or not _NOT_PLAIN.isdisjoint(key.split("/")):
         raise StorageError(
             f"The name {key!r} cannot be a file's path, because a part of it is empty, '.' or '..', "
             "or holds a null character. Rename it."

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from assay.fidelity.locate.tables import table_of
 from assay.formats.neataptic.importer import read_neataptic
 from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.onnx_import import convert_onnx
+from assay.formats.origins.recent import origins_of_file
 from assay.formats.ort_file import read_ort
-from assay.formats.values import Example
+from assay.formats.values import Example, tensors_of
 from assay.protocol.bundle import Bundle, read_bundle
 from assay.protocol.file_bytes import Lookup
+from assay.rules.check import CheckReport, check_bundle
 from assay.runtime.inputs.examples import SampleUse, made_up_example
 from assay.runtime.sandbox.child import checkpoint
 from assay.runtime.sandbox.parent import SandboxError
@@ -48,6 +51,9 @@ class Draft:
     uses: tuple[SampleUse, ...]
     warnings: tuple[str, ...] = ()
     digest_table: bytes | None = None
+    report: CheckReport | None = None
+    """On its workload. Checking that where it was made spares a small model a trip to the sandbox."""
+    _samples: bytes | None = None
     _made_up: bytes | Path | None = None
     _workload: bytes | Path | None = None
 
@@ -58,6 +64,10 @@ class Draft:
     def made_up(self) -> Example | None:
         example: Example | None = _unpacked(self._made_up)
         return example
+
+    @property
+    def read_samples(self) -> Callable[[], list[Example] | None]:
+        return partial(_unpacked, self._samples)
 
     def workload(self) -> Workload:
         workload: Workload = _unpacked(self._workload)
@@ -109,6 +119,9 @@ def make_draft(
     model = structure_of(path, found.kind)
     draft = Draft(found.samples.uses_by(model))
     examples = list(found.samples.examples(model, draft.uses, settings.for_model(found.id)))
+    values = (value for one in examples for side in (one.inputs, one.references) for value in side.values())
+    if examples and sum(one.nbytes for value in values for one in tensors_of(value)) <= _MOST_IN_MEMORY:
+        draft = replace(draft, _samples=pickle.dumps(examples, protocol=5))
     checkpoint(draft)  # Whatever happens from here on, the model can still be run.
     if not examples:
         with suppress(MissingValueError):  # The model's run reports it.
@@ -117,7 +130,9 @@ def make_draft(
     if found.kind == "ort":  # It has no ONNX graph to state.
         return draft
     try:
-        conversion = convert_onnx(model, name=found.id, examples=examples, **settings.publishing)
+        conversion = convert_onnx(
+            model, name=found.id, examples=examples, origins_of=origins_of_file, **settings.publishing
+        )
     except ConversionError as error:
         return replace(draft, warnings=(f"The model has no workload. {error}",))
     conversion = with_source_evidence(conversion, examples, digest, settings, kind=found.kind)
@@ -131,11 +146,15 @@ def make_draft(
     workload = Workload(Bundle(conversion.bundle.request, objects), conversion.withheld)
     packed = _packed(workload, folder / "workload", on_disk=has_files)
     draft = replace(draft, warnings=conversion.warnings, _workload=packed)
+    checkpoint(draft)
     if wants_table:
-        checkpoint(draft)
         with suppress(AssayError):  # It only serves to name what changed, some later night.
             table = table_of(model, public=settings.publish_weights)
             draft = replace(draft, digest_table=msgspec.json.encode(table, order="deterministic"))
+    if isinstance(packed, bytes):
+        checkpoint(draft)
+        with suppress(AssayError):  # `validate` meets that again, and reports it.
+            draft = replace(draft, report=check_bundle(workload.bundle))
     return draft
 
 

@@ -15,6 +15,7 @@ from assay.fidelity.results import Status, Verdict
 from assay.formats.values import Example
 from assay.runtime.engines.placement import PlacementLog, watched
 from assay.runtime.machine import describe_device, with_peak_memory
+from assay.runtime.models.onnx import OnnxFile
 from assay.runtime.sandbox.parent import SandboxError
 from assay.runtime.target import Target
 from assay.tasks.records import Outcome
@@ -52,6 +53,8 @@ def _attempt(local: LocalModel, outcome: Outcome, target: Target) -> tuple[Outco
 
     def run(chosen: Chosen) -> tuple[tuple[Execution, int], PlacementLog]:
         is_bundle, model = local.model.kind == "bundle", local.open().on(target)
+        if local.draft and isinstance(model, OnnxFile):
+            model.read_samples = local.draft.read_samples
         work = run_bundle_examples if is_bundle else partial(check_own_examples, chosen=chosen)
         execution = Execution(empty_outbox(local), local.own_settings.max_latency)
         return local.run(watched, with_peak_memory, work, model, execution)

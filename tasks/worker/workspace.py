@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from assay.errors import UsageError
 from assay.runtime.sandbox.container import usable_memory
 from assay.runtime.sandbox.parent import Limits, Sandbox
+from assay.runtime.sandbox.processes import warm_starts
 from assay.scratch import ScratchFolder
 from assay.settings import ModelSettings
 
@@ -34,6 +35,8 @@ class _CachedFolder:
 class Workspace:
     def __init__(self) -> None:
         self._scratch = ScratchFolder("run")
+        self._warmth = ExitStack()
+        self._warmth.enter_context(warm_starts())
         self._lock = threading.Lock()
         self._closed = False
         self._sandboxes: list[Sandbox] = []
@@ -102,6 +105,7 @@ class Workspace:
             self._closed = True
         for sandbox in self._sandboxes:
             sandbox.close()
+        self._warmth.close()
         self._scratch.remove()
 
     def require_open(self) -> None:

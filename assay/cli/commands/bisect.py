@@ -31,10 +31,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox.parent import head_start
+    from assay.runtime.sandbox.processes import warm_starts
 
     settings = flags.settings_of(arguments)
-    with head_start("assay.tasks.bisect"):
+    with warm_starts("assay.tasks.bisect"):
         found = assay.bisect(
             arguments.model,
             arguments.first,

@@ -56,11 +56,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox.parent import head_start
+    from assay.runtime.sandbox.processes import warm_starts
 
     settings = flags.settings_of(arguments)
     limit = flags.limit_of(arguments)
-    with head_start("assay.tasks.pipeline"):
+    with warm_starts("assay.tasks.pipeline"):
         comparison = assay.compare(
             arguments.baseline,
             arguments.candidate,

@@ -35,9 +35,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox.parent import head_start
+    from assay.runtime.sandbox.processes import warm_starts
 
-    with head_start("assay.tasks.pipeline"):
+    with warm_starts("assay.tasks.pipeline"):
         from assay.cli.tables import show_gate
         from assay.report.wording import why_no_verdict
 

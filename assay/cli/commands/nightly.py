@@ -22,9 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox.parent import head_start
+    from assay.runtime.sandbox.processes import warm_starts
 
-    with head_start("assay.tasks.pipeline"):
+    with warm_starts("assay.tasks.pipeline"):
         from assay.cli.tables import show_run
         from assay.flows.nightly import run_night
         from assay.report.wording import why_incomplete

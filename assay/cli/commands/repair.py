@@ -34,11 +34,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox.parent import head_start
+    from assay.runtime.sandbox.processes import warm_starts
 
     settings = flags.settings_of(arguments)
     limit = flags.limit_of(arguments)
-    with head_start("assay.tasks.repair.rounds"):
+    with warm_starts("assay.tasks.repair.rounds"):
         from assay.settings_file import chosen_file
         from assay.tasks.repair.destination import require_apart, require_writable
 

@@ -20,9 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> bool:
-    from assay.runtime.sandbox.parent import head_start
+    from assay.runtime.sandbox.processes import warm_starts
 
-    with head_start("assay.tasks.pipeline"):
+    with warm_starts("assay.tasks.pipeline"):
         settings = flags.settings_of(arguments)
         outcome = assay.run(arguments.path, settings=settings, record=arguments.record, store=arguments.store)
     if arguments.json:

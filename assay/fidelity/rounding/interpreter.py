@@ -26,6 +26,8 @@ Body = onnx.GraphProto | onnx.FunctionProto
 Scope = ChainMap[str, Held | onnx.TensorProto]
 """The values within reach by name. A weight that has not been read is its proto."""
 
+_SPARE_BYTES = 64 * 2**20
+
 
 class Interpreter(ABC, Generic[Held]):
     """It goes into branches, loops and functions. A weight is read when a node needs it, and is not kept."""
@@ -33,7 +35,8 @@ class Interpreter(ABC, Generic[Held]):
     def __init__(self, model: OnnxModel, target: Target) -> None:
         self.model = model
         # The verdict is on the file, so it must not depend on a device or on the optimizer.
-        self._kernels = Kernels(model, replace(target, device="cpu", provider=None, optimizer="off"))
+        plain = replace(target, device="cpu", provider=None, optimizer="off")
+        self._kernels = Kernels(model, plain, _SPARE_BYTES)
         self._opsets = {DEFAULT_DOMAIN: 1} | opsets_of(model.proto)
         self._functions = {function_key(function): function for function in model.proto.functions}
         self._plans: dict[int, tuple[Body, ExecutionPlan]] = {}

@@ -1,5 +1,6 @@
 """Run the baseline, and keep each value that it computes where the variant's values can find it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ _SAMPLED = 192
 # Steps of the golden ratio fall on every row and column, whatever the shape.
 _PLACES = np.arange(_SAMPLED) * 0.6180339887498949 % 1
 _BYTES_IN_MEMORY = 96 * 2**20
+_WORTH_MAPPING = 2**18
 
 Weights = frozenset[tuple[str, int]]
 """Stored tensors, each with its name and its number of elements."""
@@ -48,7 +50,10 @@ class Record:
 
     @property
     def value(self) -> Array:
-        return np.load(self.kept) if isinstance(self.kept, Path) else self.kept
+        if not isinstance(self.kept, Path):
+            return self.kept
+        # Mapping spares a copy, and takes a file descriptor for as long as the value lives.
+        return np.asarray(np.load(self.kept, "r" if math.prod(self.shape) >= _WORTH_MAPPING else None))
 
 
 @dataclass(frozen=True)

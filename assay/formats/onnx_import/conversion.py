@@ -2,7 +2,7 @@
 
 import io
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -80,6 +80,7 @@ def convert_onnx(
     examples: Sequence[Example] = (),
     publish_weights: bool = False,
     publish_samples: bool = True,
+    origins_of: Callable[[OnnxModel], OnnxOrigins] = OnnxOrigins,
 ) -> Conversion:
     """State a model as a workload. Raises `ConversionError` for one that the protocol cannot state.
 
@@ -102,7 +103,7 @@ def convert_onnx(
         public=publish_samples,
         public_weights=publish_weights,
         escaped=written.form.escaped_text,
-        origins=None if publish_weights else OnnxOrigins(original),
+        origins=None if publish_weights else origins_of(original),
     )
     request = write_request(
         name,

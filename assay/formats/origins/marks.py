@@ -7,6 +7,7 @@ is recognised by more equal elements than chance explains, and a large one by th
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ from onnx import TensorProto
 
 from assay.formats.origins.copies import is_round
 from assay.formats.safetensors_file import RAW, StoredValue
-from assay.formats.values import Array, Value, tensors_of
+from assay.formats.values import Array, Value, is_float, tensors_of
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
@@ -45,7 +46,7 @@ class Marks:
         )
 
     def are_in(self, value: Value) -> bool:
-        floats = [_bits(tensor) for tensor in tensors_of(value) if "float" in tensor.dtype.name]
+        floats = [_bits(tensor) for tensor in tensors_of(value) if _is_real(tensor.dtype)]
         if not sum(part.size for part in floats):
             return False
         bits = floats[0] if len(floats) == 1 else np.concatenate(floats)
@@ -53,7 +54,7 @@ class Marks:
             return True
         found = _distinct(bits)
         # Most outputs share no element with a small weight, which spares the rest of the work.
-        if not self._any_small.size or not _is_among(self._any_small, found).any():
+        if not self._any_small.size or not _have_one_in_common(self._any_small, found):
             return False
         return self._small_runs.are_in(bits) or self._small_elements.are_in(found)
 
@@ -130,9 +131,17 @@ def _chernoff(count: int, mean: float) -> float:
     return count - mean + count * math.log(mean / count) if count > mean else 0.0
 
 
+def _is_real(dtype: np.dtype[Any]) -> bool:
+    return is_float(dtype) and dtype.kind != "c"
+
+
 def _is_among(wanted: Array, ordered: Array) -> Array:
     among: Array = ordered[np.minimum(np.searchsorted(ordered, wanted), ordered.size - 1)] == wanted
     return among
+
+
+def _have_one_in_common(*ordered: Array) -> bool:
+    return bool(_is_among(*sorted(ordered, key=len)).any())
 
 
 def _distinct(bits: Array) -> Array:
@@ -146,6 +155,8 @@ def _runs_of(line_starts: Array) -> Array:
 
 
 def _bits(tensor: Array) -> Array:
+    if tensor.dtype == np.float32:
+        return tensor.ravel().view(np.uint32)
     with np.errstate(all="ignore"):
         return np.ravel(tensor.astype(np.float32, copy=False)).view(np.uint32)
 
@@ -171,9 +182,9 @@ def _line_starts(shape: tuple[int, ...]) -> Array:
 
 def _elements_at(weight: StoredValue, places: Array) -> Array:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(weight.data_type)
-    elements, start = np.zeros(places.size, dtype), 0
+    elements, start, last = np.zeros(places.size, dtype), 0, places.max(initial=0)
     for chunk in _arrays(weight.chunks(), dtype):
-        within = (places >= start) & (places < start + chunk.size)
+        within = (places >= start) & (places < start + chunk.size) if start or chunk.size <= last else ...
         elements[within] = chunk[places[within] - start]
         start += chunk.size
     return elements

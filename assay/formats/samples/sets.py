@@ -10,7 +10,7 @@ _DATA_SET = re.compile(r"test_data_set[^/]*", re.IGNORECASE)
 _NPZ = re.compile(r"samples[^/]*\.npz", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SampleSet:
     """The files of one example, by their paths from the model's folder."""
 

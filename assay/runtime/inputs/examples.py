@@ -39,7 +39,7 @@ class SampleUse:
     """Why it does not use all of them."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Samples:
     """The samples in a model's folder."""
 

@@ -16,6 +16,7 @@ from assay.errors import InvalidModelError, MissingValueError, UsageError
 from assay.formats.fitting import shape_fits
 from assay.formats.onnx_file import OnnxModel, open_model
 from assay.formats.origins.models import OnnxOrigins
+from assay.formats.origins.recent import origins_of_file
 from assay.formats.values import Example, Order, Outputs, Value
 from assay.onnx_walk import SEEDED
 from assay.runtime.engines import Session, load, load_edited
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 # A model with fewer might be solved from the inputs and outputs of its probes.
 _SOLVABLE_WEIGHTS = 2**17
+# The cached properties that are the same on every target.
+_OF_THE_FILE = frozenset({"structure", "precision", "random_operators"})
 
 
 @dataclass
@@ -50,6 +53,8 @@ class OnnxFile(Model):
     """A copy to run, whose random operators have seeds. Accepted outputs rest on the runtime's own."""
     given: Example | None = None
     """A caller's inputs, in place of its samples."""
+    read_samples: Callable[[], list[Example] | None] | None = None
+    """Gives its samples as converting the model read them, if they were small enough to keep."""
     _session: Session | None = field(default=None, init=False)
     _has_drawn: bool = field(default=False, init=False)
 
@@ -77,6 +82,8 @@ class OnnxFile(Model):
     def examples(self) -> Iterable[Example]:
         if self.given:
             own = iter([fitted(self.structure, self.given)])
+        elif read := self.read_samples and self.read_samples():
+            own = iter(read)
         elif any(use.inputs for use in self.uses):
             own = self.beside.examples(self.structure, self.uses, self.settings.for_model(self.model_id))
         else:
@@ -119,7 +126,9 @@ class OnnxFile(Model):
 
     def on(self, target: Target) -> Self:
         self.release()
-        return replace(self, target=target)
+        moved = replace(self, target=target)
+        vars(moved).update((name, vars(self)[name]) for name in _OF_THE_FILE & vars(self).keys())
+        return moved
 
     def seeded_alike(self, other: Model) -> tuple[Model, Model] | None:
         if not isinstance(other, OnnxFile) or not self.target.draws_like(other.target):
@@ -197,7 +206,7 @@ class OnnxFile(Model):
 
     @cached_property
     def _origins(self) -> OnnxOrigins:
-        return OnnxOrigins(self.structure)
+        return origins_of_file(self.structure)
 
 
 def _may_hide(example: Example) -> bool:

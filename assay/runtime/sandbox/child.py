@@ -4,13 +4,13 @@ import gc
 import os
 import pickle
 import resource
+import select
 import sys
 import tempfile
 import threading
 import time
 import traceback
 from contextlib import suppress
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -49,13 +49,13 @@ def adopt(pid: int) -> None:
         _parent.send(("adopt", pid))
 
 
-def serve(connection: Connection, buffer: CheckpointBuffer) -> None:
+def serve(socket: int, checkpoint_file: int) -> None:
     global _parent, _buffer
-    _parent, _buffer = connection, buffer
+    _parent, _buffer = connection, buffer = Connection(socket), CheckpointBuffer(checkpoint_file)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the model's weights.
     with suppress(OSError):  # When Linux runs out of memory, it should end this process and not the run.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(socket,), daemon=True).start()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with suppress(EOFError):
         while _awaits_work(connection):
@@ -100,9 +100,11 @@ def _outcome(buffer: CheckpointBuffer, request: bytes) -> tuple[str, Any]:
         )
 
 
-def _end_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
+def _end_with_parent(socket: int) -> None:
+    """The parent's end closes however the parent ends."""
+    closing = select.poll()
+    closing.register(socket, select.POLLHUP)
+    closing.poll()
     os._exit(1)
 
 
@@ -110,7 +112,4 @@ if __name__ == "__main__":
     # The work imports this module by name, and must find the copy that holds the connection.
     from assay.runtime.sandbox import child
 
-    for module in sys.argv[3:]:
-        with suppress(ImportError):  # The work that needs it reports that.
-            import_module(module)
-    child.serve(Connection(int(sys.argv[1])), CheckpointBuffer(int(sys.argv[2])))
+    child.serve(*map(int, sys.argv[1:]))

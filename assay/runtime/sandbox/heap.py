@@ -22,13 +22,14 @@ def trim_heap() -> None:
 
 
 class Heap:
-    def __init__(self) -> None:
-        self._allocated = 0
+    def __init__(self, spare_bytes: int = 0) -> None:
+        """Memory that was given back is slow to take again, so work that has some to spare trims less."""
+        self._allocated, self._between_trims = 0, max(spare_bytes, _BYTES_BETWEEN_TRIMS)
 
     def note(self, tensors: Iterable["Array"]) -> None:
         self._allocated += sum(tensor.nbytes for tensor in tensors)
 
     def trim_when_due(self) -> None:
-        if self._allocated >= _BYTES_BETWEEN_TRIMS:
+        if self._allocated >= self._between_trims:
             self._allocated = 0
             trim_heap()

@@ -10,10 +10,9 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,13 +25,13 @@ from assay.outside_faults import machine_fault_in, raise_if_machine_fault, scrat
 from assay.runtime.sandbox import turns
 from assay.runtime.sandbox.checkpoint import CheckpointBuffer, new_checkpoint_file
 from assay.runtime.sandbox.container import Container, own_container
+from assay.runtime.sandbox.processes import START_SECONDS, start
 
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.02
 # Asking for a child's size costs a tenth of a small model's time, and it cannot grow much in this long.
 _WEIGHING_SECONDS = 0.05
-_START_SECONDS = 300.0
 # A child that a large model left this big is replaced, so that the next model starts in a small one.
 _BLOATED_BYTES = 512 * 2**20
 
@@ -126,7 +125,7 @@ class Sandbox(AbstractContextManager["Sandbox"]):
     def _attempt(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         self._require_open()
         try:
-            child = self._child = self._child or (_spares.pop() if _spares else _Child())
+            child = self._child = self._child or _Child()
             succeeded, outcome = child.run(limits, (function, arguments, self._scratch))
         except OSError as error:
             self.restart()
@@ -144,38 +143,12 @@ class Sandbox(AbstractContextManager["Sandbox"]):
         return result
 
 
-_spares: list["_Child"] = []
-
-
-@contextmanager
-def head_start(module: str) -> Iterator[None]:
-    """Start a child that imports `module` while this process does, for the next sandbox to take over."""
-    with suppress(OSError):  # The sandbox that needs a child reports that.
-        _spares.append(_Child(module))
-    try:
-        yield
-    finally:
-        while _spares:
-            _spares.pop().end()
-
-
 class _Child:
-    def __init__(self, *modules: str) -> None:
+    def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as stack:
             stack.callback(os.close, buffer := new_checkpoint_file())
-            self._buffer, handed = CheckpointBuffer(buffer), [theirs.fileno(), buffer]
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "assay.runtime.sandbox.child", *map(str, handed), *modules],
-                pass_fds=handed,
-                stdin=subprocess.DEVNULL,
-                # What a runtime prints can quote a model's values.
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=_environment(),
-                # Ctrl-C is for the parent, which would otherwise report each child's death as a crash.
-                process_group=0,
-            )
+            self._buffer, self._process = CheckpointBuffer(buffer), start([theirs.fileno(), buffer])
         self._connection = Connection(ours.detach())
         self._arrivals = select.poll()
         self._arrivals.register(self._connection, select.POLLIN)
@@ -197,7 +170,7 @@ class _Child:
             if self._process.returncode == -signal.SIGXFSZ:
                 return scratch_fault(os.strerror(errno.EFBIG))
             if not self._buffer.started:
-                return _cannot_start(cause if kind.get("crashed") else f"took more than {_START_SECONDS:g} s")
+                return _cannot_start(cause if kind.get("crashed") else f"took more than {START_SECONDS:g} s")
             return SandboxError(cause, advice, last_checkpoint(), **kind)
 
         try:
@@ -220,7 +193,7 @@ class _Child:
                         return kind == "returned", content
                     continue
                 started = self._buffer.started  # Imports come earlier, and do not count against the model.
-                if time.monotonic() > (started + limits.seconds if started else sent + _START_SECONDS):
+                if time.monotonic() > (started + limits.seconds if started else sent + START_SECONDS):
                     advice = "Look for a loop that never ends, or raise the timeout."
                     raise fault(f"timed out after {limits.seconds:g} s", advice)
                 if started and self.resident_bytes() > limits.memory:
@@ -277,10 +250,3 @@ def _crowded_out(held: int, container: Container) -> OutsideFaultError:
         f"This container is out of memory: {held / 1e9:.3g} GB of its {container.limit / 1e9:.3g} GB "
         "are in use with no model running. Give it more memory, or run less else in it."
     )
-
-
-def _environment() -> dict[str, str]:
-    secrets = ("AWS_", "ASSAY_WEBHOOK")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(secrets)}
-    # The child imports what the parent would. One thread is enough for numpy's share of the work.
-    return {"OPENBLAS_NUM_THREADS": "1", **environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -35,7 +35,12 @@ _LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": o
 class Kernels:
     """ONNX Runtime's kernels for the nodes of one model. An `OnnxModel` brings its external data."""
 
-    def __init__(self, model: onnx.ModelProto | OnnxModel, target: Target = Target()) -> None:  # noqa: B008
+    def __init__(
+        self,
+        model: onnx.ModelProto | OnnxModel,
+        target: Target = Target(),  # noqa: B008
+        spare_bytes: int = 0,
+    ) -> None:
         self.target = target
         self.read: Callable[[onnx.TensorProto], Array] = (
             model.array if isinstance(model, OnnxModel) else array_from_proto
@@ -51,7 +56,7 @@ class Kernels:
         self._sessions: OrderedDict[Hashable, Session] = OrderedDict()
         self._drawing: dict[Hashable, Session] = {}
         self._need_extents: set[Hashable] = set()
-        self._heap = Heap()
+        self._heap = Heap(spare_bytes)
 
     def run(
         self,

@@ -21,7 +21,7 @@ from assay.storage.backends.disk import (
 )
 from assay.storage.backends.local.naming import LOCK, create_together, give_name
 from assay.storage.backends.local.staging import flush_folder, make_folder, staged, write_durably
-from assay.storage.backends.local.walk import entry_of, status_of, walk
+from assay.storage.backends.local.walk import entry_of, size_of, status_of, walk
 from assay.storage.backends.parallel import bare
 from assay.storage.backends.payload import OnBytes, Payload, open_payload, uncounted
 
@@ -66,7 +66,8 @@ class LocalBackend(Backend):
         return walk(self._root, "", skips, on_fault)
 
     def sizes(self, keys: Collection[str]) -> dict[str, int]:
-        return {key: entry.size for key in keys if (entry := self.stat(key))}
+        found = ((key, size_of(status)) for key in keys if (status := status_of(self._path_text(key))))
+        return {key: size for key, size in found if size is not None}
 
     def stat(self, key: str) -> Entry | None:
         status = status_of(self._path_text(key))
