@@ -22,7 +22,8 @@ from assay.protocol.hashing import digest_bytes
 from assay.protocol.tolerances import METRICS
 from assay.storage.ledger import Ledger, store_ledger, write_pointer
 from assay.storage.metrics_table import metrics_key, write_metrics
-from assay.storage.runs import history_key, key_for, new_run_id, write_run
+from assay.storage.run_keys import history_key, key_for, new_run_id
+from assay.storage.runs import write_run
 from assay.storage.store import Store
 
 LIMIT = 3

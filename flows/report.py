@@ -18,7 +18,8 @@ from assay.report.records import Report, report_of
 from assay.settings import Settings
 from assay.storage.fleets import Fleet, fleet_called, list_fleets
 from assay.storage.past_runs import latest_readable, read_nights
-from assay.storage.runs import fleet_key_in, read_run, run_ids
+from assay.storage.run_keys import fleet_key_in
+from assay.storage.runs import read_run, run_ids
 from assay.storage.store import Store
 from assay.tasks.ingest.listing import idle_patterns
 from assay.tasks.report.error_plots import error_plots

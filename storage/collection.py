@@ -22,7 +22,7 @@ from assay.storage.references import (
 )
 from assay.storage.retention import Expiry, Retention, dropped_fleets
 from assay.storage.revisions import release_files
-from assay.storage.runs import run_id_in
+from assay.storage.run_keys import run_id_in
 from assay.storage.store import Store, blob_key, digest_in
 
 # A writer that arrives waits for one batch at most.

@@ -6,7 +6,7 @@ from typing import Any
 from assay.storage.manifests import TAGS, UPLOADS
 from assay.storage.references import folder_of
 from assay.storage.revisions import revision_key
-from assay.storage.runs import history_key, is_run_id, key_for, manifest_key, run_id_in
+from assay.storage.run_keys import history_key, is_run_id, key_for, manifest_key, run_id_in
 
 
 def companions_of(key: str, record: dict[str, Any], current_tags: set[str]) -> set[str]:

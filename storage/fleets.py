@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from assay.errors import DamagedError, NotFoundError
 from assay.storage.backends.parallel import all_of, each
 from assay.storage.ledger import read_pointer
-from assay.storage.runs import fleet_key_in, history_key, is_run_id, key_for, read_origin, run_id_in, run_ids
+from assay.storage.run_keys import fleet_key_in, history_key, is_run_id, key_for, run_id_in
+from assay.storage.runs import read_origin, run_ids
 from assay.storage.store import Store
 from assay.text import some, suggestion
 

@@ -21,7 +21,8 @@ from assay.storage.ledger import (
     with_decision,
     write_pointer,
 )
-from assay.storage.runs import history_key, read_run
+from assay.storage.run_keys import history_key
+from assay.storage.runs import read_run
 from assay.storage.store import Store
 from assay.text import some
 

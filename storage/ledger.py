@@ -17,7 +17,7 @@ from assay.fidelity.history.accepted import Acceptance, Accepted
 from assay.fidelity.results import Run
 from assay.shelf import Shelf
 from assay.storage.line_by_line import document_of, parts_of
-from assay.storage.runs import fleet_key_in, next_id
+from assay.storage.run_keys import fleet_key_in, next_id
 from assay.storage.store import Store
 
 

@@ -16,7 +16,8 @@ from assay.fidelity.results import Run, Status
 from assay.storage.fleets import Fleet
 from assay.storage.ledger import read_decisions
 from assay.storage.metrics_reading import read_worst_sqnr
-from assay.storage.runs import decode_manifest, fleet_key_in, is_run_id, manifest_key, read_run, run_ids
+from assay.storage.run_keys import fleet_key_in, is_run_id, manifest_key
+from assay.storage.runs import decode_manifest, read_run, run_ids
 from assay.storage.store import Store
 
 _READERS = 4

@@ -17,7 +17,7 @@ from assay.storage.ledger import Decision, read_ledger
 from assay.storage.manifests import TAGS, UPLOADS
 from assay.storage.references import PROGRESS, Inventory, folder_of
 from assay.storage.revisions import number_in
-from assay.storage.runs import fleet_key_in, history_key, is_run_id, manifest_key, run_id_in
+from assay.storage.run_keys import fleet_key_in, history_key, is_run_id, manifest_key, run_id_in
 from assay.storage.store import Store
 
 Head = TypeVar("Head")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from assay.errors import DamagedError, InvalidModelError, NotFoundError
 from assay.protocol.hashing import digests_in
 from assay.storage.backends.parallel import all_of
-from assay.storage.runs import key_for
+from assay.storage.run_keys import key_for
 from assay.storage.store import Store
 
 _NUMBERED = re.compile(r"r([1-9][0-9]*)")

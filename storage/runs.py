@@ -1,11 +1,8 @@
 """The record of a run. Its manifest is written last, so a run exists once `runs/<run id>.json` does."""
 
-import hashlib
 import os
-import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from itertools import chain
 from typing import Protocol, TypeVar
 
@@ -16,9 +13,8 @@ from assay.errors import DamagedError, NotFoundError, StorageError
 from assay.fidelity.history.regressions import with_regressed_statuses
 from assay.fidelity.results import ModelResult, Run
 from assay.storage.line_by_line import document_of, parts_of
+from assay.storage.run_keys import history_key, is_run_id, key_for, manifest_key, next_id
 from assay.storage.store import Store
-
-_RUN_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{6}")
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -37,21 +33,6 @@ class _Identified(Protocol):
 
 Manifest = TypeVar("Manifest", bound=_Identified)
 _OfFleet = TypeVar("_OfFleet", Run, Origin)
-
-
-def new_run_id(started_at: datetime) -> str:
-    """An id that sorts by time, and that two runs which start together do not share."""
-    moment = started_at.astimezone(UTC)
-    return f"{moment:%Y%m%dT%H%M%S}{moment.microsecond // 1000:03}Z-{os.urandom(3).hex()}"
-
-
-def next_id(now: datetime, keys: Iterable[str]) -> str:
-    """An id that sorts after those of the files at `keys`, whatever the clocks that named them said."""
-    for last in sorted(filter(is_run_id, map(run_id_in, keys)), reverse=True):
-        with suppress(ValueError, OverflowError):  # A stray file can have the form of an id, and no date.
-            moment = datetime.strptime(last.partition("-")[0], "%Y%m%dT%H%M%S%f%z")
-            return new_run_id(max(now, moment + timedelta(milliseconds=1)))
-    return new_run_id(now)
 
 
 def next_run_id(store: Store, started_at: datetime) -> str:
@@ -125,10 +106,6 @@ def decode_manifest(store: Store, run_id: str, form: type[Manifest]) -> Manifest
     return manifest
 
 
-def is_run_id(name: str) -> bool:
-    return _RUN_ID.fullmatch(name) is not None
-
-
 def has_run(store: Store, run_id: str) -> bool:
     return store.backend.stat(manifest_key(run_id)) is not None
 
@@ -137,26 +114,3 @@ def run_ids(store: Store) -> list[str]:
     """Oldest first."""
     keys = (entry.key for entry in store.backend.list("runs"))
     return sorted(key.removeprefix("runs/").removesuffix(".json") for key in keys if key.endswith(".json"))
-
-
-def manifest_key(run_id: str) -> str:
-    return f"runs/{run_id}.json"
-
-
-def history_key(fleet_key: str, run_id: str) -> str:
-    return f"history/{fleet_key}/{run_id}.json"
-
-
-def key_for(text: str) -> str:
-    """The key of the fleet that began under this source or name."""
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def fleet_key_in(key: str) -> str:
-    """Of a file in `history/`, `acceptances/` or `progress/`."""
-    return key.partition("/")[2].partition("/")[0]
-
-
-def run_id_in(key: str) -> str:
-    """Of a run's manifest, its metrics or its file in `history/`."""
-    return key.rpartition("/")[2].rpartition(".")[0]

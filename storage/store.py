@@ -69,8 +69,9 @@ class Store:
             self.backend.replace(blob_key(digest), data, digest=digest)
         return digest
 
-    def batch(self, *, reread: bool = False) -> "BlobBatch":
-        return BlobBatch(self, reread)
+    def batch(self, *, reread: bool = False, mostly_new: bool = False) -> "BlobBatch":
+        """Blobs that are `mostly_new` are written without first asking whether they are there."""
+        return BlobBatch(self, reread, mostly_new)
 
     def has_blob(self, digest: str) -> bool:
         return self.backend.stat(blob_key(digest)) is not None
@@ -160,8 +161,8 @@ class BlobBatch:
     a record that names it.
     """
 
-    def __init__(self, store: Store, reread: bool) -> None:
-        self._store, self._reread = store, reread
+    def __init__(self, store: Store, reread: bool, mostly_new: bool) -> None:
+        self._store, self._reread, self._mostly_new = store, reread, mostly_new
         self._waiting: dict[str, bytes] = {}
         self._waiting_bytes = 0
         self._seen: set[str] = set()
@@ -191,9 +192,12 @@ class BlobBatch:
         with self._flushing:
             with self._adding:
                 blobs = dict(self._waiting)
-            stored = self._store.blob_sizes(blobs)
+            stored = {} if self._mostly_new else self._store.blob_sizes(blobs)
             new = {blob_key(digest): data for digest, data in blobs.items() if digest not in stored}
-            all_of(self._store.backend.create_many(new).values())
+            created = self._store.backend.create_many(new)
+            all_of(created.values())
+            if taken := [digest_in(key) for key in new if not created[key]]:
+                stored |= dict.fromkeys(taken, -1) | self._store.blob_sizes(taken)
             suspects = [blobs[one] for one, size in stored.items() if self._reread or size != len(blobs[one])]
             all_of(each(partial(self._store.put_blob, reread=self._reread), suspects))
             with self._adding:

@@ -23,7 +23,7 @@ from assay.storage.references import (
     parse_record,
     references_of,
 )
-from assay.storage.runs import is_run_id, manifest_key, run_id_in
+from assay.storage.run_keys import is_run_id, manifest_key, run_id_in
 from assay.storage.store import MARKER, Store, blob_key, digest_in, read_format
 
 Problem = Literal["damaged", "missing", "unreadable"]

@@ -46,9 +46,13 @@ def check_batch(job: Job, batch: list[Due], needed: list[Outcome]) -> list[Outco
     """Each model's outcome, with all its files durable. `needed` has the baselines from other tasks."""
     preload(*SANDBOX_MODULES)
     known = {outcome.model.id: outcome for outcome in needed}
-    publisher = Publisher(job, job.sink) if job.sink else None
+    has_history, outcomes = any(due.model.accepted for due in batch), dict[str, Outcome]()
+    publisher = Publisher(job, job.sink, has_history=has_history) if job.sink else None
     with prefetching(job, [due.model for due in batch]):
-        outcomes = {due.model.id: _check(job, due, known, publisher) for due in batch}
+        for due in batch:
+            if publisher and outcomes:
+                publisher.send_ahead()
+            outcomes[due.model.id] = _check(job, due, known, publisher)
     if publisher:
         outcomes = publisher.finish(outcomes)
         known |= {baseline.name: baseline.outcome for _, baseline in batch if baseline and baseline.outcome}

@@ -18,7 +18,8 @@ from assay.storage.history import History, restore_pointers
 from assay.storage.ledger import shelved, store_ledger, write_pointer
 from assay.storage.metrics_reading import shelved_rows
 from assay.storage.metrics_table import metrics_key, write_metrics
-from assay.storage.runs import history_key, write_run
+from assay.storage.run_keys import history_key
+from assay.storage.runs import write_run
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.cache.resume import clear_progress

@@ -20,7 +20,7 @@ from assay.runtime.target import Target
 from assay.settings import Settings, matches
 from assay.storage.backends.base import Backend, Entry, Source
 from assay.storage.backends.locations import open_backend
-from assay.storage.runs import new_run_id
+from assay.storage.run_keys import new_run_id
 from assay.tasks.convert.samples import find_samples
 from assay.tasks.convert.workloads import convert
 from assay.tasks.ingest.discovery import content_of, is_model_name, may_be_neataptic, may_hold_parts

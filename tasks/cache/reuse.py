@@ -20,7 +20,8 @@ from assay.storage.backends.base import Entry
 from assay.storage.fleets import Fleet
 from assay.storage.ledger import Ledger, read_pointer
 from assay.storage.metrics_reading import read_measurements, shelved_rows
-from assay.storage.runs import history_key, read_in_parts
+from assay.storage.run_keys import history_key
+from assay.storage.runs import read_in_parts
 from assay.storage.store import Store
 from assay.storage.uploaded_tree import UploadedTree
 from assay.tasks.cache.keys import Stamp, result_key, setup_keys, stamp_of

@@ -9,7 +9,7 @@ from assay.errors import DamagedError, UsageError
 from assay.storage.fleets import Fleet, are_alike, is_gone, new_fleet
 from assay.storage.history import History, read_history
 from assay.storage.ledger import Ledger
-from assay.storage.runs import key_for
+from assay.storage.run_keys import key_for
 from assay.storage.store import Store
 from assay.text import some
 

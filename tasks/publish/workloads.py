@@ -1,5 +1,6 @@
 """Publish: store each workload with its files by digest, and claim its name and version."""
 
+import threading
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -25,10 +26,15 @@ from assay.tasks.worker.local_model import LocalModel
 class Publisher:
     """Writes for one batch of models, so that small files share their flushes."""
 
-    def __init__(self, job: Job, store: Store) -> None:
+    def __init__(self, job: Job, store: Store, *, has_history: bool) -> None:
+        """`has_history` says that an earlier night has stored some of the models, and so their files."""
         self._job, self.store, self._is_local = job, store, store.backend.local_path(MARKER) is not None
         # Reading a blob back costs little on a disk, and a request on S3.
-        self.blobs = store.batch(reread=job.full or self._is_local)
+        self.blobs = store.batch(
+            reread=job.full or self._is_local, mostly_new=not (has_history or self._is_local)
+        )
+        self._sender: threading.Thread | None = None
+        self._may_send_ahead = not self._is_local
         self._unversioned: dict[str, tuple[dict[str, Any], str]] = {}
 
     def add(self, local: LocalModel, outcome: Outcome) -> Outcome:
@@ -52,6 +58,19 @@ class Publisher:
             return outcome.transient(f"Its workload was not published. {error}")
         stored = revision.workload or digest_bytes(canonical_json(request))
         return self._named(outcome.noting(files=files).warned(*warnings), revision, request, stored)
+
+    def send_ahead(self) -> None:
+        """Let the blobs so far travel while the next model runs. `finish` meets any fault again."""
+
+        def send() -> None:
+            try:
+                self.blobs.flush()
+            except AssayError:
+                self._may_send_ahead = False
+
+        if self._may_send_ahead and not (self._sender and self._sender.is_alive()):
+            self._sender = threading.Thread(target=send, name="assay-publish", daemon=True)
+            self._sender.start()
 
     def finish(self, unnamed: Mapping[str, Outcome]) -> dict[str, Outcome]:
         """The outcomes by id, once the converted models have their versions and all is durable."""

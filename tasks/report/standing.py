@@ -11,7 +11,8 @@ from assay.report.groups import count_other_bad, groups_of
 from assay.report.records import VERDICTS, AcceptedRegression, FleetSummary, count_bad, verdict_of
 from assay.storage.fleets import Fleet, are_alike, is_gone
 from assay.storage.ledger import read_decisions
-from assay.storage.runs import fleet_key_in, read_run
+from assay.storage.run_keys import fleet_key_in
+from assay.storage.runs import read_run
 from assay.storage.store import Store
 
 

@@ -5,7 +5,9 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -16,6 +18,7 @@ from botocore.config import Config
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError, NoCredentialsError
 from botocore.httpsession import get_cert_path
+from botocore.utils import parse_timestamp
 
 from assay.storage.backends.s3.errors import REQUEST_FAULTS, is_passing, request_error, setup_error, status_of
 
@@ -101,6 +104,7 @@ def _access_for(circumstances: object) -> Access:
     try:
         core = botocore.session.get_session()
         core.set_default_client_config(_CREDENTIALS_CONFIG)
+        core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_moment)
         session = boto3.Session(botocore_session=core)
         client = session.client("s3", config=_S3_CONFIG)
         credentials = session.get_credentials()
@@ -114,6 +118,14 @@ def _access_for(circumstances: object) -> Access:
     client.meta.events.register("before-send.s3.PutObject", expect_nothing_if_empty)
     ca_file = core.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     return Access(client, credentials, ca_file or str(get_cert_path(True)))
+
+
+def _moment(text: str) -> datetime:
+    """botocore's own reading of dates takes half the time of a listing."""
+    if isinstance(text, str) and text.endswith("Z"):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    return parse_timestamp(text)
 
 
 def expect_nothing_if_empty(request: AWSPreparedRequest, **_: object) -> None:
