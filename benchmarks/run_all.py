@@ -5,6 +5,7 @@
 The rivals and the fleets are fetched or built once, into .tools/bench.
 """
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
-from fleets import operator_cases
+from fleets import operator_cases, small_fleet
 
 ROOT = Path(__file__).parent.parent
 TOOLS = ROOT / ".tools" / "bench"
@@ -119,12 +120,17 @@ def repair_cases() -> Path:
     return made("repair-cases", lambda folder: call(peers / "python", script, folder))
 
 
+def small(count: int) -> Path:
+    return made(f"small-{count}", lambda folder: small_fleet(folder, count))
+
+
 def operators() -> Path:
     return made("operators", operator_cases)
 
 
 BENCHMARKS: dict[str, Callable[[], list[object]]] = {
     "speed": lambda: ["--polygraphy", rivals() / "python", "--real", real_fleet()],
+    "scale": lambda: [small(10_000), small(100_000)],
     "coordinator": list,
     "regressions": lambda: [real_fleet(), "--old-runtime", "1.20.1"],
     "gate": list,
@@ -163,6 +169,9 @@ def main() -> int:
     if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
         sys.exit(f"There is no benchmark {min(unknown)}. They are {', '.join(BENCHMARKS)}.")
     rows = []
+    # An installed package has its bytecode, and an editable one may not.
+    for package in ("assay", "assay/flows", "assay/storage", "assay/tasks"):
+        compileall.compile_dir(f"{ROOT / package}/", quiet=1)
     for name in sys.argv[1:] or BENCHMARKS:
         print(f"\n## {name}\n", flush=True)
         started = time.perf_counter()

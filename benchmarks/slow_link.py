@@ -4,11 +4,12 @@ import asyncio
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
 
 @contextmanager
-def slow_link(port: int, seconds: float) -> Iterator[str]:
-    """The endpoint of a relay to that port. Bytes travel for so long, and do not wait for those before them."""
+def slow_link(endpoint: str, seconds: float) -> Iterator[str]:
+    """The endpoint of a relay to that one. Bytes take so long, however many are on their way."""
 
     async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter, delay: float) -> None:
         with suppress(ConnectionError):
@@ -17,7 +18,7 @@ def slow_link(port: int, seconds: float) -> Iterator[str]:
         loop.call_later(delay, sink.close)
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", urlsplit(endpoint).port)
         await asyncio.gather(carry(reader, to_server, seconds), carry(from_server, writer, 0))
 
     loop = asyncio.new_event_loop()

@@ -1,86 +1,28 @@
 """Time whole commands against their rivals, in turn on one machine, and print the ratios as a table.
 
-    python benchmarks/speed.py --polygraphy PYTHON [--real FLEET] [--only small real check scale help]
+    python benchmarks/speed.py --polygraphy PYTHON [--real FLEET] [--only small real s3 workers check help]
 
 PYTHON has polygraphy, onnx and onnxruntime. FLEET has the seven real models. `make bench` provides both.
 Exits 1 when a target is missed.
 """
 
 import argparse
-import os
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from operator import truediv
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
-import psutil
 from fleets import long_chain, small_fleet, with_samples
+from slow_link import slow_link
+from timing import ASSAY, Cost, Row, cost, growth, in_turn, show
+from upload_rig import open_rig
 
-ASSAY = [str(Path(sys.executable).with_name("assay"))]
 LOOPS = str(Path(__file__).with_name("loops.py"))
-OFFLINE = {"DO_NOT_TRACK": "1", "ORT_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 CHECKER = "import onnx, sys; onnx.checker.check_model(sys.argv[1], full_check=True)"
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    megabytes: float
-
-
-@dataclass(frozen=True)
-class Row:
-    work: str
-    against: str
-    ours: list[Cost]
-    theirs: list[Cost]
-    target: float | None = None
-    in_memory: bool = False
-
-    def figures(self, costs: list[Cost]) -> list[float]:
-        return [one.megabytes if self.in_memory else one.seconds for one in costs]
-
-    @property
-    def ratios(self) -> list[float]:
-        """Of each pair, since a machine's speed drifts from one minute to the next."""
-        return list(map(truediv, self.figures(self.ours), self.figures(self.theirs)))
-
-    @property
-    def is_missed(self) -> bool:
-        return self.target is not None and median(self.ratios) > self.target
-
-    def __str__(self) -> str:
-        form = "{:,.0f} MB" if self.in_memory else "{:.2f} s"
-        sides = [form.format(median(self.figures(side))) for side in (self.ours, self.theirs)]
-        ratio = f"{median(self.ratios):.2f} ({min(self.ratios):.2f} to {max(self.ratios):.2f})"
-        verdict = "" if self.target is None else f"{self.target:g}, {'missed' if self.is_missed else 'met'}"
-        return f"| {' | '.join([self.work, self.against, *sides, ratio, verdict])} |"
-
-
-def cost(*command: object, watch_memory: bool = False) -> Cost:
-    """Memory is the peak of the command and its children together."""
-    os.sync()  # What the last command left unwritten is not this one's to flush.
-    started, peak = time.perf_counter(), 0
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with psutil.Popen(list(map(str, command)), env=os.environ | OFFLINE, **quiet) as process:
-        while watch_memory and process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(True))))
-            time.sleep(0.05)
-    if process.returncode:  # A model that fails early would make either side look quick.
-        sys.exit(f"{command} ended with {process.returncode}")
-    return Cost(time.perf_counter() - started, peak / 1e6)
-
-
-def in_turn(rounds: int, *contenders: Callable[[], Cost]) -> list[list[Cost]]:
-    taken = [[contender() for contender in contenders] for _ in range(rounds)]
-    return list(map(list, zip(*taken, strict=True)))
+NO_BASELINES = '[models."*"]\nbaseline = ""\n'
+PEER = "Polygraphy's loop"
+UNCHANGED = 0.1
 
 
 @dataclass(frozen=True)
@@ -90,48 +32,72 @@ class Bench:
     real_fleet: Path | None
     rounds: int
 
-    def night(self, fleet: Path, *flags: str, first: bool = True, watch_memory: bool = False) -> Cost:
+    def night(self, fleet: Path, *flags: str, first: bool = True) -> Cost:
         # Stores are deleted only at the end: ext4 makes new files slowly just after many were removed.
         stores = self.scratch / "stores"
         stores.mkdir(exist_ok=True)
         store = stores / str(len(list(stores.iterdir())) + first)
-        command = [*ASSAY, "nightly", fleet, "--store", store, *flags]
-        return cost(*command, watch_memory=watch_memory)
+        return cost(*ASSAY, "nightly", fleet, "--store", store, *flags)
 
     def fleet(self, count: int) -> Path:
         folder = self.scratch / f"fleet-{count}"
         return folder if folder.exists() else small_fleet(folder, count)
 
-    def nights(self, name: str, fleet: Path, targets: tuple[float, float, float | None]) -> Iterator[Row]:
-        first, polygraphy, again, bare, plain = in_turn(
-            self.rounds,
-            lambda: self.night(fleet),
-            lambda: cost(self.polygraphy, LOOPS, "polygraphy", fleet),
-            lambda: self.night(fleet, first=False),
-            lambda: cost(sys.executable, LOOPS, "bare", fleet),
-            lambda: self.night(fleet, "--no-probes"),
-        )
-        yield Row(f"First night, {name}", "Polygraphy's loop", first, polygraphy)
-        yield Row("The same", "With `--no-probes`", first, plain, targets[2])
-        yield Row("The same, with `--no-probes`", "Polygraphy's loop", plain, polygraphy, targets[0])
-        yield Row("The same, with `--no-probes`", "The bare loop", plain, bare)
-        yield Row("The same, unchanged", "Polygraphy's loop", again, polygraphy, targets[1])
-        yield Row("The same, unchanged", "The bare loop", again, bare)
+    def loop(self, kind: str, fleet: Path) -> Cost:
+        return cost(self.polygraphy if kind == "polygraphy" else sys.executable, LOOPS, kind, fleet)
 
     def small(self) -> Iterator[Row]:
-        yield from self.nights("2,000 small models", self.fleet(2000), (0.75, 0.15, None))
+        fleet = self.fleet(2000)
+        first, peer, again, plain, bare = in_turn(
+            self.rounds,
+            lambda: self.night(fleet),
+            lambda: self.loop("polygraphy", fleet),
+            lambda: self.night(fleet, first=False),
+            lambda: self.night(fleet, "--no-probes"),
+            lambda: self.loop("bare", fleet),
+        )
+        yield Row("First night, 2,000 small models", PEER, first, peer, 0.5)
+        yield Row("The same, with `--no-probes`", PEER, plain, peer)
+        yield Row("The same, with `--no-probes`", "The bare loop", plain, bare)
+        yield Row("Unchanged night, 2,000 small models", PEER, again, peer, UNCHANGED)
+
+    def real(self) -> Iterator[Row]:
+        if not self.real_fleet:
+            return
+        fleet, unpaired = with_samples(self.real_fleet, self.scratch / "real"), self.scratch / "unpaired.toml"
+        unpaired.write_text(NO_BASELINES)
+        first, again, peer, alone, plain = in_turn(
+            self.rounds,
+            lambda: self.night(fleet),
+            lambda: self.night(fleet, first=False),
+            lambda: self.loop("polygraphy", fleet),
+            lambda: self.night(fleet, "--no-probes", f"--config={unpaired}"),
+            lambda: self.night(fleet, "--no-probes"),
+        )
+        yield Row("First night, seven real models", PEER, first, peer, 1.8)
+        yield Row("The same, with `--no-probes`", PEER, plain, peer, 0.9)
+        yield Row("The same, and no variant held to its baseline", PEER, alone, peer)
+        yield Row("Unchanged night, seven real models", PEER, again, peer, UNCHANGED)
+
+    def s3(self) -> Iterator[Row]:
+        """Both sides go through the relay, which has a cost of its own."""
+        with open_rig() as rig, rig.bucket() as source:
+            for path in (fleet := self.fleet(200)).rglob("*.*"):
+                rig.client.upload_file(str(path), source, path.relative_to(fleet).as_posix())
+
+            def night(delay: float) -> Cost:
+                with slow_link(rig.endpoint, delay) as endpoint, rig.bucket() as store:
+                    command = [*ASSAY, "nightly", f"s3://{source}", "--store", f"s3://{store}"]
+                    return cost(*command, environment=replace(rig, endpoint=endpoint).environment)
+
+            far, near = in_turn(self.rounds, lambda: night(0.03), lambda: night(0))
+        yield Row("First night, 200 small models on S3, 30 ms a request", "With no delay", far, near, 1.5)
 
     def workers(self) -> Iterator[Row]:
         two, one = in_turn(
             self.rounds, *(lambda n=n: self.night(self.fleet(2000), f"--workers={n}") for n in (2, 1))
         )
         yield Row("Two workers, 2,000 small models", "One worker", two, one, 0.7)
-
-    def real(self) -> Iterator[Row]:
-        if self.real_fleet:
-            yield from self.nights(
-                "seven real models", with_samples(self.real_fleet, self.scratch / "real"), (1.5, 0.25, 2)
-            )
 
     def check(self) -> Iterator[Row]:
         models = [
@@ -149,11 +115,7 @@ class Bench:
         tenth, whole = in_turn(
             self.rounds, *(lambda b=b: cost(*ASSAY, "check", b, watch_memory=True) for b in bundles)
         )
-        yield from _growth("`assay check`, 200,000 nodes", whole, tenth)
-
-    def scale(self) -> Iterator[Row]:
-        nights = (lambda n=n: self.night(self.fleet(n), watch_memory=True) for n in (20_000, 2000))
-        yield from _growth("First night, 20,000 small models", *in_turn(self.rounds, *nights))
+        yield from growth("`assay check`, 200,000 nodes", whole, tenth)
 
     def help(self) -> Iterator[Row]:
         ours, numpy = in_turn(
@@ -164,28 +126,17 @@ class Bench:
         yield Row("`assay --help`", "Importing numpy", ours, numpy, 3)
 
 
-def _growth(work: str, whole: list[Cost], tenth: list[Cost]) -> Iterator[Row]:
-    yield Row(work, "A tenth of it", whole, tenth, 11)
-    yield Row("The same, in memory", "A tenth of it", whole, tenth, 11, in_memory=True)
-
-
 def main() -> int:
-    parts = ["small", "real", "workers", "check", "scale", "help"]
+    parts = ["small", "real", "s3", "workers", "check", "help"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--polygraphy", metavar="PYTHON", required=True)
     parser.add_argument("--real", metavar="FLEET", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    missed = False
-    print("| Work | Against | Assay | The other | Ratio | Target |\n|---|---|---|---|---|---|")
     with TemporaryDirectory(prefix="assay-speed-") as scratch:
         bench = Bench(Path(scratch), arguments.polygraphy, arguments.real, arguments.rounds)
-        for part in arguments.only:
-            for row in getattr(bench, part)():
-                print(row, flush=True)
-                missed |= row.is_missed
-    return int(missed)
+        return int(show(row for part in arguments.only for row in getattr(bench, part)()))
 
 
 if __name__ == "__main__":

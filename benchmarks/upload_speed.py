@@ -4,7 +4,7 @@
     PATH=.tools/bench/uploaders/bin:$PATH python -m benchmarks.upload_speed [--rounds N] [--only small|large]
 
 The tools take turns, each into an empty bucket. It needs 3 GB in the temporary folder. Exits 1 when a median
-is above rclone's.
+is above s5cmd's or rclone's.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def main() -> int:
                 spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
                 ratio = median["assay"] / median[tool]
                 print(f"  {tool:6} {median[tool]:6.2f} s ({spread}); assay takes {ratio:.2f}x")
-            missed |= median["assay"] > median["rclone"]
+            missed |= median["assay"] > min(median["s5cmd"], median["rclone"])
     return int(missed)
 
 

@@ -5,6 +5,7 @@ import logging
 import resource
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -59,6 +60,8 @@ def local_client(slots: int, resources: Mapping[str, int]) -> Iterator[Any]:
         Client(cluster, set_as_default=False) as client,  # type: ignore[no-untyped-call]
     ):
         cluster.loop.asyncio_loop.set_exception_handler(_unless_a_timer)
+        # Dask puts folders on the path for files that nobody uploads here. Sandboxes could not be forked.
+        sys.path[:] = [folder for folder in sys.path if not folder.startswith(str(scratch))]
         yield client
 
 

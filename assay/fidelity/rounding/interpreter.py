@@ -26,7 +26,7 @@ Body = onnx.GraphProto | onnx.FunctionProto
 Scope = ChainMap[str, Held | onnx.TensorProto]
 """The values within reach by name. A weight that has not been read is its proto."""
 
-_SPARE_BYTES = 64 * 2**20
+_SPARE_BYTES = 128 * 2**20
 
 
 class Interpreter(ABC, Generic[Held]):

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,19 @@ class Recording(Interpreter[Known]):
         self._by_shape: defaultdict[tuple[int, ...], list[Record]] = defaultdict(list)
         self._samples: dict[tuple[int, ...], Array] = {}
         self._folder, self._bytes = folder, 0
+        self._saver = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+
+    def run(self, inputs: Mapping[str, Known]) -> dict[str, Known]:
+        """Each value is saved while the next is computed. Until this returns, no record is to be read."""
+        with self._saver:
+            outputs = super().run(inputs)
+        self._finish_saving()
+        return outputs
+
+    def _finish_saving(self) -> None:
+        if self._saving:
+            self._saving.result()
 
     def given(self, name: str, value: Value) -> Known:
         if not isinstance(value, np.ndarray):
@@ -146,7 +160,8 @@ class Recording(Interpreter[Known]):
         if node is None or self._bytes + value.nbytes <= _BYTES_IN_MEMORY:
             self._bytes += value.nbytes
         else:
-            np.save(kept := self._folder / f"{place}.npy", value)
+            self._finish_saving()
+            self._saving = self._saver.submit(np.save, kept := self._folder / f"{place}.npy", value)
         sample = sample_of(value) if is_comparable(value) else np.empty(0)
         self.records.append(
             record := Record(place, name, node, known.reads, known.weights, value.shape, sample, kept)
