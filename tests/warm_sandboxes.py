@@ -14,6 +14,13 @@ def forked_sandboxes():
         yield
 
 
+@pytest.fixture
+def no_fork_server(monkeypatch):
+    """As in a new process: the first `warm_starts` makes one."""
+    monkeypatch.setattr("assay.runtime.sandbox.processes._server", None)
+    monkeypatch.setattr("assay.runtime.sandbox.processes._users", 0)
+
+
 @pytest.fixture(scope="module")
 def warm_sandboxes():
     """A night leaves its real sandbox processes to the next, as one model leaves them to another."""

@@ -136,13 +136,18 @@ def test_a_stopped_nightly_leaves_no_process_folder_or_run(tmp_path, stop):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         assert any("Checking model.onnx: execute" in line for line in process.stderr)
         time.sleep(0.5)
-        children = psutil.Process(process.pid).children()
+        children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(stop)
         assert (process.stderr.read(), process.wait()) == ("assay: Stopped.\n", 130)
     assert children
     assert all(map(ends, children))
     assert not list((tmp_path / "tmp").glob("assay-*"))
     assert not (tmp_path / "store/runs").exists()
+
+
+def test_an_upload_of_plain_files_does_without_numpy():
+    code = "import sys, assay.flows.upload; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 @pytest.mark.parametrize("path", ["m/model.onnx", "m", "m.tar.gz"])

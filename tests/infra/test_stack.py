@@ -192,7 +192,7 @@ def test_ctrl_c_ends_the_sandboxes_on_the_workers(stack, tmp_path):
     ) as nightly:
         until(stack.executing)
         family = [one for name in ("worker-0", "worker-1") for one in stack.processes[name].children(True)]
-        sandboxes = [one for one in family if "assay.runtime.sandbox.child" in one.cmdline()]
+        sandboxes = [one for one in family if "assay.runtime.sandbox." in " ".join(one.cmdline())]
         nightly.send_signal(signal.SIGINT)
         assert (nightly.stderr.read().splitlines()[-1], nightly.wait()) == ("assay: Stopped.", 130)
     assert sandboxes

@@ -187,7 +187,7 @@ def test_the_sandbox_tells_the_machine_from_the_work(tmp_path):
 
 
 @pytest.mark.parametrize("python", ["/absent/python", "/bin/false"])
-def test_a_sandbox_that_cannot_start_blames_no_model(tmp_path, monkeypatch, python):
+def test_a_sandbox_that_cannot_start_blames_no_model(tmp_path, monkeypatch, no_fork_server, python):
     path = save(tmp_path, x=X, y=2 * X)
     monkeypatch.setattr(sys, "executable", python)
     with pytest.raises(OutsideFaultError, match="as it started"):

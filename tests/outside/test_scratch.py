@@ -31,7 +31,7 @@ def test_a_night_clears_the_folders_of_a_killed_run_and_no_others(tmp_path, monk
             live = set(scratch.iterdir()) - others
             assert len(live) == 2
             assert night() == others | live
-            children = psutil.Process(process.pid).children()
+            children = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.kill()
     assert all(map(ends, children))

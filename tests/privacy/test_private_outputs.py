@@ -10,7 +10,10 @@ import pytest
 
 import assay
 from assay import ModelSettings, Settings
-from tests.fleets import files_of, model, save, write
+from assay.formats.onnx_file import open_model
+from assay.formats.origins.recent import origins_of_file
+from assay.formats.values import Example
+from tests.fleets import files_of, model, save, save_with_data, write
 from tests.formats.neataptic.networks import Network
 from tests.rules.builders import steps_request
 from tests.runtime.workloads.drafting import Draft
@@ -265,3 +268,15 @@ def test_a_private_replay_is_compared_with_the_baseline(tmp_path):
         run = assay.nightly(tmp_path / "fleet", tmp_path / "store", settings=LOOSE)
     (variant,) = (one for one in run.models if one.baseline)
     assert [round(one.value) for one in variant.baseline.agreements] == [40, 40]
+
+
+def test_what_a_sandbox_knows_of_a_file_goes_when_its_external_data_changes(tmp_path):
+    def holds_weights(table, output):
+        proto = model("(float[N,20] x) => (float[N,8] y) { y = MatMul(x, w) }", w=table)
+        data = tmp_path / "weights/all.bin"
+        data.write_bytes(table.tobytes()) if data.exists() else save_with_data(tmp_path, proto)
+        origins = origins_of_file(open_model(tmp_path / "model.onnx"))
+        return origins.holding_weights(Example("", {"x": table[:, :2].T}), {"y": output})
+
+    old, new = np.random.default_rng(1).normal(0, 1, (2, 20, 8)).astype(np.float32)
+    assert (holds_weights(old, new[:2]), holds_weights(new, new[:2])) == (set(), {"y"})

@@ -20,7 +20,7 @@ def imported(folder, proto, **samples):
 @pytest.mark.parametrize("form", ["folder", "archive"])
 def test_an_upload_refuses_it(tmp_path, monkeypatch, form):
     with monkeypatch.context() as patch:  # As the first release imported it.
-        patch.setattr("assay.formats.onnx_import.conversion.OnnxOrigins", lambda _: None)
+        patch.setattr("assay.formats.origins.models.OnnxOrigins.holding_weights", lambda *_: frozenset())
         path = imported(tmp_path / "bundle", model(LOOKUP, table=TABLE), ids=IDS, y=TABLE[IDS])
     if form == "archive":
         public = {name: data for name, data in files_of(path).items() if not name.startswith("private/")}

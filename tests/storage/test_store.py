@@ -3,8 +3,8 @@ import pickle
 
 import pytest
 
-from assay.errors import ChangedError, NotFoundError, StorageError, UsageError
-from assay.storage.store import Store
+from assay.errors import ChangedError, DamagedError, NotFoundError, StorageError, UsageError
+from assay.storage.store import Store, blob_key
 
 # The SHA-256 of "abc", from FIPS 180-2.
 ABC_HEX = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
@@ -124,3 +124,22 @@ def test_a_store_pickles_as_little_more_than_its_location(store):
     pickled = pickle.dumps(store)
     assert len(pickled) < len(store.location) + 200
     assert pickle.loads(pickled).read_blob(ABC) == b"abc"
+
+
+@pytest.mark.parametrize("mostly_new", [False, True])
+def test_a_batch_stores_new_blobs_and_heals_cut_ones(store, place, mostly_new):
+    contents = [b"there", b"cut short", b"new"]
+    for data in contents[:2]:
+        digest = store.put_blob(data)
+    place(blob_key(digest), b"cut")
+    with store.batch(mostly_new=mostly_new) as batch:
+        digests = [*map(batch.add, contents)]
+    assert [*map(store.read_blob, digests)] == contents
+
+
+def test_an_opened_blob_is_verified_too(store, place):
+    with store.open_blob(digest := store.put_blob(b"whole")) as file:
+        assert file.read() == b"whole"
+    place(blob_key(digest), b"wrong")
+    with pytest.raises(DamagedError), store.open_blob(digest):
+        pass

@@ -5,8 +5,10 @@ import onnx
 import onnxruntime
 import pytest
 
+from assay.fidelity.rounding.measure import Trial, measure_rounding
 from assay.fidelity.rounding.records import Recording
 from assay.formats.onnx_file import open_model
+from assay.formats.values import Example
 from assay.runtime.target import Target
 from tests.fleets import model, save
 from tests.variants.networks import (
@@ -142,3 +144,17 @@ def test_weights_that_were_changed_to_mend_each_other_are_no_fault(tmp_path, has
     changed = edited(quantized, "w1_quantized", lambda _: codes)
     result = compared(tmp_path, network(), changed, has_samples and {"x": ROWS})
     assert result.status == "pass", result.message
+
+
+def test_values_that_wait_on_disk_give_the_same_figures(tmp_path, monkeypatch):
+    name, form = CASES[0]
+    models = [
+        open_model(save(tmp_path / side, one))
+        for side, one in (("a", network(name)), ("b", variant(name, form)))
+    ]
+    example = Example("sample", NETWORKS[name][1])
+    trials = [Trial(example, example, {one.name: one.name for one in models[0].proto.graph.output})]
+    in_memory = measure_rounding(*models, trials, Target())
+    monkeypatch.setattr("assay.fidelity.rounding.records._BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("assay.fidelity.rounding.records._WORTH_MAPPING", 0)
+    assert (measure_rounding(*models, trials, Target()), in_memory.layers > 0) == (in_memory, True)

@@ -17,6 +17,8 @@ IDLE_POLL_SECONDS = 0.1
 """How often a sandbox with no work looks whether it should end, and so free its memory."""
 
 _POLL_SECONDS = 0.02
+# For idle sandboxes to see that they should end. A forked one would fill the container sooner.
+_NOTICE_SECONDS = 5 * IDLE_POLL_SECONDS
 _CLEARING_SECONDS = 10 * IDLE_POLL_SECONDS
 
 
@@ -35,6 +37,7 @@ def alone(container: Container, require_open: Callable[[], None]) -> Iterator[No
         _waited_for(container.limit_file, fcntl.LOCK_EX, require_open),
         _waited_for(container.usage_file, fcntl.LOCK_EX, require_open),
     ):
+        time.sleep(_NOTICE_SECONDS)
         deadline = time.monotonic() + _CLEARING_SECONDS
         while container.is_nearly_full() and time.monotonic() < deadline:  # Idle sandboxes are ending.
             time.sleep(_POLL_SECONDS)

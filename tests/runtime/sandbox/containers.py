@@ -23,7 +23,7 @@ class Pretended(Container):
 
     def used(self):
         total = self.other_bytes
-        for process in psutil.Process().children():
+        for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 total += 0 if process.pid in self.outsiders else process.memory_info().rss
         return total

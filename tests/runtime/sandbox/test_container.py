@@ -50,7 +50,7 @@ def test_the_lowest_limit_is_found_and_cached_files_do_not_count(tmp_path, group
 @pytest.fixture
 def container(tmp_path, monkeypatch):
     write(tmp_path / "memory.stat", "")
-    outsiders = frozenset(process.pid for process in psutil.Process().children())
+    outsiders = frozenset(process.pid for process in psutil.Process().children(recursive=True))
     pretended = Pretended(write(tmp_path / V2, ""), 21 * SHARE // 10, outsiders)
     monkeypatch.setattr(parent, "own_container", lambda: pretended)
     monkeypatch.setattr(turns, "_CLEARING_SECONDS", 60)

@@ -14,8 +14,10 @@ from tests.runtime import faults
 AMPLE = Limits(seconds=60, memory=2**32)
 
 
-@pytest.fixture
-def sandbox():
+@pytest.fixture(params=["forked", "spawned"])
+def sandbox(request):
+    if request.param == "spawned":
+        request.getfixturevalue("no_fork_server")
     with Sandbox() as opened:
         yield opened
 
@@ -68,9 +70,11 @@ def test_the_child_gets_no_aws_keys_and_cannot_write_to_our_output(sandbox, capf
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_busy_child_ends_when_its_parent_is_killed():
+@pytest.mark.parametrize("start", ["", "(starts := warm_starts()).__enter__()"])
+def test_a_busy_child_ends_when_its_parent_is_killed(start):
     script = (
         "import os; from assay.runtime.sandbox.parent import *; from tests.runtime import faults\n"
+        f"from assay.runtime.sandbox.processes import warm_starts; {start}\n"
         "sandbox, limits = Sandbox(), Limits(60, 2**32)\n"
         "print(sandbox.call(limits, os.getpid), flush=True); sandbox.call(limits, faults.spin)"
     )
