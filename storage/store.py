@@ -1,5 +1,6 @@
 """The store: a back end with a format marker, and blobs named by their digests."""
 
+import io
 import json
 import threading
 from collections.abc import Iterable, Iterator
@@ -29,6 +30,7 @@ BLOBS = "blobs/sha256"
 
 # Bytes can be spoiled on their way back, so one bad read does not condemn a blob.
 _READS = 3
+_LARGEST_IN_MEMORY = 4 << 20
 _LARGEST_IN_A_BATCH = 1 << 20
 _BATCH_BLOBS = 2048
 _BATCH_BYTES = 32 << 20
@@ -100,11 +102,14 @@ class Store:
 
     @contextmanager
     def open_file(self, key: str) -> Iterator[BinaryIO]:
-        """Where it lies, or as a temporary copy. Raises `NotFoundError`."""
+        """Where it lies, or as a copy, which is on disk if it is large. Raises `NotFoundError`."""
         with ExitStack() as stack:
             if (path := self.backend.local_path(key)) is None:
                 if (entry := self.backend.stat(key)) is None:
                     raise NotFoundError(f"{shown(self.location)}/{shown(key)} does not exist.")
+                if entry.size <= _LARGEST_IN_MEMORY:
+                    yield io.BytesIO(self.backend.read(key))
+                    return
                 self.backend.download(entry, path := stack.enter_context(ScratchFolder("read")) / "file")
             with explained("read", path), open_file(path) as file:
                 yield file

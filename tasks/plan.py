@@ -8,7 +8,7 @@ from assay.errors import AssayError
 from assay.fidelity.history.accepted import Accepted
 from assay.shelf import Derived
 from assay.storage.ledger import Ledger
-from assay.tasks.ingest.baselines import baseline_ids, baseline_of, named_baseline
+from assay.tasks.ingest.baselines import baseline_ids, baselines_of, named_baseline
 from assay.tasks.ingest.listing import is_unread_companion
 from assay.tasks.pipeline import Due, check_batch
 from assay.tasks.provenance import first_outcome
@@ -64,21 +64,14 @@ def plan(
 
 
 def plan_unjudged(
-    job: Job, work: Iterable[Work[Due]], outcomes: Mapping[str, Outcome]
+    job: Job, work: Sequence[Work[Due]], outcomes: Mapping[str, Outcome]
 ) -> Iterator[Work[Due]]:
     """For the models that awaited a baseline, now that every model's digests are known."""
-    variants = [(one, outcomes[one.name]) for one in work]
-    wanted: set[str | None] = {one.item.model.baseline for one, _ in variants}
-    contracts = {link[0] for _, variant in variants if (link := variant.baseline_link)}
-    fleet = {
-        model: outcomes[model]
-        for model in outcomes
-        if model in wanted or (contracts and outcomes[model].result.contract_digest in contracts)
-    }
-    for one, variant in variants:
-        model, baseline = one.item.model, baseline_of(job, variant, one.item.model.baseline, fleet)
+    variants = [(outcomes[one.name], one.item.model.baseline) for one in work]
+    for one, baseline in zip(work, baselines_of(job, variants, outcomes), strict=True):
+        model = one.to_send().model
         memory = _memory_for(model, baseline.outcome.model if baseline and baseline.outcome else None)
-        yield Work(one.name, Due(one.to_send().model, baseline), model.size, memory)
+        yield Work(one.name, Due(model, baseline), model.size, memory)
 
 
 def check_all(job: Job, spread: Spread, work: Sequence[Work[Due]]) -> Mapping[str, Outcome]:

@@ -11,7 +11,7 @@ from assay.runtime.target import Target
 from assay.settings import Settings
 from assay.storage.store import Store
 from assay.tasks.evaluate.concluding import evaluate_all
-from assay.tasks.ingest.baselines import baseline_ids, baseline_of
+from assay.tasks.ingest.baselines import baseline_ids, baselines_of
 from assay.tasks.pipeline import checking_stages, run_stages
 from assay.tasks.publish.run_evidence import file_to_record, record_run
 from assay.tasks.spread import here
@@ -67,7 +67,7 @@ def run(
         probe_targets(job.run_id, job.settings)
         local, outcome = one.converted(job, validate)
         local.given = None if inputs is None else example_of(inputs)
-        baseline = baseline_of(job, outcome, baseline_ids(job.settings, [model.id])[model.id], {})
+        (baseline,) = baselines_of(job, [(outcome, baseline_ids(job.settings, [model.id])[model.id])], {})
         outcome = run_stages(local, outcome, *checking_stages(baseline))
         outcome = evaluate_all(job, here, {model.id: outcome}, {}, is_cut=False).get(model.id, outcome)
         require_no_outside_fault(outcome)

@@ -1,9 +1,11 @@
 """Which model is each one's baseline."""
 
 import posixpath
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
 
 from assay.fidelity.checks.variant import Relation
+from assay.fidelity.results import ModelResult
 from assay.settings import ModelSettings, Settings
 from assay.storage.history import every_ledger
 from assay.tasks.ingest.variant_names import (
@@ -14,6 +16,8 @@ from assay.tasks.ingest.variant_names import (
     stem_of,
 )
 from assay.tasks.records import Baseline, Job, Outcome
+
+_Holder = tuple[ModelResult, Outcome | None]
 
 
 def baseline_ids(settings: Settings, models: Collection[str]) -> dict[str, str | None]:
@@ -49,33 +53,56 @@ def relation_of(settings: ModelSettings, model: str, baseline: Baseline) -> Rela
     return "variant if narrower" if is_ambiguous(model) else "variant"
 
 
-def baseline_of(
-    job: Job, variant: Outcome, wanted: str | None, fleet: Mapping[str, Outcome]
-) -> Baseline | None:
-    """Once the variant and the fleet are validated, since a bundle links to its baseline by digests."""
-    if variant.baseline_link and job.settings.for_model(variant.model.id).baseline is None:
-        return _by_contract(job, variant, fleet, *variant.baseline_link)
-    return named_baseline(wanted, fleet) if wanted else None
+def baselines_of(
+    job: Job, variants: Sequence[tuple[Outcome, str | None]], fleet: Mapping[str, Outcome]
+) -> Iterator[Baseline | None]:
+    """Once the variants and the fleet are validated, since a bundle links to its baseline by digests.
+
+    Each variant comes with the id that its name or the settings give.
+    """
+    holders = _Holders(job, fleet, {link[0] for variant, _ in variants if (link := variant.baseline_link)})
+    for variant, wanted in variants:
+        if variant.baseline_link and job.settings.for_model(variant.model.id).baseline is None:
+            yield _by_contract(variant, holders, *variant.baseline_link)
+        else:
+            yield named_baseline(wanted, fleet) if wanted else None
 
 
 def named_baseline(model: str, fleet: Mapping[str, Outcome]) -> Baseline:
     return Baseline(model, found.result, found) if (found := fleet.get(model)) else Baseline(model)
 
 
-def _by_contract(
-    job: Job, variant: Outcome, fleet: Mapping[str, Outcome], contract: str, revision: str | None
-) -> Baseline:
+class _Holders:
+    """The models that have some contracts. The fleet and the store are each gone through once, if at all."""
+
+    def __init__(self, job: Job, fleet: Mapping[str, Outcome], contracts: Set[str]) -> None:
+        self._job, self._fleet, self._contracts = job, fleet, contracts
+
+    def of(self, contract: str) -> Iterator[list[_Holder]]:
+        """Those of tonight's fleet, and then those of the store."""
+        yield self._in_fleet[contract]
+        yield self._in_store[contract]
+
+    @cached_property
+    def _in_fleet(self) -> Mapping[str, list[_Holder]]:
+        return self._grouped((outcome.result, outcome) for outcome in self._fleet.values())
+
+    @cached_property
+    def _in_store(self) -> Mapping[str, list[_Holder]]:
+        ledgers = every_ledger(self._job.history) if self._job.history else ()
+        return self._grouped((one.result, None) for ledger in ledgers for one in ledger.models.values())
+
+    def _grouped(self, holders: Iterable[_Holder]) -> Mapping[str, list[_Holder]]:
+        groups: dict[str, list[_Holder]] = {contract: [] for contract in self._contracts}
+        for holder in holders:
+            groups.get(holder[0].contract_digest or "", []).append(holder)
+        return groups
+
+
+def _by_contract(variant: Outcome, holders: _Holders, contract: str, revision: str | None) -> Baseline:
     """A contract leaves the weights out, so several models can have it. A revision tells them apart."""
-    in_fleet = ((outcome.result, outcome) for outcome in fleet.values())
-    ledgers = every_ledger(job.history) if job.history else ()
-    in_store = ((accepted.result, None) for ledger in ledgers for accepted in ledger.models.values())
-    for candidates in (in_fleet, in_store):
-        found = [
-            (result, outcome)
-            for result, outcome in candidates
-            if result.contract_digest == contract
-            and result.provenance.model != variant.result.provenance.model
-        ]
+    for candidates in holders.of(contract):
+        found = [one for one in candidates if one[0].provenance.model != variant.result.provenance.model]
         exact = [(result, outcome) for result, outcome in found if result.revision_digest == revision]
         if chosen := exact or (found if len({result.provenance.model for result, _ in found}) == 1 else []):
             return Baseline(contract, *chosen[0])

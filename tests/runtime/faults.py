@@ -85,3 +85,9 @@ def refuse_after_long_work():
 
 def count_models():
     return len(_models)
+
+
+def crash_after_the_fork_server(owner):
+    if (parent := psutil.Process().parent()).pid != owner:
+        parent.kill()
+    os.abort()

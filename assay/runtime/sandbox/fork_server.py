@@ -39,7 +39,8 @@ def _fork(connection: Connection, environment: dict[str, str], folder: str, coun
     try:
         connection.close()
         os.setpgid(0, 0)
-        os.chdir(folder)
+        if not _is_current(folder):  # This user may have no right to enter the one that it is in.
+            os.chdir(folder)
         os.environ.clear()
         os.environ.update(environment)
         gc.enable()
@@ -49,6 +50,12 @@ def _fork(connection: Connection, environment: dict[str, str], folder: str, coun
         os._exit(stop.code if isinstance(stop.code, int) else 1)
     finally:
         os._exit(1)
+
+
+def _is_current(folder: str) -> bool:
+    with suppress(OSError):
+        return os.getcwd() == folder  # noqa: PTH109
+    return False
 
 
 if __name__ == "__main__":

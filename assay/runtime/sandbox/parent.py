@@ -25,7 +25,7 @@ from assay.outside_faults import machine_fault_in, raise_if_machine_fault, scrat
 from assay.runtime.sandbox import turns
 from assay.runtime.sandbox.checkpoint import CheckpointBuffer, new_checkpoint_file
 from assay.runtime.sandbox.container import Container, own_container
-from assay.runtime.sandbox.processes import START_SECONDS, start
+from assay.runtime.sandbox.processes import START_SECONDS, has_fork_server, start
 
 Result = TypeVar("Result")
 
@@ -109,11 +109,13 @@ class Sandbox(AbstractContextManager["Sandbox"]):
             child.end()
 
     def _call(self, limits: Limits, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-        was_used = self._child is not None
+        was_used, had_server = self._child is not None, has_fork_server()
         try:
             return self._attempt(limits, function, arguments)
         except (SandboxError, _StartError) as fault:
-            if not (was_used and (isinstance(fault, _StartError) or fault.crashed)):
+            # Only the server can tell how a forked child has ended.
+            is_in_doubt = was_used or had_server != has_fork_server()
+            if not (is_in_doubt and (isinstance(fault, _StartError) or fault.crashed)):
                 raise
         # An earlier model may have damaged the heap. Only a crash in a fresh child is this work's own.
         return self._attempt(limits, function, arguments)

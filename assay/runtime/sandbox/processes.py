@@ -19,10 +19,6 @@ import psutil
 START_SECONDS = 300.0
 
 _POLL_SECONDS = 0.002
-_DEFAULTS = {
-    "OPENBLAS_NUM_THREADS": "1",  # That is enough for numpy's share of the work.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Large tensors then take far fewer page faults.
-}
 
 _server: "_ForkServer | None" = None
 _users, _counting = 0, threading.Lock()
@@ -52,6 +48,10 @@ def preload(*modules: str) -> None:
     """Have later sandboxes start with these modules. Another process imports them while this one goes on."""
     if server := _server:
         server.preload(modules)
+
+
+def has_fork_server() -> bool:
+    return bool((server := _server) and server.is_alive)
 
 
 def start(descriptors: Sequence[int]) -> "subprocess.Popen[bytes] | Forked":
@@ -100,6 +100,11 @@ class _ForkServer:
         with theirs:
             self._connection = Connection(ours.detach())
             self._process = _spawn("fork_server", [theirs.fileno()], self._environment)
+
+    @property
+    def is_alive(self) -> bool:
+        """Until a request finds that it is not."""
+        return self._process.returncode is None
 
     def preload(self, modules: Sequence[str]) -> None:
         if self._owner == os.getpid() and not self._modules.issuperset(modules):
@@ -157,8 +162,8 @@ def _spawn(module: str, descriptors: Sequence[int], environment: dict[str, str])
 def _environment() -> dict[str, str]:
     secrets = ("AWS_", "ASSAY_WEBHOOK")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(secrets)}
-    # The child imports what the parent would.
-    return {**_DEFAULTS, **environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    # The child imports what the parent would. One thread is enough for numpy's share of the work.
+    return {"OPENBLAS_NUM_THREADS": "1", **environment, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
 def _read_at_start(environment: dict[str, str]) -> dict[str, str]:

@@ -63,3 +63,15 @@ def test_the_death_of_the_server_costs_no_work():
         assert (sandbox.call(AMPLE, os.getpid), once(os.getppid)) == (child, os.getpid())
         with pytest.raises(SandboxError, match=r"crashed \(Aborted\)"):
             sandbox.call(AMPLE, os.abort)
+
+
+def test_a_crash_is_named_though_the_server_died_meanwhile():
+    with warm_starts(), pytest.raises(SandboxError, match=r"crashed \(Aborted\)"):
+        once(faults.crash_after_the_fork_server, os.getpid())
+
+
+def test_a_folder_that_cannot_be_entered_again_is_no_obstacle(tmp_path, monkeypatch):
+    write(tmp_path / "locked_out.py", "import os; os.chdir = None")
+    monkeypatch.syspath_prepend(tmp_path)
+    with warm_starts("locked_out"):
+        assert once(os.getppid) != os.getpid()
