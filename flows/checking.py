@@ -6,10 +6,8 @@ from functools import partial
 from assay.fidelity.history.accepted import Accepted
 from assay.flows.prefect.tracking import Track
 from assay.shelf import merged
-from assay.tasks.evaluate.concluding import evaluate_all
-from assay.tasks.pipeline import Due
 from assay.tasks.plan import check_all, plan_unjudged
-from assay.tasks.records import Job, Outcome
+from assay.tasks.records import Due, Job, Outcome
 from assay.tasks.spread import Spread, Work
 
 
@@ -28,5 +26,7 @@ def check_models(
         unjudged = list(plan_unjudged(job, unjudged, merged(carried, ran)))
         unfinished |= track("baselines", partial(check_all, job, spread("baselines"), unjudged))
     if any(one.awaits_data for one in unfinished.values()):
+        from assay.tasks.evaluate.concluding import evaluate_all  # A quiet night does without the checks.
+
         unfinished |= track("data", partial(evaluate_all, job, spread("data"), unfinished, accepted))
     return merged(carried, ran, unfinished)

@@ -27,9 +27,8 @@ from assay.tasks.gate.last_night import LastNight, read_last_night
 from assay.tasks.gate.selection import Selection, ids_matching, select, with_claims
 from assay.tasks.gate.verdict import judge_change, other_machine_warnings
 from assay.tasks.ingest.listing import ingest
-from assay.tasks.pipeline import Due
 from assay.tasks.plan import plan, with_history
-from assay.tasks.records import Baseline, Job
+from assay.tasks.records import Baseline, Due, Job
 from assay.tasks.rivals import with_rivals
 from assay.tasks.spread import Spread, Work
 from assay.tasks.worker.devices import on_another_runtime

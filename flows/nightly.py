@@ -29,11 +29,9 @@ from assay.tasks.cache.reuse import Reuse
 from assay.tasks.ingest.fleet_choice import choose_history, known_fleet
 from assay.tasks.ingest.listing import ingest
 from assay.tasks.notify import notify
-from assay.tasks.pipeline import Due
 from assay.tasks.plan import plan, with_history
 from assay.tasks.record import record
-from assay.tasks.records import Job, Outcome
-from assay.tasks.rivals import with_rivals
+from assay.tasks.records import Due, Job, Outcome
 from assay.tasks.spread import Spread, Work
 from assay.text import storable
 
@@ -137,7 +135,11 @@ def _ingest(job: Job, store: Store, workers: Workers, spread: Spread) -> _Ingest
         reuse.recall(store, history.fleet)
     models = with_history(job, history.ledger, models)
     due, accepted, carried = reuse.applied_to(models, listing, history.ledger)
-    work = plan(with_rivals(job, spread, due), accepted, carried)
+    if due:
+        from assay.tasks.rivals import with_rivals  # A quiet night does without the checks.
+
+        due = with_rivals(job, spread, due)
+    work = plan(due, accepted, carried)
     return _Ingested(job, models[0].id, work, carried, history, reuse, history.warnings + warnings)
 
 

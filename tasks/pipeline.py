@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from assay.errors import AssayError
 from assay.outside_faults import as_outside_fault
@@ -22,24 +21,15 @@ from assay.tasks.ingest.baselines import named_baseline
 from assay.tasks.locate import locate
 from assay.tasks.provenance import first_outcome
 from assay.tasks.publish.workloads import Publisher
-from assay.tasks.records import Baseline, FleetModel, Job, Outcome
+from assay.tasks.records import Baseline, Due, Job, Outcome
 from assay.tasks.validate import validate
 from assay.tasks.worker.local_model import LocalModel
 from assay.tasks.worker.prefetch import prefetching
-from assay.tasks.worker.workspace import workspace_of
+from assay.tasks.worker.workspace import SANDBOX_MODULES, workspace_of
 
 _log = logging.getLogger(__name__)
 
-SANDBOX_MODULES = (__name__, "assay.fidelity.checks.probing")
-"""All that most models need in their sandbox. The second takes as long to import as the first."""
-
 Stage = Callable[[LocalModel, Outcome], Outcome]
-
-
-class Due(NamedTuple):
-    model: FleetModel
-    baseline: Baseline | None = None
-    """If the coordinator has it already."""
 
 
 def check_batch(job: Job, batch: list[Due], needed: list[Outcome]) -> list[Outcome]:

@@ -10,9 +10,8 @@ from assay.shelf import Derived
 from assay.storage.ledger import Ledger
 from assay.tasks.ingest.baselines import baseline_ids, baselines_of, named_baseline
 from assay.tasks.ingest.listing import is_unread_companion
-from assay.tasks.pipeline import Due, check_batch
 from assay.tasks.provenance import first_outcome
-from assay.tasks.records import FleetModel, Job, Outcome
+from assay.tasks.records import Due, FleetModel, Job, Outcome
 from assay.tasks.spread import Spread, Work
 from assay.topological import reachable
 
@@ -76,6 +75,10 @@ def plan_unjudged(
 
 def check_all(job: Job, spread: Spread, work: Sequence[Work[Due]]) -> Mapping[str, Outcome]:
     """By id. A model that the cluster gave up on has that error."""
+    if not work:
+        return {}
+    from assay.tasks.pipeline import check_batch  # Importing the checks takes a quarter of a quiet night.
+
     results, places = spread(check_batch, job, work), {one.name: place for place, one in enumerate(work)}
 
     def outcome_of(model: str) -> Outcome:

@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from msgspec import structs
 
 from assay.errors import AssayError, UnsupportedHereError
-from assay.fidelity.evaluation.plans import Plan
 from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.results import Measurement, ModelResult, Status, Verdict, verdict_for, worst
-from assay.fidelity.side_by_side import Role
 from assay.outside_faults import outside_fault_in
 from assay.protocol.tolerances import Limit
 from assay.runtime.inputs.examples import Claim, Samples
@@ -20,6 +18,10 @@ from assay.settings import Settings
 from assay.storage.backends.base import Entry, Source
 from assay.storage.store import Store
 from assay.text import storable
+
+if TYPE_CHECKING:
+    from assay.fidelity.evaluation.plans import Plan
+    from assay.fidelity.side_by_side import Role
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,11 +145,11 @@ class Trial:
     """A model, with its baseline if it has one, on a data set whose rows have yet to run."""
 
     source: DataSource
-    plan: Plan
-    models: Mapping[Role, FleetModel]
-    owner: Role = "candidate"
+    plan: "Plan"
+    models: Mapping["Role", FleetModel]
+    owner: "Role" = "candidate"
     """The one whose names the plan has."""
-    jobs: Mapping[Role, Job] = field(default_factory=dict)
+    jobs: Mapping["Role", Job] = field(default_factory=dict)
     """Where the two come from other sources than the run's."""
 
     @property
@@ -274,3 +276,9 @@ class Baseline:
     """None when no model has that name."""
     outcome: Outcome | None = None
     """None for a model that only the store knows."""
+
+
+class Due(NamedTuple):
+    model: FleetModel
+    baseline: Baseline | None = None
+    """If the coordinator has it already."""

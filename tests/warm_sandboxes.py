@@ -4,7 +4,7 @@ import pytest
 
 from assay.runtime.sandbox import parent as sandbox
 from assay.runtime.sandbox.processes import warm_starts
-from assay.tasks.pipeline import SANDBOX_MODULES
+from assay.tasks.worker.workspace import SANDBOX_MODULES
 
 
 @pytest.fixture(scope="session", autouse=True)

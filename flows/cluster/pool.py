@@ -14,11 +14,10 @@ from assay.runtime.sandbox.processes import preload, warm_starts
 from assay.settings import Settings
 from assay.storage.backends.base import Source
 from assay.storage.store import Store
-from assay.tasks.pipeline import SANDBOX_MODULES
 from assay.tasks.records import Job
 from assay.tasks.spread import Item, Result, Spread, Step, Work, here
 from assay.tasks.worker.devices import probe_device, probe_targets
-from assay.tasks.worker.workspace import close_workspace
+from assay.tasks.worker.workspace import PROBE_MODULE, SANDBOX_MODULES, close_workspace, workspace_of
 from assay.text import some
 
 if TYPE_CHECKING:
@@ -58,10 +57,16 @@ class Workers(ExitStack):
         self._settings, self._run_id, self._source, self._store = settings, run_id, source, store
         self._notes: list[str] = []
         if not settings.scheduler:  # The probe takes a while, and the listing need not wait for it.
-            self.enter_context(warm_starts(SANDBOX_MODULES[0]))
+            self.enter_context(warm_starts(PROBE_MODULE))
             pool = self.enter_context(ThreadPoolExecutor(1))
             self.callback(close_workspace, run_id)
-            self._local_probe = pool.submit(probe_runtime, run_id, settings)
+            self._local_probe = pool.submit(self._probe_here)
+
+    def _probe_here(self) -> Runtime:
+        runtime = probe_runtime(self._run_id, self._settings)
+        if runtime.device == "cpu":  # A sandbox that has started CUDA is worth keeping.
+            workspace_of(self._run_id).warm_up()
+        return runtime
 
     @cached_property
     def cluster(self) -> "Cluster":

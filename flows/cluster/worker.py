@@ -113,7 +113,9 @@ def _nanny(scheduler: str, host: str, plan: WorkerPlan, scratch: str) -> Any:
 def dask_setup(_: object) -> None:
     """Dask calls it as a worker starts. What counts is the code loaded now, not one installed later."""
     import assay.flows.cluster.dispatch
-    import assay.flows.nightly  # noqa: F401
+    import assay.flows.nightly
+    import assay.tasks.evaluate.shards
+    import assay.tasks.rivals  # noqa: F401
 
     worker_checks.software()
 

@@ -3,8 +3,8 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from assay.fidelity.checks.variant import Relation
 from assay.fidelity.results import ModelResult
 from assay.settings import ModelSettings, Settings
 from assay.storage.history import every_ledger
@@ -16,6 +16,9 @@ from assay.tasks.ingest.variant_names import (
     stem_of,
 )
 from assay.tasks.records import Baseline, Job, Outcome
+
+if TYPE_CHECKING:
+    from assay.fidelity.checks.variant import Relation
 
 _Holder = tuple[ModelResult, Outcome | None]
 
@@ -39,7 +42,7 @@ def baseline_ids(settings: Settings, models: Collection[str]) -> dict[str, str |
     return found | {one: None for one in originals if "{" in (settings.for_model(one).baseline or "")}
 
 
-def relation_of(settings: ModelSettings, model: str, baseline: Baseline) -> Relation:
+def relation_of(settings: ModelSettings, model: str, baseline: Baseline) -> "Relation":
     if (
         baseline.result is None or baseline.name != baseline.result.model
     ):  # A bundle names it by its contract.

@@ -14,11 +14,16 @@ from typing import Any, TypeVar
 from assay.errors import UsageError
 from assay.runtime.sandbox.container import usable_memory
 from assay.runtime.sandbox.parent import Limits, Sandbox
-from assay.runtime.sandbox.processes import warm_starts
+from assay.runtime.sandbox.processes import has_fork_server, preload, warm_starts
 from assay.scratch import ScratchFolder
 from assay.settings import ModelSettings
 
 Result = TypeVar("Result")
+
+PROBE_MODULE = "assay.runtime.engines.ort.devices"
+"""What a sandbox needs to choose a device, which is all that a quiet night asks of it."""
+SANDBOX_MODULES = ("assay.tasks.pipeline", "assay.fidelity.checks.probing")
+"""All that most models need in their sandbox. The second takes as long to import as the first."""
 
 # Assay's own work on a model is not what a short --timeout is meant to cut.
 _LEAST_OWN_SECONDS = 120.0
@@ -60,6 +65,16 @@ class Workspace:
         finally:
             self._idle.append(sandbox)
             self._scratch.require_intact()
+
+    def warm_up(self) -> None:
+        """Have the checks imported once for all sandboxes. Those that began without them make way."""
+        while has_fork_server() and (sandbox := self._take_idle()):
+            sandbox.close()
+        preload(*SANDBOX_MODULES)
+
+    def _take_idle(self) -> Sandbox | None:
+        with self._lock:
+            return self._idle.pop() if self._idle else None
 
     def own_work(self, settings: ModelSettings, function: Callable[..., Result], *arguments: Any) -> Result:
         """Sandboxed work of Assay's own, such as parsing or checking, which a bad file can also derail."""

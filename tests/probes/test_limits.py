@@ -34,6 +34,6 @@ def test_an_endless_loop_on_made_up_inputs_is_an_error(tmp_path):
     assert (run.status, "timed out" in run.message) == ("error", True)
 
 
-def test_a_night_with_nothing_to_run_is_spared_the_import_of_onnx_ir():
-    code = "import sys, assay.flows.nightly; sys.exit('onnx_ir' in sys.modules)"
+def test_a_night_with_nothing_to_run_is_spared_the_import_of_the_checks():
+    code = "import sys, assay.flows.nightly; sys.exit(bool({'onnx_ir', 'assay.rules'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

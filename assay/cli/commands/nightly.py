@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> bool:
     from assay.runtime.sandbox.processes import warm_starts
 
-    with warm_starts("assay.tasks.pipeline"):
+    with warm_starts("assay.runtime.engines.ort.devices"):
         from assay.cli.tables import show_run
         from assay.flows.nightly import run_night
         from assay.report.wording import why_incomplete

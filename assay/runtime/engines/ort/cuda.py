@@ -4,8 +4,6 @@ import ctypes
 from contextlib import suppress
 from dataclasses import dataclass
 
-from assay.runtime.engines.ort.native import preload
-
 INSTALL = "Run `assay doctor --install cuda`."
 _DRIVER = "libcuda.so.1"
 _NO_DEVICE = 100
@@ -29,6 +27,8 @@ class CudaFacts:
 
 
 def cuda_facts() -> CudaFacts:
+    from assay.runtime.engines.ort.native import preload  # A coordinator does without ONNX Runtime.
+
     preload()
     obstacles: list[tuple[str, str]] = []
     major = _major_of_build()

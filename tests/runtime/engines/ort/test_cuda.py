@@ -99,7 +99,7 @@ def facts_with(monkeypatch, *, start=0, newest=13010, lacking=""):
             raise OSError(name)
         return libraries[name]
 
-    monkeypatch.setattr(cuda, "preload", int)
+    monkeypatch.setattr("assay.runtime.engines.ort.native.preload", int)
     monkeypatch.setattr(cuda, "_major_of_build", lambda: 13)
     monkeypatch.setattr(ctypes, "CDLL", load)
     return cuda.cuda_facts()
