@@ -22,7 +22,7 @@ help:
 	@echo "make test         install, then run the tests (ARGS='tests/storage -n0' selects some)"
 	@echo "make test-gpu     test on a GPU if there is one, with the real models, and write a record"
 	@echo "make test-lowest  run the tests on the lowest versions that pyproject.toml allows"
-	@echo "make bench        run every benchmark, for about an hour (ARGS=speed selects one)"
+	@echo "make bench        run every benchmark, for about two hours (ARGS=speed selects one)"
 	@echo "make lint         ruff, mypy and import-linter"
 	@echo "make lint-infra   lint the Dockerfile, the Compose file, the Kubernetes manifests and the CI jobs"
 	@echo "make format       let ruff mend what it can"

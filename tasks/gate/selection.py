@@ -138,7 +138,7 @@ class _Fleet:
         before = self._last_folders[model.place]
         if model.samples.sets and model.samples.claim is not claims_of(before)[model.id]:
             return False
-        peers = self.peers(model.id) | (set(before) - self.named - self.models.keys())
+        peers = self.peers(model.id) | self._absent(set(before) - self.named)
         if model.samples.sets and model.samples.claim is Claim.PEER and peers != set(before):
             return False
         if not last.examples:  # It did not get as far as its data sets.
@@ -154,7 +154,7 @@ class _Fleet:
         has_lost_its_part = (
             model.is_baseline != was_baseline and self.job.settings.for_model(model.id).fidelity
         )
-        gone = (self._baselines(model.id) & self.named & self.night.results.keys()) - self.models.keys()
+        gone = self._absent(self._baselines(model.id) & self.named & self.night.results.keys())
         return model.baseline == self._last_baselines[model.id] and not (has_lost_its_part or gone)
 
     def _has_same_settings(self, model: FleetModel, now: ModelResult, last: ModelResult) -> bool:
@@ -172,6 +172,10 @@ class _Fleet:
         lacks_probes = could_be_probed and last.properties is None and settings.has_probes(model.id)
         is_redone = settings.for_model(model.id).metric or (lacks_probes and not last.probes_left_out)
         return before == after and not is_redone and has_same_targets(settings, last)
+
+    def _absent(self, models: set[str]) -> set[str]:
+        """Subtracting `keys()` would go through the whole fleet, and that for each model."""
+        return {model for model in models if model not in self.models}
 
     def _baselines(self, model: str) -> set[str]:
         """A bundle names its baseline by digests, so only the last night tells which model that is."""
