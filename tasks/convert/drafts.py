@@ -146,8 +146,8 @@ def make_draft(
     workload = Workload(Bundle(conversion.bundle.request, objects), conversion.withheld)
     packed = _packed(workload, folder / "workload", on_disk=has_files)
     draft = replace(draft, warnings=conversion.warnings, _workload=packed)
-    checkpoint(draft)
     if wants_table:
+        checkpoint(draft)
         with suppress(AssayError):  # It only serves to name what changed, some later night.
             table = table_of(model, public=settings.publish_weights)
             draft = replace(draft, digest_table=msgspec.json.encode(table, order="deterministic"))

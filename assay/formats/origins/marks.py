@@ -182,9 +182,9 @@ def _line_starts(shape: tuple[int, ...]) -> Array:
 
 def _elements_at(weight: StoredValue, places: Array) -> Array:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(weight.data_type)
-    elements, start, last = np.zeros(places.size, dtype), 0, places.max(initial=0)
+    elements, start = np.zeros(places.size, dtype), 0
     for chunk in _arrays(weight.chunks(), dtype):
-        within = (places >= start) & (places < start + chunk.size) if start or chunk.size <= last else ...
+        within = (places >= start) & (places < start + chunk.size)
         elements[within] = chunk[places[within] - start]
         start += chunk.size
     return elements

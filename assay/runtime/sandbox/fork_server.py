@@ -12,7 +12,7 @@ from assay.runtime.sandbox import child
 
 
 def serve(connection: Connection) -> None:
-    gc.disable()  # Importing makes little garbage, and looking for it takes a fifth of the time.
+    gc.disable()  # Importing makes little garbage, so looking for it is wasted.
     with suppress(EOFError):
         while True:
             request, argument = connection.recv()

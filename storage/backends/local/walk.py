@@ -34,7 +34,7 @@ def entry_of(key: str, status: os.stat_result) -> Entry | None:
 
 
 def size_of(status: os.stat_result) -> int | None:
-    """That of its entry, if it has one, for a third of the time."""
+    """That of its entry, if it has one, without making the entry."""
     return status.st_size if stat.S_ISREG(status.st_mode) else 0 if stat.S_ISLNK(status.st_mode) else None
 
 

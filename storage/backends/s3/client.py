@@ -121,7 +121,7 @@ def _access_for(circumstances: object) -> Access:
 
 
 def _moment(text: str) -> datetime:
-    """botocore's own reading of dates takes half the time of a listing."""
+    """A listing has a date for each file, and botocore's own reading of them is slow."""
     if isinstance(text, str) and text.endswith("Z"):
         with suppress(ValueError):
             return datetime.fromisoformat(text)
