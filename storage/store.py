@@ -3,8 +3,8 @@
 import io
 import json
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,8 @@ from typing import BinaryIO, Self, TypeVar
 
 import msgspec
 
-from assay.errors import DamagedError, NotFoundError, StorageError, UsageError
-from assay.protocol.hashing import PREFIX, digest_bytes, digest_chunks, is_digest
+from assay.errors import ChangedError, DamagedError, NotFoundError, StorageError, UsageError
+from assay.protocol.hashing import PREFIX, digest_bytes, digest_chunks, digest_file, is_digest
 from assay.scratch import ScratchFolder
 from assay.storage.backends.base import Backend, Entry
 from assay.storage.backends.disk import CHUNK_SIZE, explained, open_file, shown, temporary_path
@@ -22,6 +22,7 @@ from assay.storage.backends.parallel import all_of, each
 from assay.storage.backends.payload import OnBytes, open_payload, uncounted
 
 Record = TypeVar("Record")
+Outcome = TypeVar("Outcome")
 
 FORMAT = 2
 """Format 2 adds to the records of format 1, which are read as they are. Only the marker is rewritten."""
@@ -105,17 +106,17 @@ class Store:
         """Where it lies, or as a copy, which is on disk if it is large. Raises `NotFoundError`."""
         with ExitStack() as stack:
             if (path := self.backend.local_path(key)) is None:
-                if (entry := self.backend.stat(key)) is None:
-                    raise NotFoundError(f"{shown(self.location)}/{shown(key)} does not exist.")
-                if entry.size <= _LARGEST_IN_MEMORY:
+                if (entry := self._entry_of(key)).size <= _LARGEST_IN_MEMORY:
                     yield io.BytesIO(self.backend.read(key))
                     return
-                self.backend.download(entry, path := stack.enter_context(ScratchFolder("read")) / "file")
+                path = stack.enter_context(ScratchFolder("read")) / "file"
+                self._read_current(entry, partial(self.backend.download, target=path))
             with explained("read", path), open_file(path) as file:
                 yield file
 
     def is_whole(self, blob: Entry, on_read: OnBytes = uncounted) -> bool:
-        return any(self.backend.digest_of(blob, on_read) == digest_in(blob.key) for _ in range(_READS))
+        digest_of = partial(self.backend.digest_of, on_read=on_read)
+        return any(self._read_current(blob, digest_of) == digest_in(blob.key) for _ in range(_READS))
 
     def save_blob(self, digest: str, target: Path, on_read: OnBytes = uncounted) -> None:
         """Copy a blob to `target`, which appears verified or not at all."""
@@ -123,7 +124,7 @@ class Store:
             raise self.absent(digest)
         for _ in range(_READS):
             with temporary_path(target.parent) as copy:
-                self.backend.download(entry, copy, on_read)
+                self._read_current(entry, partial(self.backend.download, target=copy, on_read=on_read))
                 if measure(copy)[0] == digest:
                     with explained("write", target):
                         copy.replace(target)
@@ -137,9 +138,28 @@ class Store:
         path = self.backend.local_path(blob_key(digest)) or scratch / digest.removeprefix(PREFIX)
         if not path.exists():
             self.save_blob(digest, path)
-        elif measure(path)[0] != digest:
-            raise self.damaged(digest)
+            return path
+        with explained("read", path):
+            if digest_file(path) != digest:
+                raise self.damaged(digest)
         return path
+
+    def _read_current(self, entry: Entry, read: Callable[[Entry], Outcome]) -> Outcome:
+        """Read the file as it is now, which need not be the version that was listed.
+
+        A store's files are whole in every version. A new one gets a second version when its writer removes
+        the temporary name, and another when a second writer stores the same bytes.
+        """
+        for _ in range(_READS - 1):
+            with suppress(ChangedError):
+                return read(entry)
+            entry = self._entry_of(entry.key)
+        return read(entry)
+
+    def _entry_of(self, key: str) -> Entry:
+        if (entry := self.backend.stat(key)) is None:
+            raise NotFoundError(f"{shown(self.location)}/{shown(key)} does not exist.")
+        return entry
 
     def read_record(self, key: str, form: type[Record], repair: str = "") -> Record:
         """Raises `NotFoundError`, or a `DamagedError` whose message ends with `repair`."""

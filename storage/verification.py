@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from assay.errors import ChangedError, DamagedError, NotFoundError, OutageError, StorageError
+from assay.errors import DamagedError, NotFoundError, OutageError, StorageError
 from assay.storage.backends.base import Entry
 from assay.storage.backends.parallel import ByteMeter, all_of, each
 from assay.storage.companions import companions_of
@@ -144,10 +144,8 @@ def _read_blobs(
             return None if store.is_whole(blob, count) else "damaged"
         except OutageError:
             raise
-        except (ChangedError, NotFoundError):
-            if (now := store.backend.stat(blob.key)) is None:
-                return "missing"
-            return "unreadable" if now == blob else problem_of(now)
+        except NotFoundError:
+            return "unreadable" if store.backend.stat(blob.key) else "missing"
         except StorageError:
             return "unreadable"
 

@@ -4,6 +4,7 @@ import pickle
 import pytest
 
 from assay.errors import ChangedError, DamagedError, NotFoundError, StorageError, UsageError
+from assay.storage.backends.payload import Payload
 from assay.storage.store import Store, blob_key
 
 # The SHA-256 of "abc", from FIPS 180-2.
@@ -143,3 +144,58 @@ def test_an_opened_blob_is_verified_too(store, place):
     place(blob_key(digest), b"wrong")
     with pytest.raises(DamagedError), store.open_blob(digest):
         pass
+
+
+def saved(store, folder):
+    store.save_blob(ABC, folder / "copy")
+    return (folder / "copy").read_bytes()
+
+
+READINGS = {
+    "blob_file": lambda store, folder: store.blob_file(ABC, folder).read_bytes() == b"abc",
+    "save_blob": lambda store, folder: saved(store, folder) == b"abc",
+    "is_whole": lambda store, _: store.is_whole(store.backend.stat(ABC_KEY)),
+    "put_blob": lambda store, _: store.put_blob(b"abc", reread=True) == ABC,
+}
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_a_blob_is_read_while_its_writer_removes_the_temporary_name(tmp_path, monkeypatch, reading):
+    """That moves the blob's change time, though its bytes stay as they are."""
+    store = Store.open(tmp_path / "store")
+    blob, temporary = store.backend.local_path(blob_key(store.put_blob(b"abc"))), tmp_path / "temporary"
+    temporary.hardlink_to(blob)
+    chunks, linked = Payload.chunks, blob.stat().st_ctime_ns
+
+    def chunks_after_removal(payload, length):
+        while payload.path == blob and blob.stat().st_ctime_ns == linked:  # The clock moves in steps.
+            temporary.unlink(missing_ok=True)
+            blob.chmod(blob.stat().st_mode)
+        return chunks(payload, length)
+
+    monkeypatch.setattr(Payload, "chunks", chunks_after_removal)
+    assert READINGS[reading](store, tmp_path)
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_a_blob_that_another_writer_heals_after_it_was_looked_up_is_read(
+    store, place, tmp_path, monkeypatch, reading
+):
+    place(ABC_KEY, b"abd")
+    stat = store.backend.stat
+
+    def stat_and_heal(key):
+        entry = stat(key)
+        monkeypatch.setattr(store.backend, "stat", stat)
+        store.backend.replace(ABC_KEY, b"abc")
+        return entry
+
+    monkeypatch.setattr(store.backend, "stat", stat_and_heal)
+    assert READINGS[reading](store, tmp_path)
+
+
+def test_a_blob_that_is_removed_after_it_was_listed_is_not_found(store, place):
+    entry = store.backend.stat(blob_key(store.put_blob(b"abc")))
+    place(ABC_KEY, None)
+    with pytest.raises(NotFoundError, match="does not exist"):
+        store.is_whole(entry)
