@@ -5,6 +5,7 @@ import pickle
 import tempfile
 import threading
 import weakref
+from array import array
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from copy import copy
@@ -18,7 +19,6 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 _MOST_IN_MEMORY = 4 << 20
-_LENGTH_BYTES = 8
 
 
 class Shelf(MutableMapping[Key, Value]):
@@ -41,7 +41,9 @@ class Shelf(MutableMapping[Key, Value]):
         return self._records.read(self._places[key])
 
     def put_encoded(self, key: Key, data: bytes) -> None:
-        self._places[key] = self._records.add(data)
+        """A value that is as it was takes no more room."""
+        if key not in self._places or self.encoded(key) != data:
+            self._places[key] = self._records.add(data)
 
     def copy(self) -> Self:
         """The two share their file, which only ever grows."""
@@ -96,25 +98,39 @@ def merged(*layers: Mapping[Key, Value]) -> Mapping[Key, Value]:
 
 
 class _Records:
+    """Numbered from 0. The latest wait in memory, so that the file takes few, large writes."""
+
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
+        self._file: IO[bytes] | None = None
+        self._starts, self._written, self._latest = array("Q", [0]), 0, bytearray()
         self._lock = threading.Lock()
-        weakref.finalize(self, _close, self._file)
 
     def add(self, data: bytes) -> int:
         with self._lock:
-            try:
-                place = self._file.seek(0, os.SEEK_END)
-                self._file.write(len(data).to_bytes(_LENGTH_BYTES) + data)
-                self._file.flush()
-            except OSError as error:
-                raise machine_fault_in(error) or scratch_fault(str(error.strerror)) from None
-        return place
+            if self._latest and len(self._latest) + len(data) > _MOST_IN_MEMORY:
+                self._write_latest()
+            self._latest += data
+            self._starts.append(self._starts[-1] + len(data))
+            return len(self._starts) - 2
 
-    def read(self, place: int) -> bytes:
+    def read(self, number: int) -> bytes:
         with self._lock:
-            self._file.seek(place)
-            return self._file.read(int.from_bytes(self._file.read(_LENGTH_BYTES)))
+            start, end = self._starts[number : number + 2]
+            if self._file and start < self._written:
+                return os.pread(self._file.fileno(), end - start, start)
+            return bytes(self._latest[start - self._written : end - self._written])
+
+    def _write_latest(self) -> None:
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, _close, self._file)
+            self._file.seek(self._written)
+            self._file.write(self._latest)
+            self._file.flush()
+        except OSError as error:
+            raise machine_fault_in(error) or scratch_fault(str(error.strerror)) from None
+        self._written, self._latest = self._starts[-1], bytearray()
 
 
 def _close(file: IO[bytes]) -> None:

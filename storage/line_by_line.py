@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Literal
 import msgspec
 
 from assay.scratch import ScratchFolder
-from assay.storage.backends.disk import explained
+from assay.storage.backends.disk import CHUNK_SIZE, explained
 
 Brackets = Literal[b"[]", b"{}"]
 
@@ -24,7 +24,7 @@ def document_of(fields: Mapping[str, Any], brackets: Brackets, models: Iterable[
     """A temporary file that has the fields, and last `models`, a list or an object with those members."""
     head = msgspec.json.encode({**fields, "models": msgspec.Raw(brackets[:1])}).removesuffix(b"}")
     with ScratchFolder("record") as scratch:
-        with explained("write", path := scratch / "document.json"), path.open("wb") as file:
+        with explained("write", path := scratch / "document.json"), path.open("wb", CHUNK_SIZE) as file:
             file.write(head)
             file.writelines((b",\n" if place else b"\n") + model for place, model in enumerate(models))
             file.write(b"\n" + brackets[1:] + b"}")

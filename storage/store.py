@@ -111,7 +111,7 @@ class Store:
                     return
                 path = stack.enter_context(ScratchFolder("read")) / "file"
                 self._read_current(entry, partial(self.backend.download, target=path))
-            with explained("read", path), open_file(path) as file:
+            with explained("read", path), open_file(path, CHUNK_SIZE) as file:
                 yield file
 
     def is_whole(self, blob: Entry, on_read: OnBytes = uncounted) -> bool:

@@ -4,18 +4,19 @@ It holds one model at a time, so that a fleet of any size fits the coordinator.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from assay._version import __version__
+from assay.fidelity.history.accepted import Accepted
 from assay.fidelity.history.regressions import judge_one, with_nodes, with_regressed_status, worst_first
 from assay.fidelity.results import ModelResult, Regression, Run
 from assay.shelf import Shelf
 from assay.storage.fleets import Fleet
 from assay.storage.history import History, restore_pointers
-from assay.storage.ledger import shelved, store_ledger, write_pointer
+from assay.storage.ledger import store_ledger, write_pointer
 from assay.storage.metrics_reading import shelved_rows
 from assay.storage.metrics_table import metrics_key, write_metrics
 from assay.storage.run_keys import history_key
@@ -60,17 +61,13 @@ class _Night:
     def __init__(self, run_id: str, history: History, stamping: Stamping, kept: Kept) -> None:
         self._run_id, self._before, self._stamping, self._kept = run_id, history.ledger.models, stamping, kept
         self._results = Shelf[str, ModelResult].of_records(ModelResult)
-        self.accepted, self.rows = shelved(), shelved_rows()
+        self.accepted, self.rows = self._before.copy(), shelved_rows()
         self.kept: list[ModelResult] = []
         self.regressions: list[Regression] = []
 
     def add(self, outcome: Outcome) -> None:
         result, model = outcome.result, sys.intern(outcome.model.id)
-        accepted, regression = judge_one(model, self._before.get(model), self._run_id, result)
-        if accepted:
-            self.accepted[model] = accepted
-        if regression:
-            self.regressions.append(regression := with_nodes([regression], [result])[0])
+        accepted, regression = self._judge(model, result)
         self._stamping.add(model, outcome, accepted)
         self._results[model] = result = replace(with_regressed_status(result, regression), model=model)
         self.rows[model] = outcome.measurements
@@ -80,10 +77,19 @@ class _Night:
         """Once all that have a result are in."""
         unread = [result.model for result in self.kept if result.outside_fault]
         for model in (model for model in self._before if model not in self._results):
-            accepted, regression = judge_one(model, self._before[model], self._run_id, None, unread)
-            if accepted:
-                self.accepted[model] = accepted
-            self.regressions += [regression] if regression else []
+            self._judge(model, None, unread)
+
+    def _judge(
+        self, model: str, result: ModelResult | None, unread: Sequence[str] = ()
+    ) -> tuple[Accepted | None, Regression | None]:
+        accepted, regression = judge_one(model, self._before.get(model), self._run_id, result, unread)
+        if accepted:
+            self.accepted[model] = accepted
+        else:
+            self.accepted.pop(model, None)
+        if regression:
+            self.regressions.append(regression := with_nodes([regression], [result] if result else [])[0])
+        return accepted, regression
 
     def whole(self, run: Run) -> Iterator[ModelResult]:
         return (self._results[result.model] for result in run.models)

@@ -15,29 +15,28 @@ from assay.shelf import Derived, Shelf, merged
 def test_a_shelf_is_as_a_dict_in_memory_and_on_disk_and_a_copy_stays_as_it_was(changes, room):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shelf, "_MOST_IN_MEMORY", room)
-        ours, theirs, copies = Shelf(), {}, []
-    for key, value in changes:
-        copies.append((ours.copy(), theirs.copy()))
-        for mapping in (ours, theirs):
-            mapping.pop(key, None) if value is None else mapping.update({key: value})
+        ours, theirs, copies = Shelf(bytes, bytes), {}, []
+        for key, value in changes:
+            copies.append((ours.copy(), theirs.copy()))
+            for mapping in (ours, theirs):
+                mapping.pop(key, None) if value is None else mapping.update({key: value})
     assert all(list(one.items()) == list(other.items()) for one, other in [*copies, (ours, theirs)])
 
 
 def test_its_file_has_no_name_and_a_full_disk_is_an_outside_fault(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     large = Shelf()
-    large["first"] = bytes(5 << 20)
+    large.update(first=bytes(5 << 20), second=bytes(5 << 20))
     assert list(tmp_path.iterdir()) == []
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8 << 20, limits[1]))
     try:
-        large._records._file.truncate(1 << 30)
         with pytest.raises(OutsideFaultError, match="scratch folder"):
-            large["second"] = bytes(1 << 20)
+            large["third"] = bytes(1 << 20)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert list(large) == ["first"]
+    assert list(large) == ["first", "second"]
 
 
 def test_merging_looks_nothing_up_and_the_later_layer_wins():

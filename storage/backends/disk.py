@@ -58,12 +58,12 @@ def version_of(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def open_file(path: Path) -> BinaryIO:
+def open_file(path: Path, buffering: int = -1) -> BinaryIO:
     """Open a regular file for reading, or raise `NotFoundError`. A pipe would block for ever."""
     with explained("read", path):
         try:
             if stat.S_ISREG(path.stat().st_mode):
-                return path.open("rb")
+                return path.open("rb", buffering)
         except OSError as error:
             if error.errno not in ABSENT:
                 raise

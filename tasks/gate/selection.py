@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 from msgspec import structs
 
@@ -84,7 +85,7 @@ def select(
     gone = {one for one in named - models.keys() if one in night.results}
     judged = named | _reached((named & reasons.keys()) | gone, fleet.dependents)
     for one in _reached(reasons, lambda one: fleet.dependents(one) & wanted) - reasons.keys():
-        reasons[one] = "samples" if fleet.peers(one) & reasons.keys() else "baseline"
+        reasons[one] = "samples" if any(peer in reasons for peer in fleet.peers(one)) else "baseline"
     needed = _reached(judged & reasons.keys(), fleet.needs)
     unchanged = {one: _carried(night, contents[one]) for one in wanted - reasons.keys()}
     return Selection(judged, {one: why for one, why in reasons.items() if one in needed}, unchanged)
@@ -110,10 +111,10 @@ class _Fleet:
         return self._peers[own.place] if own and own.shares_samples else set()
 
     def needs(self, model: str) -> set[str]:
-        return self.peers(model) | (self._baselines(model) & self.models.keys())
+        return self._next_peer[model] | (self._baselines(model) & self.models.keys())
 
     def dependents(self, model: str) -> set[str]:
-        return self.peers(model) | self._variants[model]
+        return self._next_peer[model] | self._variants[model]
 
     def reason_for(self, contents: Contents) -> Reason | None:
         """None if the last night's result still stands. The machine is no part of a change."""
@@ -135,11 +136,7 @@ class _Fleet:
 
     def _has_same_samples(self, contents: Contents, last: ModelResult) -> bool:
         model = contents.outcome.model
-        before = self._last_folders[model.place]
-        if model.samples.sets and model.samples.claim is not claims_of(before)[model.id]:
-            return False
-        peers = self.peers(model.id) | self._absent(set(before) - self.named)
-        if model.samples.sets and model.samples.claim is Claim.PEER and peers != set(before):
+        if model.samples.sets and not self._has_same_claim(model):
             return False
         if not last.examples:  # It did not get as far as its data sets.
             return True
@@ -148,6 +145,13 @@ class _Fleet:
             {one.digest for one in side.evaluations} if side else set() for side in (last, baseline)
         )
         return contents.data_sets is not None and measured - lent <= contents.data_sets <= measured
+
+    def _has_same_claim(self, model: FleetModel) -> bool:
+        before = self._last_folders[model.place]
+        if model.samples.claim is not claims_of(before)[model.id]:
+            return False
+        peers = self.peers(model.id) | self._absent(set(before) - self.named)
+        return model.samples.claim is not Claim.PEER or peers == set(before)
 
     def _has_same_baseline(self, model: FleetModel) -> bool:
         was_baseline = model.id in self._last_originals
@@ -190,6 +194,12 @@ class _Fleet:
     @cached_property
     def _peers(self) -> defaultdict[str, set[str]]:
         return _grouped((one.place, one.id) for one in self.models.values() if one.shares_samples)
+
+    @cached_property
+    def _next_peer(self) -> defaultdict[str, set[str]]:
+        """Round a ring, a walk reaches all the peers of a folder with one edge for each."""
+        rings = map(sorted, self._peers.values())
+        return _grouped(pair for ring in rings for pair in pairwise([ring[-1], *ring]))
 
     @cached_property
     def _last_folders(self) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from assay.formats.neataptic.recognition import is_json_name
@@ -89,8 +89,9 @@ def _candidates(path: str, folder: Folder, declared: set[str]) -> dict[Words, li
     return candidates
 
 
-def _namesake(path: str, stems: Iterable[Words]) -> Words:
+def _namesake(path: str, stems: Container[Words]) -> Words:
     """The variants of model.onnx run on its inputs, so no file is for that one alone."""
     words = words_of(stem_of(path))
-    fitting = (stem for stem in stems if words[: len(stem)] == stem and stem != ("model",))
-    return () if is_named_as_sample(words) else max(fitting, key=len, default=())
+    beginnings = (words[:length] for length in range(len(words), 0, -1))
+    fitting = (stem for stem in beginnings if stem in stems and stem != ("model",))
+    return () if is_named_as_sample(words) else next(fitting, ())
