@@ -114,7 +114,7 @@ class FleetModel:
     contested_samples: frozenset[str] = frozenset()
     """Those of them that such a model agrees with, or cannot be run on here."""
     taken_files: frozenset[str] = frozenset()
-    """The candidates that another model in its folder takes as its samples."""
+    """Those of its candidates that another model in its folder takes as its samples."""
     unread_peer: str = ""
     """Why some such model could not be read."""
     cache_key: str = ""

@@ -39,7 +39,7 @@ def with_rivals(
         if isinstance(fit, OutsideFaultError)
     }
     referenced = {model: fit.referenced for model, fit in fits.items() if isinstance(fit, Fit)}
-    takers, whole = _takers(peers, referenced), defaultdict[str, frozenset[str]](frozenset)
+    takers, whole = _takers(peers, referenced), defaultdict[str, set[str]](set)
     for model, fit in fits.items():
         whole[peers[model].place] |= fit.whole_files if isinstance(fit, Fit) else frozenset()
     rivals = [peers[one] for one, sets in referenced.items() if _shared(peers[one], sets, takers)]
@@ -53,11 +53,12 @@ def with_rivals(
         if isinstance(fit := fits[peer.id], AssayError):
             return replace(peer, problem=Problem.of(fit))
         sets = (*peer.samples.sets, *fit.referenced)
+        candidates = {entry.key.removeprefix(peer.folder) for entry in peer.candidates}
         return replace(
             peer,
             rivalled_samples=_shared(peer, sets, takers),
             contested_samples=_shared(peer, sets, contestants),
-            taken_files=whole[peer.place],
+            taken_files=frozenset(whole[peer.place] & candidates),
             unread_peer=unread.get(peer.place, ""),
         )
 
