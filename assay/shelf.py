@@ -19,6 +19,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 _MOST_IN_MEMORY = 4 << 20
+_BYTES_A_WRITE = 256 << 10
 
 
 class Shelf(MutableMapping[Key, Value]):
@@ -107,7 +108,9 @@ class _Records:
 
     def add(self, data: bytes) -> int:
         with self._lock:
-            if self._latest and len(self._latest) + len(data) > _MOST_IN_MEMORY:
+            # Once there is a file, a smaller buffer is quicker.
+            room = _BYTES_A_WRITE if self._file else _MOST_IN_MEMORY
+            if self._latest and len(self._latest) + len(data) > room:
                 self._write_latest()
             self._latest += data
             self._starts.append(self._starts[-1] + len(data))

@@ -1,6 +1,7 @@
 """Fleets for the benchmarks to time."""
 
 import json
+import os
 import shutil
 from itertools import pairwise
 from pathlib import Path
@@ -26,6 +27,15 @@ def small_fleet(root: Path, count: int) -> Path:
         folder = root / f"team-{number % 20}" / f"mlp-{number}"
         save_model(folder / "model.onnx", model_of(nodes, weights, widths[0], widths[-1]))
         np.savez(folder / "samples.npz", allow_pickle=False, **{"x": x, value: y})
+    return root
+
+
+def flat_fleet(root: Path, count: int) -> Path:
+    """The same models side by side in one folder, each with samples that are named for it."""
+    for number, model in enumerate(sorted(small_fleet(root, count).rglob("model.onnx"))):
+        model.rename(root / f"mlp{number}.onnx")
+        model.with_name("samples.npz").rename(root / f"mlp{number}_io.npz")
+        os.removedirs(model.parent)
     return root
 
 

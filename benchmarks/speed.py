@@ -1,6 +1,6 @@
 """Time whole commands against their rivals, in turn on one machine, and print the ratios as a table.
 
-    python benchmarks/speed.py --polygraphy PYTHON [--real FLEET] [--only small real s3 workers check help]
+    python benchmarks/speed.py --polygraphy PYTHON [--real FLEET] [--only PART ...]
 
 PYTHON has polygraphy, onnx and onnxruntime. FLEET has the seven real models. `make bench` provides both.
 Exits 1 when a target is missed.
@@ -10,10 +10,11 @@ import argparse
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fleets import long_chain, small_fleet, with_samples
+from fleets import flat_fleet, long_chain, small_fleet, with_samples
 from slow_link import slow_link
 from timing import ASSAY, Cost, Row, cost, growth, in_turn, show
 from upload_rig import open_rig
@@ -99,6 +100,19 @@ class Bench:
         )
         yield Row("Two workers, 2,000 small models", "One worker", two, one, 0.7)
 
+    def flat(self) -> Iterator[Row]:
+        """Work that goes through a folder for each of its models shows only where the folder is large."""
+        fleets = [flat_fleet(self.scratch / f"flat-{count}", count) for count in (400, 4000)]
+
+        def timed(command: str, fleet: Path) -> Cost:
+            return cost(*ASSAY, command, fleet, "--store", f"{fleet}-store")
+
+        for fleet in fleets:
+            timed("nightly", fleet)
+        for work, command in (("Unchanged night", "nightly"), ("`assay gate`", "gate")):
+            tenth, whole = in_turn(self.rounds, *(partial(timed, command, fleet) for fleet in fleets))
+            yield Row(f"{work}, 4,000 small models in one folder", "A tenth of it", whole, tenth, 11)
+
     def check(self) -> Iterator[Row]:
         models = [
             long_chain(self.scratch / f"chain-{count}/model.onnx", count) for count in (20_000, 200_000)
@@ -127,7 +141,7 @@ class Bench:
 
 
 def main() -> int:
-    parts = ["small", "real", "s3", "workers", "check", "help"]
+    parts = ["small", "real", "s3", "workers", "flat", "check", "help"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--polygraphy", metavar="PYTHON", required=True)
     parser.add_argument("--real", metavar="FLEET", type=Path)

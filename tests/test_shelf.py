@@ -15,6 +15,7 @@ from assay.shelf import Derived, Shelf, merged
 def test_a_shelf_is_as_a_dict_in_memory_and_on_disk_and_a_copy_stays_as_it_was(changes, room):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shelf, "_MOST_IN_MEMORY", room)
+        patch.setattr(shelf, "_BYTES_A_WRITE", room)
         ours, theirs, copies = Shelf(bytes, bytes), {}, []
         for key, value in changes:
             copies.append((ours.copy(), theirs.copy()))

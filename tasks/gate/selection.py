@@ -147,11 +147,9 @@ class _Fleet:
         return contents.data_sets is not None and measured - lent <= contents.data_sets <= measured
 
     def _has_same_claim(self, model: FleetModel) -> bool:
-        before = self._last_folders[model.place]
-        if model.samples.claim is not claims_of(before)[model.id]:
+        if model.samples.claim is not self._last_claims[model.id]:
             return False
-        peers = self.peers(model.id) | self._absent(set(before) - self.named)
-        return model.samples.claim is not Claim.PEER or peers == set(before)
+        return model.samples.claim is not Claim.PEER or model.place in self._with_same_peers
 
     def _has_same_baseline(self, model: FleetModel) -> bool:
         was_baseline = model.id in self._last_originals
@@ -205,6 +203,20 @@ class _Fleet:
     def _last_folders(self) -> dict[str, list[str]]:
         places = _grouped((one.rpartition("/")[0], one) for one in self.night.stored.results)
         return {place: sorted(models) for place, models in places.items()}
+
+    @cached_property
+    def _last_claims(self) -> dict[str, Claim]:
+        folders = map(claims_of, self._last_folders.values())
+        return {model: claim for claims in folders for model, claim in claims.items()}
+
+    @cached_property
+    def _with_same_peers(self) -> set[str]:
+        """The folders whose peers are last night's models, counting those that a sparse checkout lacks."""
+        return {
+            place
+            for place, before in self._last_folders.items()
+            if self._peers[place] | self._absent(set(before) - self.named) == set(before)
+        }
 
     @cached_property
     def _last_baselines(self) -> dict[str, str | None]:

@@ -24,6 +24,7 @@ def scaled(factor):
 @pytest.fixture
 def in_small_parts(monkeypatch):
     monkeypatch.setattr("assay.shelf._MOST_IN_MEMORY", 1)
+    monkeypatch.setattr("assay.shelf._BYTES_A_WRITE", 1)
     monkeypatch.setattr("assay.storage.metrics_table._MODELS_IN_A_ROW_GROUP", 2)
     monkeypatch.setattr("assay.tasks.cache.published._KEYS_AT_ONCE", 3)
 

@@ -248,6 +248,20 @@ def test_a_borrower_that_becomes_the_owner_of_its_samples_runs(tmp_path):
     assert (ran(sparse), worse(sparse)) == ({"other.onnx": "settings"}, set())
 
 
+def test_the_models_that_share_a_folders_samples_run_together(tmp_path):
+    fleet, store = tmp_path / "fleet", tmp_path / "store"
+    for folder in ("changes", "loses", "stays"):
+        for name in ("ant", "bee", "cat", "dog"):
+            save(fleet / folder, linear(), name=f"{name}.onnx", x=X, y=X @ GOOD)
+    assay.nightly(fleet, store, settings=SETTINGS)
+    save(fleet / "changes", linear(UNRELATED), name="bee.onnx")
+    (fleet / "loses/cat.onnx").unlink()
+    peers = ["changes/ant", "changes/cat", "changes/dog", "loses/ant", "loses/bee", "loses/dog"]
+    expected = {"changes/bee.onnx": "model"} | {f"{one}.onnx": "samples" for one in peers}
+    report = assay.gate(fleet, store, settings=SETTINGS)
+    assert (ran(report), worse(report)) == (expected, {"changes/bee.onnx", "loses/cat.onnx"})
+
+
 def test_no_history_is_never_a_pass(accepted, shell, checkout, tmp_path):
     save(other := tmp_path / "other", name="unknown.onnx")
     assay.upload(other, tmp_path / "uploads")
