@@ -13,7 +13,7 @@ from typing import BinaryIO, Self, TypeVar
 import msgspec
 
 from assay.errors import ChangedError, DamagedError, NotFoundError, StorageError, UsageError
-from assay.protocol.hashing import PREFIX, digest_bytes, digest_chunks, digest_file, is_digest
+from assay.protocol.hashing import PREFIX, digest_bytes, digest_chunks, is_digest
 from assay.scratch import ScratchFolder
 from assay.storage.backends.base import Backend, Entry
 from assay.storage.backends.disk import CHUNK_SIZE, explained, open_file, shown, temporary_path
@@ -95,7 +95,7 @@ class Store:
         """Like `read_blob`, for one that may be too large for memory."""
         for _ in range(_READS):
             with self.open_file(blob_key(digest)) as file:
-                if digest_chunks(iter(partial(file.read, CHUNK_SIZE), b"")) == digest:
+                if _digest_of(file) == digest:
                     file.seek(0)
                     yield file
                     return
@@ -139,8 +139,8 @@ class Store:
         if not path.exists():
             self.save_blob(digest, path)
             return path
-        with explained("read", path):
-            if digest_file(path) != digest:
+        with explained("read", path), open_file(path) as file:
+            if _digest_of(file) != digest:
                 raise self.damaged(digest)
         return path
 
@@ -251,6 +251,10 @@ def measure(data: bytes | Path) -> tuple[str, int]:
     """Unlike a plain reading, it refuses a pipe, and a file that changes meanwhile."""
     with open_payload(data) as payload:
         return payload.measure(), payload.size
+
+
+def _digest_of(file: BinaryIO) -> str:
+    return digest_chunks(iter(partial(file.read, CHUNK_SIZE), b""))
 
 
 def read_format(backend: Backend) -> int:

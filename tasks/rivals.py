@@ -79,7 +79,7 @@ def _key(model: FleetModel, samples: SampleSet) -> tuple[str, str, int | None]:
 
 
 def _shared(model: FleetModel, sets: Sequence[SampleSet], takers: _Takers) -> frozenset[str]:
-    return frozenset(one.name for one in sets if takers[_key(model, one)] - {model.id})
+    return frozenset(one.name for one in sets if not takers[_key(model, one)] <= {model.id})
 
 
 def _each(

@@ -26,9 +26,10 @@ def groups_of(run: Run) -> dict[str, str]:
         fitting += [*regressed, *((note.model, UNJUDGED) for note in run.unjudged)]
         fitting += ((one.regression.model, ACCEPTED) for one in run.accepted)
         if run.gate:  # It asks only whether the change is to blame, so that takes the place of a status.
-            fitting = [pair for pair in fitting if pair[0] not in run.already_bad]
+            already_bad = run.already_bad
+            fitting = [pair for pair in fitting if pair[0] not in already_bad]
             fitting += ((model, WORSE) for model in run.gate.worse)
-            fitting += ((model, ALREADY_BAD) for model in run.already_bad)
+            fitting += ((model, ALREADY_BAD) for model in already_bad)
     groups: dict[str, str] = {}
     for model, group in sorted(fitting, key=lambda pair: GROUPS.index(pair[1])):
         groups.setdefault(model, group)

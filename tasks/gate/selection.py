@@ -75,13 +75,10 @@ def select(
     contents = read([models[one] for one in sorted(wanted)])
     reasons = {one: reason for one in sorted(wanted) if (reason := fleet.reason_for(contents[one]))}
     reasons = {one: reasons.get(one, "full") for one in sorted(wanted)} if job.full else reasons
-    if {"new", "model"} & {
-        *reasons.values()
-    }:  # Any of those may be the baseline that a bundle names by digests.
+    kinds = set(reasons.values())
+    if kinds & {"new", "model"}:  # Any of those may be the baseline that a bundle names by digests.
         linked = (one for one in wanted - reasons.keys() if contents[one].outcome.baseline_link)
-        reasons |= {
-            one: "baseline" for one in linked if "new" in reasons.values() or not night.results[one].baseline
-        }
+        reasons |= {one: "baseline" for one in linked if "new" in kinds or not night.results[one].baseline}
     gone = {one for one in named - models.keys() if one in night.results}
     judged = named | _reached((named & reasons.keys()) | gone, fleet.dependents)
     for one in _reached(reasons, lambda one: fleet.dependents(one) & wanted) - reasons.keys():
@@ -215,7 +212,7 @@ class _Fleet:
         return {
             place
             for place, before in self._last_folders.items()
-            if self._peers[place] | self._absent(set(before) - self.named) == set(before)
+            if self._peers.get(place, set()) | self._absent(set(before) - self.named) == set(before)
         }
 
     @cached_property

@@ -156,7 +156,8 @@ def _can_name_a_file(key: str) -> bool:
     return len(name) <= _LONGEST_KEY and max(map(len, name.split(b"/"))) <= _LONGEST_NAME
 
 
-def _download_model(job: Job, model: FleetModel, folder: Path) -> None:
+def _download_model(job: Job, model: FleetModel, folder: Path) -> bool:
+    has_grown = False
     for entry in model.files:
         try:
             target = path_under(folder, entry.key.removeprefix(model.folder))
@@ -164,6 +165,8 @@ def _download_model(job: Job, model: FleetModel, folder: Path) -> None:
             raise RunError(str(error)) from None
         if not os.path.exists(target):  # noqa: PTH110  (`Path.exists` raises for a name that is too long)
             _download(job, entry, target)
+            has_grown = True
+    return has_grown
 
 
 def _download(job: Job, entry: Entry, target: Path) -> None:
@@ -172,9 +175,9 @@ def _download(job: Job, entry: Entry, target: Path) -> None:
             workspace_of(job.run_id).unverified.add(entry.key)
 
 
-def _unpack(job: Job, archive: Entry, folder: Path) -> None:
+def _unpack(job: Job, archive: Entry, folder: Path) -> bool:
     if (folder / "content").exists():
-        return
+        return False
     work, packed = folder / "work", job.source.local_path(archive.key)
     try:
         _require_readable(job, (archive,))
@@ -189,3 +192,4 @@ def _unpack(job: Job, archive: Entry, folder: Path) -> None:
         raise machine_fault_in(error) or unusable from None
     finally:
         shutil.rmtree(work, ignore_errors=True)
+    return True

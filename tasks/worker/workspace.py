@@ -83,8 +83,11 @@ class Workspace:
         return self.contain(generous, function, *arguments)
 
     @contextmanager
-    def cached(self, key: Hashable, fill: Callable[[Path], None], keep_bytes: int) -> Iterator[Path]:
-        """A folder that `fill` completes. It is kept while all such folders fit `keep_bytes`."""
+    def cached(self, key: Hashable, fill: Callable[[Path], bool], keep_bytes: int) -> Iterator[Path]:
+        """A folder that `fill` completes. It is kept while all such folders fit `keep_bytes`.
+
+        `fill` tells whether it added a file, since an archive's folder is too large to weigh for each model.
+        """
         with self._lock:
             self.require_open()
             folder = self._folders.pop(key, None) or _CachedFolder(self.new_path())
@@ -92,11 +95,13 @@ class Workspace:
             folder.users += 1
         try:
             with folder.filling:
+                has_grown = True
                 try:
                     folder.path.mkdir(exist_ok=True)
-                    fill(folder.path)
+                    has_grown = fill(folder.path)
                 finally:
-                    self._weigh(folder)
+                    if has_grown:
+                        self._weigh(folder)
                     self._scratch.require_intact()
             yield folder.path
         finally:

@@ -31,14 +31,21 @@ def staged(payload: Payload, folder: Path) -> Iterator[Path]:
                     _complete(file, payload)
                     yield path
                 except (OSError, StorageError):
-                    path.unlink(missing_ok=True)
+                    _remove_own(file, path)
                     raise
-                path.unlink(missing_ok=True)
+                _remove_own(file, path)
             return
     with temporary_path(folder) as path:
         write_durably(path, payload.chunks(CHUNK_SIZE))
         payload.on_sent(payload.size)
         yield path
+
+
+def _remove_own(file: BinaryIO, path: Path) -> None:
+    """Once the file is renamed into place, its temporary name may be another writer's."""
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            path.unlink()
 
 
 def _taken_over(path: Path) -> BinaryIO | None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,8 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from assay.errors import ChangedError, NotFoundError, StorageError
+from assay.protocol.hashing import digest_bytes
+from assay.storage.backends.local import staging
 from assay.storage.backends.locations import open_backend
-from assay.storage.backends.payload import Payload
+from assay.storage.backends.payload import Payload, open_payload
 from assay.storage.store import Store
 
 
@@ -298,3 +301,13 @@ def test_a_subfolder_may_be_on_another_disk(backend, monkeypatch):
     monkeypatch.setattr(os, "link", within_one_folder)
     assert backend.create("blobs/key", b"abc")
     assert backend.read("blobs/key") == b"abc"
+
+
+def test_a_writer_leaves_alone_the_temporary_file_of_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "RESUMABLE_SIZE", 1)
+    with open_payload(b"abc", digest_bytes(b"abc")) as payload, ExitStack() as second_writer:
+        with staging.staged(payload, tmp_path) as first:
+            first.rename(tmp_path / "blob")
+            second = second_writer.enter_context(staging.staged(payload, tmp_path))
+        assert (second, second.read_bytes()) == (first, b"abc")
+    assert [one.name for one in tmp_path.iterdir()] == ["blob"]
